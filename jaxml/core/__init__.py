@@ -1,0 +1,1 @@
+"""What every model shares: results, input checks, row sums, lanes, loops and derivatives."""

@@ -1,0 +1,129 @@
+"""The sum over blocks of rows, through which every model reads its data.
+
+Blocks bound memory, keep float32 sums accurate and stay in a CPU's cache. Rows that are spread
+over devices are summed where they lie.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxml.core.linalg import matmul
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+def on_cpu() -> bool:
+    """Whether to tune for a CPU's cache. It changes speed and memory, never an answer's meaning."""
+    return jax.default_backend() == "cpu"
+
+
+def block_rows(width: int) -> int:
+    """The rows in a block, when the widest array made from each row has ``width`` entries."""
+    if on_cpu():
+        return min(max(2**20 // width, 256), 2048)
+    return min(max(2**25 // width, 1024), 65536)
+
+
+def add_trees(a: T, b: T) -> T:
+    """The sum of two pytrees."""
+    return jax.tree.map(jnp.add, a, b)
+
+
+def group_sum(values: Array, groups: Array, count: int) -> Array:
+    """Sum the rows of ``values``, shape ``(n, d)``, within each group: shape ``(count, d)``."""
+    return lax.platform_dependent(
+        values,
+        groups,
+        cpu=functools.partial(scatter_sum, count=count),
+        default=functools.partial(one_hot_sum, count=count),
+    )
+
+
+def scatter_sum(values: Array, groups: Array, count: int) -> Array:
+    """``group_sum`` for a CPU, where it is several times faster than a product."""
+    return jax.ops.segment_sum(values, groups, count, mode="promise_in_bounds")
+
+
+def one_hot_sum(values: Array, groups: Array, count: int) -> Array:
+    """``group_sum`` for an accelerator, where a float scatter does not repeat bit for bit."""
+    return matmul((jnp.arange(count)[:, None] == groups).astype(values.dtype), values)
+
+
+def row_sum(
+    function: Callable[..., T],
+    weights: Array,
+    *arrays: Any,
+    block: int,
+    add: Callable[[T, T], T] = add_trees,
+) -> T:
+    """Add up ``function(weights, *arrays)`` over blocks of at most ``block`` rows.
+
+    A row of weight 0 must contribute nothing, and zeros must be neutral for ``add``.
+    """
+    total, _ = row_scan(lambda *x: (function(*x), None), weights, *arrays, block=block, add=add)
+    return total
+
+
+def row_map(function: Callable[..., U], *arrays: Array, block: int) -> U:
+    """Join the results for each row of ``function(*arrays)``, computed a block at a time."""
+    unused = jnp.ones(len(arrays[0]), bool)
+    return row_scan(lambda _, *rows: (None, function(*rows)), unused, *arrays, block=block)[1]
+
+
+def row_scan(
+    function: Callable[..., tuple[T, U]],
+    weights: Array,
+    *arrays: Any,
+    block: int,
+    add: Callable[[T, T], T] = add_trees,
+) -> tuple[T, U]:
+    """``row_sum`` and ``row_map`` in one pass: ``function`` gives a sum and a result a row."""
+    rows = (weights, *arrays)
+    devices = max(jax.typeof(leaf).sharding.mesh.size for leaf in jax.tree.leaves(rows))
+    if devices <= 1 or len(weights) % devices:
+        return _scan(function, add, block, rows)
+    shards = jax.tree.map(lambda x: x.reshape(devices, -1, *x.shape[1:]), rows)
+    sums, each = jax.vmap(functools.partial(_scan, function, add, block))(shards)
+    if add is add_trees:
+        total = jax.tree.map(lambda x: x.sum(axis=0), sums)
+    else:
+        parts = [jax.tree.map(lambda x, i=i: x[i], sums) for i in range(devices)]
+        total = functools.reduce(add, parts)
+    return total, jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), each)
+
+
+def _scan(
+    function: Callable[..., tuple[T, U]], add: Callable[[T, T], T], block: int, rows: Any
+) -> tuple[T, U]:
+    n = len(rows[0])
+    if n <= block:
+        return function(*rows)
+    count = -(-n // block)
+    size = min(block, 16 * -(-n // (16 * count)))
+    function = jax.jit(function)  # so that finding its shapes and scanning it share one trace
+
+    # The last block overlaps the one before, and its repeated rows lose their weight. That needs
+    # neither a padded copy of the data nor a second compilation for a short tail.
+    def read(first: Array) -> tuple[T, U]:
+        start = jnp.minimum(first, n - size)
+        weights, *arrays = jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, start, size), rows)
+        fresh = jnp.arange(size) >= first - start
+        return function(jnp.where(fresh, weights, jnp.zeros_like(weights)), *arrays)
+
+    def accumulate(total: T, first: Array) -> tuple[T, U]:
+        part, each = jax.checkpoint(read, prevent_cse=False)(first)
+        return add(total, part), each
+
+    def join(x: Array) -> Array:
+        return jnp.concatenate([x[:-1].reshape(-1, *x.shape[2:]), x[-1, count * size - n :]])
+
+    firsts = jnp.arange(count) * size
+    zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(read, firsts[0])[0])
+    total, each = lax.scan(accumulate, zero, firsts)
+    return total, jax.tree.map(join, each)

@@ -1,0 +1,142 @@
+"""Checks on values, each written once and used twice.
+
+Compiled code reduces a list of checks to one flag, which becomes a lane's status. Only when that
+flag is concrete and false does the host run the same list again, to name the first bad entry.
+"""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+T = TypeVar("T")
+
+
+class Check(NamedTuple):
+    """A condition on one argument: ``ok`` has an entry for each of its values, or for each row."""
+
+    name: str
+    values: Any
+    ok: Any
+    remedy: str
+    axis: str = "row"
+
+
+def concrete(x: Any) -> np.ndarray | None:
+    """The value of ``x`` if it is known, as it is under eager ``grad``; otherwise None."""
+    if isinstance(x, jax.core.Tracer):
+        x = lax.stop_gradient(x)
+    return None if isinstance(x, jax.core.Tracer) else np.asarray(x)
+
+
+def largest_value(dtype: Any) -> float:
+    """The largest magnitude whose squares can be summed over many rows without overflow."""
+    return 1e140 if dtype == np.float64 else 1e15
+
+
+def usable(x: Array) -> Array:
+    """Which cells are neither NaN, infinite nor too large."""
+    return jnp.abs(x) <= largest_value(x.dtype)
+
+
+def clean(x: Array) -> Array:
+    """Zero the unusable cells, so that a weight of 0 silences them."""
+    return jnp.where(usable(x), x, 0)
+
+
+def usable_rows(name: str, x: Array, weights: Array | None = None) -> Check:
+    """Every cell is usable, in each row that has weight."""
+    ok = usable(x).reshape(len(x), np.prod(x.shape[1:], dtype=int)).all(axis=1)
+    remedy = f"values must be finite and at most {largest_value(x.dtype):g} in size. "
+    if weights is None:
+        return Check(name, x, ok, remedy + "Fill in, rescale or remove it")
+    remedy += "Fill in or rescale it, or give the row a weight of 0"
+    return Check(name, x, ok | (weights == 0), remedy)
+
+
+def finite(name: str, x: Array) -> Check:
+    """Every entry of a starting value is usable."""
+    return Check(name, x.ravel(), usable(x).ravel(), "start from finite values", "entry")
+
+
+def non_negative(name: str, x: Any, axis: str = "column") -> Check:
+    """Every value is finite and at least zero."""
+    return Check(name, x, (x >= 0) & (x < jnp.inf), "it must be finite and at least 0", axis)
+
+
+def labels_in_range(y: Array, n_classes: int, weights: Array) -> Check:
+    """Every row that has weight is labelled with a whole number below ``n_classes``."""
+    ok = (y >= 0) & (y < n_classes) & (y == jnp.round(y))
+    remedy = (
+        f"with n_classes={n_classes}, labels must be whole numbers from 0 to {n_classes - 1}. "
+        "Pass the true n_classes, or encode the labels with np.unique(y, return_inverse=True)"
+    )
+    return Check("y", y, ok | (weights == 0), remedy)
+
+
+def some_weight(weights: Any) -> list[Check]:
+    """No weight is negative, and not all are zero."""
+    return [
+        non_negative("weights", weights, "row"),
+        Check("the largest of the weights", weights.max(), weights.max() > 0, "one must exceed 0"),
+    ]
+
+
+def weighted_rows(X: Array, weights: Array) -> list[Check]:
+    """The checks that any weighted table must pass."""
+    return [*some_weight(weights), usable_rows("X", X, weights)]
+
+
+def passes(checks: Iterable[Check]) -> Array:
+    """Whether every check holds."""
+    return functools.reduce(jnp.logical_and, [check.ok.all() for check in checks])
+
+
+def column_label(table: Any, column: int) -> str:
+    """A column's number, and its name if the user's table has one."""
+    names = getattr(table, "columns", None)
+    return f"column {column}" + ("" if names is None else f" ({names[column]!r})")
+
+
+def explain(checks: Iterable[Check], table: Any = None) -> None:
+    """Raise a ValueError for the first check that fails. ``table`` is X as the user gave it."""
+    for check in checks:
+        ok, values = concrete(check.ok), concrete(check.values)
+        if ok is None or values is None or ok.all():
+            continue
+        place = ""
+        if ok.ndim:
+            index = int(np.argmin(ok))
+            place, values = f" in {check.axis} {index}", values[index]
+        if values.ndim:
+            column = int(np.argmin(np.abs(values) <= largest_value(values.dtype)))
+            place += ", " + column_label(table if check.name == "X" else None, column)
+            values = values[column]
+        raise ValueError(f"{check.name} is {values:g}{place}: {check.remedy}.")
+
+
+def run_checked(
+    function: Callable[..., T], checks: Callable[..., list[Check]], *args: Any, table: Any
+) -> T:
+    """Compile ``function(*args)`` with ``checks(*args)``, and raise if a known value is bad."""
+    result, valid = _with_validity(function, checks, *args)
+    known = concrete(valid)
+    if known is not None and not known:
+        explain(checks(*args), table)
+    return result
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _with_validity(
+    function: Callable[..., T], checks: Callable[..., list[Check]], *args: Any
+) -> tuple[T, Array]:
+    return function(*args), passes(checks(*args))
+
+
+def new_rows(params: Any, X: Array, *options: Any) -> list[Check]:
+    """The checks for rows to predict."""
+    return [usable_rows("X", X)]

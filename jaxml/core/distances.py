@@ -1,0 +1,85 @@
+"""Euclidean distances that stay right far from the origin.
+
+``|x|^2 - 2 x.c + |c|^2`` is a matrix product, and so fast, but it cancels. It may shortlist;
+reported distances and near ties come from differences.
+"""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxml.core.linalg import einsum, epsilon
+
+# Up to this many columns, differences are as fast as the product.
+_FEW_COLUMNS = 4
+
+
+def squared_distances(points: Array, x: Array) -> Array:
+    """From differences: shape ``(k, n)`` for ``points`` of ``(k, d)`` and ``x`` of ``(n, d)``."""
+    if x.shape[1] > _FEW_COLUMNS:
+        return jnp.sum((points[:, None] - x) ** 2, axis=2)
+    first, *rest = ((points[:, j, None] - x[:, j]) ** 2 for j in range(x.shape[1]))
+    return sum(rest, first)
+
+
+def rough_squared_distances(points: Array, x: Array) -> Array:
+    """As ``squared_distances``, to within rounding of the squared lengths."""
+    if x.shape[1] <= _FEW_COLUMNS:
+        return squared_distances(points, x)
+    return jnp.maximum(_scores(points, x) + jnp.sum(x * x, axis=1), 0)
+
+
+def _scores(points: Array, x: Array) -> Array:
+    return jnp.sum(points * points, axis=1)[:, None] + einsum("kd,nd->kn", -2 * points, x)
+
+
+def safe_sqrt(squares: Array) -> Array:
+    """The square root, with derivative 0 at 0."""
+    return jnp.where(squares == 0, 0, jnp.sqrt(jnp.where(squares == 0, 1, squares)))
+
+
+def unit_rows(x: Array) -> Array:
+    """Each row scaled to length 1; a row of zeros stays as it is."""
+    largest = lax.stop_gradient(jnp.abs(x).max(axis=-1, keepdims=True))
+    x = x / jnp.where(largest == 0, 1, largest)
+    return x / jnp.sqrt(jnp.sum(x * x, axis=-1, keepdims=True) + (largest == 0))
+
+
+def first_least(values: Array) -> Array:
+    """``argmin`` over the first axis, as two float reductions, which a CPU vectorises."""
+    last = len(values) - 1
+    dtype = values.dtype if last < 2**24 else jnp.int32
+    index = jnp.arange(last + 1, dtype=dtype).reshape(-1, *(1,) * (values.ndim - 1))
+    return jnp.where(values == values.min(axis=0), index, last).min(axis=0).astype(jnp.int32)
+
+
+def nearest(points: Array, active: Array, x: Array, origin: Array) -> Array:
+    """For a block ``x``, the index of each row's nearest active point; ties go to the first.
+
+    ``origin`` is any place near the data. It affects only the speed.
+    """
+    points, x, origin = lax.stop_gradient((points, x, origin))
+    (n, d), k = x.shape, len(points)
+    barred = jnp.where(active, 0, jnp.inf).astype(x.dtype)[:, None]
+
+    def exactly(rows: Array) -> Array:
+        return first_least(squared_distances(points, rows) + barred)
+
+    if d <= _FEW_COLUMNS:
+        return exactly(x)
+
+    moved = x - origin
+    scores = _scores(points - origin, moved) + barred
+    best = scores.min(axis=0)
+    doubt = (4 + d**0.5) * epsilon(x) * (5 * jnp.sum(moved * moved, axis=1) + best)
+    # One sum gives the index when a single point is in reach, and at least k when several are.
+    codes = jnp.arange(k, 2 * k, dtype=x.dtype)[:, None]
+    found = jnp.where(scores <= best + doubt, codes, 0).sum(axis=0) - k
+    size = -(-n // 64)
+
+    def settle(labels: Array) -> Array:
+        start = jnp.where(labels < 0, jnp.arange(n), n - size).min()
+        exact = exactly(lax.dynamic_slice_in_dim(x, start, size))
+        return lax.dynamic_update_slice_in_dim(labels, exact, start, axis=0)
+
+    labels = jnp.where(found < k, found, -1).astype(jnp.int32)
+    return lax.while_loop(lambda labels: labels.min() < 0, settle, labels)

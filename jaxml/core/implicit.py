@@ -1,0 +1,90 @@
+"""Derivatives of a fit from its optimality condition, not from the steps that found it."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
+
+T = TypeVar("T")
+
+Solve = Callable[[Callable[[T], T], T], T]
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def differentiable(
+    live: Callable[[Any, Any], T], answer: T, converged: Array, found: Any, inputs: Any
+) -> T:
+    """Give a solver's frozen ``answer`` the derivatives of ``live(found, inputs)``.
+
+    ``live`` rebuilds the answer from what the solver ``found`` as a smooth function of the
+    ``inputs``, usually through :func:`root`. It closes over no tracer, and is traced only when a
+    derivative is taken, so a plain fit neither compiles nor runs it. Derivatives are NaN unless
+    the fit ``converged``.
+    """
+    return answer
+
+
+@functools.partial(differentiable.defjvp, symbolic_zeros=True)
+def _differentiable_jvp(live: Callable[[Any, Any], T], primals: Any, tangents: Any) -> tuple[T, T]:
+    _, converged, found, inputs = primals
+    leaves, structure = jax.tree.flatten(inputs)
+    moving = {
+        i: tangent
+        for i, tangent in enumerate(jax.tree.leaves(tangents[-1]))
+        if not isinstance(tangent, SymbolicZero)
+    }
+    # A failed lane's NaN would survive being multiplied by a zero cotangent.
+    found = jax.tree.map(lambda x: jnp.where(jnp.isfinite(x), x, jnp.zeros_like(x)), found)
+
+    def of_moving(moved: dict[int, Array]) -> T:
+        return live(found, structure.unflatten([moved.get(i, x) for i, x in enumerate(leaves)]))
+
+    _, change = jax.jvp(of_moving, ({i: leaves[i] for i in moving},), (moving,))
+    return differentiable(live, *primals), _nan_unless(converged, change)
+
+
+def _nan_unless(ok: Array, tangent: T) -> T:
+    """NaN in both modes unless ``ok``, but a lane that nothing depends on spoils no gradient."""
+
+    def forward(_: Any, change: T) -> T:
+        return jax.tree.map(lambda x: jnp.where(ok, x, jnp.nan), change)
+
+    def backward(_: Any, cotangent: T) -> T:
+        return jax.tree.map(lambda x: jnp.where(ok | (x == 0), x, jnp.nan), cotangent)
+
+    return lax.custom_linear_solve(lambda x: x, tangent, forward, backward)
+
+
+def root(condition: Callable[[T], T], solution: T, solve: Solve) -> T:
+    """``solution``, differentiable to any order through what ``condition`` closes over.
+
+    ``condition(solution)`` is zero and has a symmetric Jacobian, which ``solve(matvec, b)``
+    inverts. The solver may use frozen factors: higher derivatives come from ``matvec`` alone.
+    """
+
+    def zero_for_zero(matvec: Callable[[T], T], b: T) -> T:
+        unused = jnp.all(jnp.array([jnp.all(leaf == 0) for leaf in jax.tree.leaves(b)]))
+        return jax.tree.map(lambda x: jnp.where(unused, 0, x), solve(matvec, b))
+
+    def tangent_solve(matvec: Callable[[T], T], b: T) -> T:
+        return lax.custom_linear_solve(matvec, b, zero_for_zero, symmetric=True)
+
+    return lax.custom_root(condition, solution, lambda _, x: x, tangent_solve)
+
+
+@jax.custom_jvp
+def zero_if_bad(x: Array) -> Array:
+    """Zero what is negative or not finite, and let derivatives through.
+
+    An invalid lane then computes with harmless numbers, and its NaN derivative still arrives.
+    """
+    return jnp.where((x >= 0) & (x < jnp.inf), x, 0)
+
+
+@zero_if_bad.defjvp
+def _zero_if_bad_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    return zero_if_bad(*primals), tangents[0]

@@ -1,0 +1,161 @@
+"""Full-precision products, and inverses of a covariance plus a penalty."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_batching import custom_vmap
+
+from jaxml.core.fit import Status
+from jaxml.core.loop import Progress, iterate
+
+# The default rounds float32 to TF32 on recent GPUs, and to bfloat16 on TPUs.
+matmul = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
+einsum = functools.partial(jnp.einsum, precision=lax.Precision.HIGHEST)
+
+# One eigendecomposition costs about as much as this many Cholesky inverses.
+_LANES_WORTH_A_PENCIL = 8
+
+
+def epsilon(x: Any) -> float:
+    """The spacing of floats near 1, in the dtype of ``x``."""
+    return float(jnp.finfo(x.dtype).eps)
+
+
+def inner(a: Array, b: Array) -> Array:
+    """The sum of the products of all entries."""
+    return jnp.sum(a * b)
+
+
+def or_one(x: Array) -> Array:
+    """``x`` with 1 wherever it is not positive, ready to divide by."""
+    return jnp.where(x > 0, x, 1)
+
+
+def whitener(matrix: Array) -> Array:
+    """``V`` with ``V @ V.T`` the inverse of a positive definite matrix; NaN if it is not one."""
+    identity = jnp.eye(len(matrix), dtype=matrix.dtype)
+    lower = lax.linalg.cholesky(matrix, symmetrize_input=False)
+    return lax.linalg.triangular_solve(
+        lower, identity, left_side=True, lower=True, transpose_a=True
+    )
+
+
+class Pencil(NamedTuple):
+    """A basis that makes both a covariance and the identity diagonal, so any mix of them too.
+
+    Attributes:
+        basis: ``V``, shape ``(d, d)``.
+        curvature: The diagonal of ``V.T @ covariance @ V``.
+    """
+
+    basis: Array
+    curvature: Array
+
+    @classmethod
+    def of(cls, covariance: Array, low: Array, high: Array) -> "Pencil":
+        """Diagonalise ``covariance``, for use with penalties from ``low`` to ``high``.
+
+        Its own eigenvectors would lose the small columns of raw data. Whitening first, by the
+        covariance plus a penalty in the middle of the range that matters, keeps them.
+        """
+        variance = jnp.diagonal(covariance)
+        largest = or_one(variance.max())
+        least = jnp.where(variance > 0, variance, largest).min()
+        middle = jnp.sqrt(jnp.clip(low, least, largest)) * jnp.sqrt(jnp.clip(high, least, largest))
+        # The jitter keeps Cholesky alive when large columns are dependent.
+        jitter = 10 * len(variance) * epsilon(variance) * jnp.abs(variance)
+        white = whitener(covariance + jnp.diag(middle + jitter))
+        _, rotation = jnp.linalg.eigh(matmul(white.T, matmul(covariance, white)))
+        basis = matmul(white, rotation)
+        return cls(basis, jnp.sum(basis * matmul(covariance, basis), axis=0))
+
+    def penalty(self, lam: Array) -> Array:
+        """The diagonal of ``V.T @ diag(lam) @ V``, which is all of it when ``lam`` is a scalar."""
+        squares = self.basis**2
+        return matmul(lam, squares) if lam.ndim else lam * squares.sum(axis=0)
+
+
+class Inverse(NamedTuple):
+    """The matrix ``basis @ diag(gain) @ basis.T``."""
+
+    basis: Array
+    gain: Array
+
+    def __call__(self, b: Array) -> Array:
+        """Apply it to each row of ``b``."""
+        along = einsum("td,dk->tk", b, self.basis) * self.gain
+        return einsum("tk,dk->td", along, self.basis)
+
+
+def penalised_inverse(covariance: Array, lam: Array) -> Inverse:
+    """Approximately invert ``covariance + diag(lam)``, leaving out all-zero rows and columns.
+
+    One ``lam`` takes a Cholesky factor. Under ``vmap`` over many scalar values, the lanes that
+    share a covariance share one basis instead, and differ only in their gains.
+    """
+    return cholesky_inverse(covariance, lam) if lam.ndim else Inverse(*_inverse(covariance, lam))
+
+
+def cholesky_inverse(covariance: Array, lam: Array) -> Inverse:
+    """``penalised_inverse`` with a factor for each lane."""
+    absent = jnp.diagonal(covariance) + lam == 0
+    return Inverse(whitener(covariance + jnp.diag(lam + absent)), 1 - absent.astype(lam.dtype))
+
+
+@custom_vmap
+def _inverse(covariance: Array, lam: Array) -> tuple[Array, Array]:
+    basis, gain = jnp.vectorize(cholesky_inverse, signature="(d,d),()->(d,d),(d)")(covariance, lam)
+    return basis, gain
+
+
+@_inverse.def_vmap
+def _inverse_batched(
+    size: int, batched: list[bool], covariance: Array, lam: Array
+) -> tuple[tuple[Array, Array], tuple[bool, bool]]:
+    if batched[0] or size < _LANES_WORTH_A_PENCIL:
+        both = [
+            x if varies else jnp.broadcast_to(x, (size, *x.shape))
+            for x, varies in zip((covariance, lam), batched, strict=True)
+        ]
+        return _inverse(*both), (True, True)
+
+    def spectrum(covariance: Array, low: Array, high: Array) -> tuple[Array, Array, Array]:
+        # A column of zeros gets a variance, so that it does not make every lam = 0 singular.
+        variance = jnp.diagonal(covariance)
+        filled = covariance + jnp.diag((variance == 0) * or_one(variance.max()))
+        pencil = Pencil.of(filled, low, high)
+        return *pencil, pencil.penalty(jnp.ones((), lam.dtype))
+
+    basis, curvature, penalty = jnp.vectorize(spectrum, signature="(d,d),(),()->(d,d),(d),(d)")(
+        covariance, lam.min(axis=0), lam.max(axis=0)
+    )
+    gain = jax.vmap(lambda lam: 1 / (curvature + lam[..., None] * penalty))(lam)
+    return (basis, gain), (False, True)
+
+
+def conjugate_gradients(
+    matvec: Callable[[Array], Array], b: Array, precondition: Callable[[Array], Array]
+) -> Array:
+    """Solve a positive definite system to near working precision, or give NaN."""
+    size = or_one(jnp.abs(b).max())
+    b = b / size
+    first = precondition(b)
+    tol = epsilon(b) ** 1.5 * inner(b, first)
+
+    def step(state: tuple[Array, ...], _: Array) -> tuple[tuple[Array, ...], Progress]:
+        x, residual, direction, error = state
+        image = matvec(direction)
+        length = error / or_one(inner(direction, image))
+        residual = residual - length * image
+        smoothed = precondition(residual)
+        new_error = inner(residual, smoothed)
+        onward = smoothed + new_error / or_one(error) * direction
+        return (x + length * direction, residual, onward, new_error), Progress(new_error, tol)
+
+    start = (jnp.zeros_like(b), b, first, inner(b, first))
+    end = iterate(step, start, max_iter=100 + 4 * min(b.size, 2000))
+    return jnp.where(end.status == Status.CONVERGED, end.state[0] * size, jnp.nan)

@@ -1,0 +1,107 @@
+"""A weighted table as solvers read it: cleaned and shifted, a block at a time."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxml.core.blocks import block_rows, row_sum
+from jaxml.core.checks import clean
+from jaxml.core.implicit import zero_if_bad
+from jaxml.core.inputs import Data
+from jaxml.core.lanes import pool
+
+T = TypeVar("T")
+
+
+class Rows(NamedTuple):
+    """Rows ready for weighted means.
+
+    Attributes:
+        X: The table as given. It is never copied, masked or centred as a whole.
+        y: The targets, cleaned, or None.
+        weights: Relative to the largest, so that equal weights sum without rounding.
+        total: The sum of ``weights``.
+        unit: The user's weight that 1 stands for.
+        shift: What to subtract from each row of ``X``.
+    """
+
+    X: Array
+    y: Any
+    weights: Array
+    total: Array
+    unit: Array
+    shift: Array
+
+    @classmethod
+    def of(cls, data: Data) -> "Rows":
+        """Unshifted rows. Bad values are made harmless; the checks report them."""
+        weights = zero_if_bad(data.weights)
+        largest = lax.stop_gradient(weights).max()
+        unit = jnp.where(largest > 0, largest, 1)
+        weights = weights / unit
+        total = weights.sum() + (largest == 0)
+        y = None if data.y is None else clean(data.y)
+        return cls(data.X, y, weights, total, unit, jnp.zeros_like(data.X[0]))
+
+    def per_row(self, lam: Array) -> Array:
+        """A penalty's strength against the mean loss: ``lam / m``."""
+        return zero_if_bad(lam) / self.unit / self.total
+
+    def mean(self, function: Callable[[Array, Any, Array], T], width: int = 1) -> T:
+        """The weighted mean, from a ``function(x, y, w)`` that gives a block's weighted sum."""
+
+        def of_block(w: Array, x: Array, y: Any) -> T:
+            return function(clean(x) - self.shift, y, w)
+
+        block = block_rows(max(width, self.X.shape[1]))
+        sums = row_sum(of_block, self.weights, self.X, self.y, block=block)
+        return jax.tree.map(lambda x: x / self.total, sums)
+
+    def pooled(self) -> "Rows":
+        """The rows under the mean weights of all lanes that share ``X``."""
+        weights = pool(lax.stop_gradient(self.weights), sharing=lax.stop_gradient(self.X))
+        total = weights.sum()
+        return self._replace(weights=weights, total=total + (total == 0))
+
+    def typical(self, values: Array) -> Array:
+        """A value near the middle of each column: the median of three medians of three rows.
+
+        Unlike a mean it ignores an outlier, and subtracting it leaves a constant column exactly 0.
+        """
+        weights, values = lax.stop_gradient((self.weights, values))
+        picked = clean(values[pick_rows(weights, (jnp.arange(9, dtype=weights.dtype) + 0.5) / 9)])
+        return _median(*_median(*picked.reshape(3, 3, *values.shape[1:])))
+
+    def shifted(self) -> "Rows":
+        """Shifted to this lane's own middle. Lanes that differ in weights then share no product."""
+        return self._replace(shift=self.typical(self.X))
+
+    def shifted_together(self) -> "Rows":
+        """Shifted once for all lanes that share ``X``, which keeps their pass one product."""
+        return self._replace(shift=self.pooled().typical(self.X))
+
+
+def _median(a: Array, b: Array, c: Array) -> Array:
+    return jnp.maximum(jnp.minimum(a, b), jnp.minimum(jnp.maximum(a, b), c))
+
+
+def pick_rows(weights: Array, fractions: Array) -> Array:
+    """The rows found at these fractions, in (0, 1], of the way through the total weight."""
+    # A parallel cumsum can rise by rounding at a row of weight 0, which must never be picked.
+    cumulative = jnp.where(weights > 0, jnp.cumsum(weights), 0)
+    targets = fractions * cumulative.max()
+    if fractions.size > 16:
+        return jnp.searchsorted(lax.cummax(cumulative), targets)
+    last = len(weights) - 1
+    return jnp.where(cumulative >= targets[:, None], jnp.arange(last + 1), last).min(axis=1)
+
+
+def weigh(weights: Array, values: Array) -> Array:
+    """``weights * values``, where a row of weight 0 gives 0 even if its value overflowed.
+
+    Finite values are left alone, as the derivative with respect to a zero weight needs them.
+    """
+    return weights * jnp.where(jnp.isfinite(values) | (weights != 0), values, 0)

@@ -1,0 +1,127 @@
+"""Sorting a grid's settings into groups that can share one compiled program."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Hashable, Iterator, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxml.core.inputs import as_numbers
+from jaxml.experiment._contract import Model
+
+Static = tuple[tuple[str, Any], ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Group:
+    """Settings that differ only in traced values.
+
+    Attributes:
+        settings: Their places in the flattened grid.
+        static: The options compiled in.
+        shared: The traced options that have one value.
+        varying: The other traced options, stacked in the order of ``settings``.
+    """
+
+    settings: np.ndarray
+    static: Static
+    shared: dict[str, Any]
+    varying: dict[str, Any]
+
+
+def as_axes(grid: Any) -> dict[str, list[Any]]:
+    """Each option's values as a list, with array scalars as Python's."""
+    if not isinstance(grid, Mapping):
+        raise ValueError(f"grid must be a dict such as {{'lam': [0.1, 1]}}, not {grid!r}.")
+    axes = {}
+    for name, values in grid.items():
+        values = np.asarray(values) if hasattr(values, "__array__") else values
+        listed = isinstance(values, list | tuple | range) or getattr(values, "ndim", 0) > 0
+        if not listed or not len(values):
+            raise ValueError(
+                f"grid[{name!r}] must list one or more values, not {values!r}. "
+                "A fixed value belongs in options."
+            )
+        axes[name] = values
+    settings = math.prod(map(len, axes.values()))
+    if settings > 1_000_000:
+        raise ValueError(f"grid has {settings:,} settings; the limit is 1,000,000. Split it up.")
+    return {name: [_plain(value) for value in values] for name, values in axes.items()}
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if getattr(value, "shape", None) == () else value
+
+
+def groups(
+    model: Model, axes: dict[str, list[Any]], options: dict[str, Any], dtype: np.dtype
+) -> Iterator[Group]:
+    """Cover the grid. A fixed option is an axis of one value."""
+    every = axes | {name: [_plain(value)] for name, value in options.items()}
+    shape = tuple(map(len, every.values()))
+    kinds = [_kinds(model, name, values, dtype) for name, values in every.items()]
+    for choice in itertools.product(*kinds):
+        sizes = [len(kind.places) for kind in choice]
+        places = np.indices(sizes).reshape(len(sizes), math.prod(sizes))
+        static, shared, varying = [], {}, {}
+        settings = np.zeros(places.shape[1], int)
+        for name, size, kind, place in zip(every, shape, choice, places, strict=True):
+            settings = settings * size + np.array(kind.places)[place]
+            if kind.static:
+                static.append((name, kind.values[0]))
+            elif len(kind.values) == 1:
+                shared[name] = kind.values[0]
+            else:
+                varying[name] = jax.tree.map(lambda *x, at=place: np.stack(x)[at], *kind.values)
+        yield Group(settings, tuple(static), shared, varying)
+
+
+@dataclasses.dataclass
+class _Kind:
+    """The values along one axis that compile to the same code."""
+
+    static: bool
+    places: list[int] = dataclasses.field(default_factory=list)
+    values: list[Any] = dataclasses.field(default_factory=list)
+
+
+def _kinds(model: Model, name: str, values: list[Any], dtype: np.dtype) -> list[_Kind]:
+    default = getattr(model.parameters.get(name), "default", None)
+    real = any(isinstance(value, float) for value in (default, *values))
+    kinds: dict[Hashable, _Kind] = {}
+    for place, value in enumerate(values):
+        static = _is_static(model, name, value, real)
+        value = _frozen(value) if static else _traced(name, value, dtype if real else None)
+        leaves, structure = jax.tree.flatten(value)
+        code = place if static else (structure, *((x.shape, x.dtype) for x in leaves))
+        kind = kinds.setdefault(code, _Kind(static))
+        kind.places.append(place)
+        kind.values.append(value)
+    return list(kinds.values())
+
+
+def _is_static(model: Model, name: str, value: Any, real: bool) -> bool:
+    if value is None or isinstance(value, str | bool) or callable(value):
+        return True
+    if model.static_options is not None:
+        return name in model.static_options
+    # With no declaration, whole numbers may set shapes, and compiling them in is always right.
+    leaves = jax.tree.leaves(value)
+    return not all(isinstance(x, float) or hasattr(x, "shape") or real for x in leaves)
+
+
+def _frozen(value: Any) -> Any:
+    if isinstance(value, list | np.ndarray | jax.Array):
+        return tuple(_frozen(_plain(entry)) for entry in value)
+    return value
+
+
+def _traced(name: str, value: Any, dtype: np.dtype | None) -> Any:
+    def as_array(leaf: Any) -> np.ndarray:
+        return np.asarray(as_numbers(name, leaf), dtype)
+
+    listed = isinstance(value, list | tuple) and not hasattr(value, "_fields")
+    return as_array(value) if listed else jax.tree.map(as_array, value)

@@ -1,0 +1,109 @@
+"""Validation schemes, as weights."""
+
+import dataclasses
+import numbers
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxml.core import checks
+from jaxml.core.inputs import as_count, as_numbers
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Splits:
+    """Any validation scheme: a holdout, or repeated, grouped or nested folds.
+
+    Attributes:
+        train: Each row's weight when fitting, shape ``(splits, n)``; or ``(n,)`` for one split.
+        test: Each row's weight when scoring, of the same shape.
+    """
+
+    train: Any
+    test: Any
+
+
+@dataclasses.dataclass(frozen=True)
+class Folds:
+    """A checked scheme. Disjoint folds stay one number a row until their weights are needed."""
+
+    count: int
+    weights: np.ndarray
+    fold_of_row: np.ndarray | None = None
+    splits: Splits | None = None
+
+    def weights_of(self, which: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The training and test weights of these folds. Fold ``count`` trains on every row."""
+        if self.splits is None:
+            test = self.fold_of_row == which[:, None]
+            return ~test * self.weights, test * self.weights
+        real, index = (which < self.count)[:, None], np.minimum(which, self.count - 1)
+        train, test = self.splits.train[index], self.splits.test[index]
+        return np.where(real, train, 1) * self.weights, real * test * self.weights
+
+    def members(self) -> np.ndarray | None:
+        """Each disjoint fold's rows, padded with -1; None for other schemes."""
+        if self.fold_of_row is None:
+            return None
+        rows = [np.flatnonzero(self.fold_of_row == fold) for fold in range(self.count)]
+        padded = np.full((self.count, max(map(len, rows))), -1, np.int32)
+        for line, inside in zip(padded, rows, strict=True):
+            line[: len(inside)] = inside
+        return padded
+
+
+def as_folds(cv: Any, weights: np.ndarray, classes: np.ndarray | None) -> Folds:
+    """Read ``sweep``'s ``cv``. A count of folds is stratified by ``classes``, if given."""
+    if isinstance(cv, Splits):
+        return _from_splits(cv, weights)
+    if isinstance(cv, numbers.Number):
+        return _dealt(as_count("cv", cv, 2), weights, classes)
+    if not hasattr(cv, "__len__") or np.shape(cv) != weights.shape:
+        raise ValueError(
+            f"cv must be a count, a fold number for each of the {len(weights)} rows, or "
+            f"jaxml.Splits(train, test); not {type(cv).__name__} of shape {np.shape(cv)}."
+        )
+    given = np.asarray(as_numbers("cv", cv))
+    whole = (given >= 0) & (given == np.floor(given))
+    remedy = "fold numbers must be whole and at least 0. To leave rows out, use jaxml.Splits"
+    checks.explain([checks.Check("cv", given, whole, remedy)])
+    names, fold_of_row = np.unique(given, return_inverse=True)
+    if len(names) < 2:
+        raise ValueError("cv names only one fold. For a single holdout, use jaxml.Splits.")
+    empty = np.bincount(fold_of_row, weights) == 0
+    if empty.any():
+        raise ValueError(f"fold {names[empty][0]} of cv has no weight, so it cannot be scored.")
+    return Folds(len(names), weights, fold_of_row)
+
+
+def _dealt(count: int, weights: np.ndarray, classes: np.ndarray | None) -> Folds:
+    live = np.flatnonzero(weights)
+    if count > len(live):
+        raise ValueError(f"cv is {count}, but only {len(live)} rows have any weight.")
+    order = np.random.default_rng(0).permutation(live)
+    if classes is not None:
+        order = order[np.argsort(classes[order], kind="stable")]
+    fold_of_row = np.full(len(weights), -1)
+    fold_of_row[order] = np.arange(len(order)) % count
+    return Folds(count, weights, fold_of_row)
+
+
+def _from_splits(splits: Splits, weights: np.ndarray) -> Folds:
+    parts = {
+        name: np.atleast_2d(as_numbers(f"cv.{name}", part)).astype(weights.dtype)
+        for name, part in (("train", splits.train), ("test", splits.test))
+    }
+    shape = (max(len(parts["train"]), 1), len(weights))
+    for name, part in parts.items():
+        if part.shape != shape:
+            raise ValueError(
+                f"cv.{name} has shape {part.shape}, not {shape}: give a weight for every row "
+                "in each split, not a list of row numbers."
+            )
+        for index, line in enumerate(part):
+            checks.explain([checks.non_negative(f"cv.{name}[{index}]", line, "row")])
+            if not (line * weights).any():
+                raise ValueError(f"cv.{name}[{index}] gives no row any weight.")
+    return Folds(shape[0], weights, splits=Splits(**parts))

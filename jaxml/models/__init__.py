@@ -1,0 +1,5 @@
+"""The learners. Each is a module with ``fit``, ``predict``, ``loss`` and ``gradient``."""
+
+from jaxml.models import kmeans, linear, logistic
+
+__all__ = ["kmeans", "linear", "logistic"]

@@ -1,0 +1,141 @@
+"""The careful route: Householder QR of the rows, for dependent or nearly dependent columns.
+
+Rank is judged on columns scaled to equal length, so that units do not decide it. The penalty and
+the minimum-norm condition, which are in the user's units, are then further rows under ``R``.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+from jax.scipy.linalg import solve_triangular
+
+from jaxml.core.blocks import block_rows, row_sum
+from jaxml.core.checks import clean
+from jaxml.core.lanes import any_lane, lane_by_lane, pool
+from jaxml.core.linalg import epsilon, matmul, or_one
+from jaxml.core.rows import Rows
+from jaxml.models.linear._gram import Estimate, correct
+
+# A singular value under this many epsilons of the largest is rounding, not signal.
+_RANK_CUTOFF = 16
+
+
+class Triangle(NamedTuple):
+    """The centred problem as ``|R @ coef - z|^2``. It depends on the weights, not on ``lam``.
+
+    Attributes:
+        R, z: Shapes ``(d, d)`` and ``(d, targets)``.
+        scale: The length of each column.
+        null: The projector onto the null space of ``R / scale``.
+        shift: The lane's own shift of ``x`` and ``y``, side by side.
+        mean: Their means after that shift.
+    """
+
+    R: Array
+    z: Array
+    scale: Array
+    null: Array
+    shift: Array
+    mean: Array
+
+
+def triangle_where(needed: Array, rows: Rows, floor: Array, fit_intercept: bool) -> Triangle:
+    """Factor the rows once for each set of weights that some lane needs; zeros elsewhere."""
+    d, targets = rows.X.shape[1], rows.y.shape[1]
+    shapes = (d, d), (d, targets), (d,), (d, d), (d + targets,), (d + targets,)
+    blank = Triangle(*(jnp.zeros(shape, floor.dtype) for shape in shapes))
+    wanted = any_lane(needed) & (pool(needed.astype(floor.dtype), sharing=(rows, floor)) > 0)
+    return lane_by_lane(wanted, lambda *x: _triangle(*x, fit_intercept), blank, rows, floor)
+
+
+def _triangle(rows: Rows, floor: Array, fit_intercept: bool) -> Triangle:
+    d = rows.X.shape[1]
+    shift = jnp.concatenate([rows.typical(rows.X), rows.typical(rows.y)]) * fit_intercept
+    width = len(shift) + fit_intercept
+
+    def block(w: Array, x: Array, y: Array) -> Array:
+        v = jnp.concatenate([clean(x), y], axis=1) - shift
+        # Eliminating a leading column of ones centres the others.
+        v = jnp.pad(v, ((0, 0), (int(fit_intercept), 0)), constant_values=1) * jnp.sqrt(w)[:, None]
+        return jnp.linalg.qr(jnp.pad(v, ((0, max(width - len(v), 0)), (0, 0))), mode="r")
+
+    def merge(a: Array, b: Array) -> Array:
+        return jnp.linalg.qr(jnp.concatenate([a, b]), mode="r")
+
+    size = max(block_rows(width), 8 * width)
+    full = row_sum(block, rows.weights, rows.X, rows.y, block=size, add=merge)
+    full = full / jnp.sqrt(rows.total)
+    mean = full[0, 1:] / full[0, 0] if fit_intercept else jnp.zeros_like(shift)
+    first = int(fit_intercept)
+    R, z = full[first : first + d, first : first + d], full[first : first + d, first + d :]
+    scale = or_one(jnp.maximum(_column_lengths(full[:, first : first + d]), floor))
+    return Triangle(R, z, scale, _null_projector(R / scale), shift, mean)
+
+
+def _column_lengths(matrix: Array) -> Array:
+    largest = or_one(jnp.abs(matrix).max(axis=0))
+    return largest * jnp.linalg.norm(matrix / largest, axis=0)
+
+
+def _null_projector(scaled: Array) -> Array:
+    eps = epsilon(scaled)
+    _, singular, directions = jnp.linalg.svd(scaled)
+    cutoff = _RANK_CUTOFF * eps * jnp.maximum(singular[0], 1)
+    null = singular <= cutoff
+    projector = matmul(directions.T * null, directions)
+    # In the user's units, noise on a small column would outweigh a dependence among large ones.
+    noise = jnp.minimum(cutoff / jnp.where(null, 1, singular).min(), eps**0.5)
+    involved = jnp.diagonal(projector) > noise**2
+    return jnp.where((jnp.abs(projector) > noise) & involved & involved[:, None], projector, 0)
+
+
+def positive_penalty(lam: Array) -> Array:
+    """The norm that breaks ties: ``lam``, with zeros just above 0, as a share of the least."""
+    least = jnp.where(lam > 0, lam, jnp.inf).min()
+    relative = jnp.where(lam > 0, lam / least, epsilon(lam))
+    return relative / relative.min()
+
+
+def _stack(triangle: Triangle, lam: Array, pinned: Array) -> tuple[Array, Array, Array]:
+    """The triangular factor of all rows with the targets beside it, the scale, and the pins."""
+    d = len(triangle.R)
+    root = jnp.broadcast_to(jnp.sqrt(lam), (d,))
+    scale = jnp.hypot(triangle.scale, root)
+    # At the least penalty, its gradient is orthogonal to every direction that the data ignore.
+    pins = pinned[:, None] * triangle.null * (triangle.scale.min() / triangle.scale)
+    pins = pins / or_one(jnp.abs(pins).max(axis=1, keepdims=True)) * positive_penalty(lam) / scale
+    pins = pins / or_one(jnp.abs(pins).max(axis=1, keepdims=True))
+    left = jnp.concatenate([jnp.diag(root / scale), triangle.R / scale, pins])
+    right = jnp.pad(triangle.z, ((d, d), (0, 0)))
+    return jnp.linalg.qr(jnp.concatenate([left, right], axis=1), mode="r")[:d], scale, pins
+
+
+def solve(
+    rows: Rows, triangle: Triangle, lam: Array, fit_intercept: bool
+) -> tuple[Estimate, Array]:
+    """One lane's estimate, and its intercept."""
+    d = len(triangle.R)
+    factor, scale, _ = _stack(triangle, lam, jnp.ones(d, bool))
+    upper = factor[:, :d]
+
+    def inverse(b: Array) -> Array:
+        half = solve_triangular(upper, (b / scale).T, trans="T")
+        return solve_triangular(upper, half).T / scale
+
+    coef = solve_triangular(upper, factor[:, d:]).T / scale
+    (shift, y_shift), (mean_x, mean_y) = (jnp.split(x, [d]) for x in triangle[-2:])
+    first = Estimate(coef, mean_y - matmul(coef, mean_x), jnp.zeros((), coef.dtype))
+    best = correct(rows._replace(shift=shift), y_shift, mean_x, lam, first, inverse, fit_intercept)
+    return best, y_shift - matmul(best.coef, shift) + best.offset
+
+
+def pseudo_inverse(triangle: Triangle, lam: Array) -> tuple[Array, Array]:
+    """``V`` with ``V @ V.T`` the Hessian's pseudo-inverse, and the projector on its null space."""
+    d = len(triangle.R)
+    unpenalised = ~jnp.any((triangle.null != 0) & (lam > 0), axis=1)
+    factor, scale, pins = _stack(triangle, lam, unpenalised)
+    root = solve_triangular(factor[:, :d], jnp.eye(d, dtype=scale.dtype))
+    pinned = matmul(pins, root)
+    null_root = matmul(root, pinned.T) / scale[:, None]
+    return root / scale[:, None] - matmul(null_root, pinned), matmul(null_root, pins * scale)

@@ -1,0 +1,63 @@
+"""Choosing the route for each lane: Gram where conditioning allows, QR where it does not."""
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxml.core.inputs import Data
+from jaxml.core.lanes import lane_by_lane
+from jaxml.core.linalg import inner, matmul
+from jaxml.core.rows import Rows
+from jaxml.models.linear import _gram, _qr, _wide
+from jaxml.models.linear._gram import Moments, Solution
+
+
+def is_wide(X: Array) -> bool:
+    """Whether there are more columns than rows."""
+    return X.shape[1] > X.shape[0]
+
+
+def prepare(data: Data, fit_intercept: bool) -> tuple[Rows, Array]:
+    """The rows with ``y`` as a matrix, and the shift of ``y``."""
+    rows = Rows.of(data._replace(y=data.y.reshape(len(data.y), -1)))
+    if not fit_intercept:
+        return rows, jnp.zeros_like(rows.y[0])
+    return rows.shifted_together(), rows.pooled().typical(rows.y)
+
+
+def solve(data: Data, lam: Array, valid: Array, fit_intercept: bool) -> Solution:
+    """Solve one problem of any shape."""
+    rows, y_shift = prepare(data, fit_intercept)
+    lam = rows.per_row(lam)
+    if not is_wide(rows.X):
+        floor = jnp.zeros_like(rows.shift)
+        return _solve_tall(rows, _gram.moments(rows, y_shift), lam, floor, valid, fit_intercept)
+    square, lam, floor, basis, factor = _wide.reduce(rows, lam)
+    found = _solve_tall(square, _gram.moments(square, y_shift), lam, floor, valid, fit_intercept)
+    coef = matmul(found.coef, basis.T) * factor
+    return found._replace(coef=coef, intercept=found.intercept - matmul(coef, rows.shift))
+
+
+def solve_fold(
+    data: Data, shift: Array, moments: Moments, lam: Array, valid: Array, fit_intercept: bool
+) -> Solution:
+    """Solve a tall problem whose moments about ``shift`` are known."""
+    rows = prepare(data, fit_intercept=False)[0]._replace(shift=shift)
+    floor = jnp.zeros_like(shift)
+    return _solve_tall(rows, moments, rows.per_row(lam), floor, valid, fit_intercept)
+
+
+def _solve_tall(
+    rows: Rows, moments: Moments, lam: Array, floor: Array, valid: Array, fit_intercept: bool
+) -> Solution:
+    quick, covariance, trusted = _gram.solve(rows, moments, lam, floor, valid, fit_intercept)
+    use_qr = valid & ~trusted
+    best, intercept = lane_by_lane(
+        use_qr,
+        lambda *lane: _qr.solve(*lane, fit_intercept),
+        (quick, moments.y_shift - matmul(quick.coef, rows.shift) + quick.offset),
+        rows,
+        _qr.triangle_where(use_qr, rows, floor, fit_intercept),
+        lam,
+    )
+    objective = (best.error + inner(lam * best.coef, best.coef)) / 2
+    return Solution(*best, intercept, objective, covariance, use_qr)

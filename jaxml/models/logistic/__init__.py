@@ -1,0 +1,319 @@
+"""Logistic regression: binary, softmax and one-vs-all.
+
+With scores ``z = x @ coef + intercept``, ``p = sigmoid(z)`` or ``softmax(z)`` and ``m = sum(w)``,
+the objective is::
+
+    J = -sum_i w_i log p_i[y_i] / m  +  sum_j lam_j |coef_j|^2 / 2m
+
+One-vs-all fits each class against the rest, and its ``J`` is the sum of those binary objectives.
+
+>>> from jaxml.models import logistic
+>>> fit = logistic.fit([[-3], [-2], [-1], [1], [2], [3]], [0, 0, 0, 1, 1, 1], lam=1.0)
+>>> print(fit.params.coef.round(3), logistic.predict(fit.params, [[-0.5], [4]]))
+[1.104] [0 1]
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxml.core import checks
+from jaxml.core.fit import Fit, Status, failed, nan_where, report
+from jaxml.core.implicit import differentiable
+from jaxml.core.inputs import (
+    Data,
+    as_choice,
+    as_count,
+    as_matrix,
+    as_numbers,
+    as_option,
+    as_training_data,
+    cast,
+)
+from jaxml.core.rows import Rows
+from jaxml.models import _affine
+from jaxml.models.logistic import _solver
+from jaxml.models.logistic._likelihood import SIGMOID, SOFTMAX, Terms, one_hot
+
+__all__ = [
+    "STATIC_OPTIONS",
+    "Params",
+    "decision_function",
+    "fit",
+    "gradient",
+    "loss",
+    "predict",
+    "predict_proba",
+]
+
+STATIC_OPTIONS = ("n_classes", "multiclass")
+
+_MULTICLASS = ("softmax", "one-vs-all")
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Params:
+    """A logistic model.
+
+    Attributes:
+        coef: Shape ``(d,)`` for two classes, or ``(d, classes)``.
+        intercept: Shape ``()``, or ``(classes,)``.
+        multiclass: Static: ``"softmax"`` or ``"one-vs-all"``.
+        binary: Static, and inferred. It tells several classes from several stacked fits.
+    """
+
+    coef: Array
+    intercept: Array
+    multiclass: str = dataclasses.field(default="softmax", metadata={"static": True})
+    binary: bool | None = dataclasses.field(default=None, metadata={"static": True})
+
+    def __post_init__(self) -> None:
+        if self.binary is None:
+            object.__setattr__(self, "binary", np.ndim(self.coef) != 2)
+
+    @property
+    def n_classes(self) -> int:
+        """The number of classes."""
+        return 2 if self.binary else self.coef.shape[-1]
+
+
+def decision_function(params: Params, X: Any) -> Array:
+    """The scores of ``X``, shape ``(n, d)``: ``(n,)`` for two classes, else ``(n, classes)``."""
+    return _apply(_decision_function, params, X)
+
+
+def predict_proba(params: Params, X: Any) -> Array:
+    """Probabilities, shape ``(n, classes)``. One-vs-all scales its sigmoids to sum to 1."""
+    return _apply(_predict_proba, params, X)
+
+
+def predict(params: Params, X: Any, *, threshold: Any = None) -> Array:
+    """The likeliest class of each row, shape ``(n,)``; -1 where the scores are NaN.
+
+    With two classes, class 1 is chosen if its probability is at least ``threshold``, 0.5 by default.
+    """
+    if threshold is not None and not params.binary:
+        raise ValueError("threshold applies to two classes only. Use predict_proba for more.")
+    dtype = jax.dtypes.canonicalize_dtype(np.float64)
+    threshold = as_option("threshold", 0.5 if threshold is None else threshold, dtype)
+    return _apply(_predict, params, X, threshold)
+
+
+def loss(params: Params, X: Any, y: Any, *, weights: Any = None, lam: Any = 0.0) -> Array:
+    """The objective ``J``, a scalar. Without ``lam`` it is the mean cross-entropy, in nats."""
+    return checks.run_checked(_loss, _checks, *_scored(params, X, y, weights, lam), table=X)
+
+
+def gradient(params: Params, X: Any, y: Any, *, weights: Any = None, lam: Any = 0.0) -> Params:
+    """The gradient of :func:`loss`, derived by hand and shaped like ``params``.
+
+    With ``r = p - y``, where ``y`` is one-hot for several classes, it is
+    ``(X.T @ (w r) + lam coef) / m`` for ``coef`` and ``sum(w r) / m`` for ``intercept``.
+    """
+    return checks.run_checked(_gradient, _checks, *_scored(params, X, y, weights, lam), table=X)
+
+
+def fit(
+    X: Any,
+    y: Any,
+    *,
+    weights: Any = None,
+    lam: Any = 0.0,
+    n_classes: int = 2,
+    multiclass: str = "softmax",
+    init: Params | None = None,
+    tol: Any = None,
+    max_iter: Any = 5000,
+) -> Fit[Params]:
+    """Minimise ``J``.
+
+    Args:
+        X: Shape ``(n, d)``, in any units.
+        y: Shape ``(n,)``: whole numbers from 0 to ``n_classes - 1``.
+        weights: Shape ``(n,)``. A weight of 2 is a repeated row, and of 0 a deleted one.
+        lam: The penalty, a scalar or shape ``(d,)``. It is scikit-learn's ``1 / C``.
+        n_classes: Never inferred. Two classes always make one sigmoid.
+        multiclass: ``"softmax"``, whose intercepts sum to 0, or ``"one-vs-all"``.
+        init: Parameters to start from; zeros by default.
+        tol: Stop when no entry of the gradient, for centred columns of about unit size, exceeds
+            this. The default is 1e-6 in float32 and 1e-11 in float64, or up to 1,000 times more
+            if rounding the parameters would leave a gradient that large.
+        max_iter: The most passes over the data.
+
+    Returns:
+        A fit that is differentiable with respect to ``X``, ``weights`` and ``lam``. If the classes
+        are separable without a penalty there is no optimum: the parameters are finite,
+        ``info["separable"]`` is true and the status is ``STALLED``.
+    """
+    data = _labelled(as_training_data(X, as_numbers("y", y), weights))
+    dtype, columns = data.X.dtype, data.X.shape[1]
+    lam = as_option("lam", lam, dtype, columns)
+    multiclass = as_choice("multiclass", multiclass, _MULTICLASS)
+    start = _start(init, columns, as_count("n_classes", n_classes, 2), multiclass, dtype)
+    default_tol = 1e-11 if dtype == np.float64 else 1e-6
+    stop = _solver.Stopping(
+        as_option("tol", default_tol if tol is None else tol, dtype),
+        as_option("tol", tol is None, dtype),
+        as_option("max_iter", max_iter, dtype),
+    )
+    result = _fit(start, data, lam, stop)
+
+    def caveat() -> str:
+        if not checks.concrete(result.info["separable"]):
+            return ""
+        return "the classes are separable, or one has no rows, so no optimum exists; use lam > 0"
+
+    return report(
+        "logistic.fit",
+        result,
+        lambda: checks.explain(_fit_checks(start, data, lam, stop), X),
+        caveat,
+    )
+
+
+def _terms(params: Params, scores: Array, y: Array) -> Terms:
+    softmax = not params.binary and params.multiclass == "softmax"
+    terms = (SOFTMAX if softmax else SIGMOID).terms(jnp.atleast_2d(scores), y)
+    return terms._replace(residual=terms.residual.reshape(scores.shape))
+
+
+def _loss(params: Params, data: Data, lam: Array) -> Array:
+    valid = checks.passes(_checks(params, data, lam))
+    return _affine.objective(lambda *x: _terms(params, *x).loss, params, data, lam, valid)
+
+
+def _gradient(params: Params, data: Data, lam: Array) -> Params:
+    valid = checks.passes(_checks(params, data, lam))
+    return _affine.objective_gradient(
+        lambda *x: _terms(params, *x).residual, params, data, lam, valid
+    )
+
+
+def _decision_function(params: Params, X: Array) -> Array:
+    return _affine.scores(params, X).T
+
+
+def _predict_proba(params: Params, X: Array) -> Array:
+    scores = _decision_function(params, X)
+    if params.binary:
+        return jax.nn.sigmoid(jnp.stack([-scores, scores], axis=1))
+    return jax.nn.softmax(scores if params.multiclass == "softmax" else jax.nn.log_sigmoid(scores))
+
+
+def _predict(params: Params, X: Array, threshold: Array) -> Array:
+    scores = _affine.scores(params, X)
+    if params.binary:
+        cut = jax.scipy.special.logit(threshold)
+        return jnp.where(jnp.isnan(scores + cut), -1, scores >= cut).astype(jnp.int32)
+    return jnp.where(jnp.isnan(scores).any(axis=0), -1, scores.argmax(axis=0)).astype(jnp.int32)
+
+
+@jax.jit
+def _fit(start: Params, data: Data, lam: Array, stop: _solver.Stopping) -> Fit[Params]:
+    inputs = (data, lam)
+    start, data, lam, stop = lax.stop_gradient((start, data, lam, stop))
+    valid = checks.passes(_fit_checks(start, data, lam, stop))
+    one_vs_all = start.multiclass == "one-vs-all" and not start.binary
+    shape, fields = start.intercept.shape, (start.multiclass, start.binary)
+
+    def each_problem(function: Callable[..., Any], data: Data, lam: Array, state: Any) -> Any:
+        rows = Rows.of(data)
+        lam = rows.per_row(lam)
+        if not one_vs_all:
+            return function(rows, lam, state)
+        targets = one_hot(rows.y, *shape).astype(lam.dtype)
+        return jax.vmap(lambda y, state: function(rows._replace(y=y), lam, state))(targets, state)
+
+    def assemble(coef: Array, intercept: Array, value: Array) -> tuple[Params, Array]:
+        return Params(coef.reshape(*shape, -1).T, intercept.reshape(shape), *fields), value.sum()
+
+    def solve(rows: Rows, lam: Array, first: tuple[Array, Array]) -> tuple[_solver.Solution, Array]:
+        first = (jnp.atleast_2d(first[0]), jnp.atleast_1d(first[1]))
+        found = _solver.solve(rows, lam, first, stop, valid)
+        return found, _solver.separates(rows, lam, found)
+
+    def live(found: _solver.Solution, inputs: tuple[Data, Array]) -> tuple[Params, Array]:
+        return assemble(*each_problem(_solver.rebuild, *inputs, found))
+
+    found, separable = each_problem(solve, data, lam, (start.coef.T, start.intercept))
+    status = jnp.maximum(found.status, separable * Status.STALLED).max().astype(jnp.int32)
+    answer = nan_where(failed(status), assemble(found.coef, found.intercept, found.value))
+    params, value = differentiable(live, answer, status == Status.CONVERGED, found, inputs)
+    return Fit(params, value, found.n_iter.max(), status, {"separable": separable.any()})
+
+
+def _checks(params: Params, data: Data, lam: Array) -> list[checks.Check]:
+    return [
+        *checks.weighted_rows(data.X, data.weights),
+        checks.labels_in_range(data.y, params.n_classes, data.weights),
+        checks.non_negative("lam", lam),
+    ]
+
+
+def _fit_checks(
+    start: Params, data: Data, lam: Array, stop: _solver.Stopping
+) -> list[checks.Check]:
+    return [
+        *_checks(start, data, lam),
+        checks.non_negative("tol", stop.tol),
+        checks.non_negative("max_iter", stop.max_iter),
+        checks.finite("init.coef", start.coef),
+        checks.finite("init.intercept", start.intercept),
+    ]
+
+
+def _predict_checks(params: Params, X: Array, *thresholds: Array) -> list[checks.Check]:
+    remedy = "it must be a probability, from 0 to 1"
+    ranges = [checks.Check("threshold", t, (t >= 0) & (t <= 1), remedy) for t in thresholds]
+    return [*checks.new_rows(params, X), *ranges]
+
+
+def _as_params(params: Params) -> Params:
+    as_choice("multiclass", params.multiclass, _MULTICLASS)
+    params = _affine.as_params(params, not params.binary)
+    as_count("the number of classes in params", params.n_classes, 2)
+    return params
+
+
+def _apply(function: Callable[..., Array], params: Params, X: Any, *options: Array) -> Array:
+    params = _as_params(params)
+    rows = as_matrix(X, params.coef, len(params.coef))
+    return checks.run_checked(function, _predict_checks, params, rows, *options, table=X)
+
+
+def _labelled(data: Data) -> Data:
+    if data.y.ndim != 1:
+        raise ValueError(
+            f"y must have shape ({len(data.y)},), one label for each row, not {data.y.shape}. "
+            "Use y.ravel() for a column, or y.argmax(axis=1) for one-hot labels."
+        )
+    return data
+
+
+def _scored(params: Params, X: Any, y: Any, weights: Any, lam: Any) -> tuple[Params, Data, Array]:
+    params = _as_params(params)
+    data, lam = _affine.as_scored(params, X, y, weights, lam)
+    return params, _labelled(data), lam
+
+
+def _start(
+    init: Params | None, columns: int, n_classes: int, multiclass: str, dtype: np.dtype
+) -> Params:
+    shape = (columns,) if n_classes == 2 else (columns, n_classes)
+    if init is None:
+        coef, intercept = np.zeros(shape), np.zeros(shape[1:])
+    elif not isinstance(init, Params):
+        raise ValueError(f"init must be logistic.Params, such as a fit's params, not {type(init)}.")
+    else:
+        init = _as_params(init)
+        coef, intercept = init.coef, init.intercept
+    if coef.shape != shape:
+        raise ValueError(f"init.coef has shape {coef.shape}, but this fit needs {shape}.")
+    return Params(cast(coef, dtype), cast(intercept, dtype), multiclass)

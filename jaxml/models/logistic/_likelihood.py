@@ -1,0 +1,78 @@
+"""Cross-entropy and its first two derivatives with respect to the scores.
+
+Scores have shape ``(outputs, n)``. Each formula keeps its relative accuracy for a row that is
+almost certainly right, since on nearly separable data those rows are all there is.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxml.core.linalg import einsum
+
+
+class Terms(NamedTuple):
+    """Each row's loss, its derivative ``p - y``, and the typical size of its second derivative."""
+
+    loss: Array
+    residual: Array
+    curvature: Array
+
+
+class Likelihood(NamedTuple):
+    """``terms(scores, y)``, and ``hessian(scores, x, w)`` summed over rows."""
+
+    terms: Callable[[Array, Array], Terms]
+    hessian: Callable[[Array, Array, Array], Array]
+
+
+def one_hot(y: Array, classes: int) -> Array:
+    """Shape ``(classes, n)``."""
+    return jnp.arange(classes, dtype=y.dtype)[:, None] == y
+
+
+def _sigmoid_terms(scores: Array, y: Array) -> Terms:
+    """One output for class 1, or one for each class against the rest."""
+    positive = y == 1 if len(scores) == 1 else one_hot(y, len(scores))
+    sign = jnp.where(positive, -1, 1).astype(scores.dtype)
+    # Selecting, where abs and max would not, gives autodiff the right slope at a score of 0.
+    wrong = sign * scores > 0
+    odds = jnp.exp(jnp.where(wrong, -sign, sign) * scores)
+    loss = jnp.where(wrong, sign * scores, 0) + jnp.log1p(odds)
+    residual = sign * jnp.where(wrong, 1, odds) / (1 + odds)
+    return Terms(loss.sum(axis=0), residual, (odds / (1 + odds) ** 2).mean(axis=0))
+
+
+def _sigmoid_hessian(scores: Array, x: Array, w: Array) -> Array:
+    odds = jnp.exp(-jnp.abs(scores[0]))
+    return einsum("ni,nj->ij", x * (w * odds / (1 + odds) ** 2)[:, None], x)
+
+
+def _softmax_terms(scores: Array, y: Array) -> Terms:
+    target = one_hot(y, len(scores))
+    scores = scores - jax.lax.stop_gradient(scores).max(axis=0)
+    odds = jnp.exp(scores)
+    own, rest = jnp.where(target, scores, 0).sum(axis=0), jnp.where(target, 0, odds).sum(axis=0)
+    total = jnp.exp(own) + rest
+    residual = jnp.where(target, -rest, odds) / total
+    size = jnp.abs(residual)
+    curvature = (size * (1 - size)).sum(axis=0) / (len(scores) - 1)
+    return Terms(jnp.log1p(jnp.expm1(own) + rest) - own, residual, curvature)
+
+
+def _softmax_hessian(scores: Array, x: Array, w: Array) -> Array:
+    p = jax.nn.softmax(scores, axis=0)
+    classes, width = len(p), x.shape[1]
+    spread = (p.T[:, :, None] * x[:, None]).reshape(len(x), -1)
+    same = jnp.eye(classes, dtype=x.dtype)[:, None, :, None]
+    across = einsum("ni,nj->ij", spread * w[:, None], spread).reshape((classes, width) * 2)
+    across = across * (1 - same)
+    # p (1 - p) is the sum of p q over the other classes, with no subtraction.
+    return (same * across.sum(axis=2, keepdims=True) - across).reshape(classes * width, -1)
+
+
+SIGMOID = Likelihood(_sigmoid_terms, _sigmoid_hessian)
+SOFTMAX = Likelihood(_softmax_terms, _softmax_hessian)

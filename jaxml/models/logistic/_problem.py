@@ -1,0 +1,132 @@
+"""The objective as the solvers see it: columns centred, through the coefficients.
+
+``theta`` has shape ``(outputs, d + 1)``. Its last column is the score of the mean row, which is
+far better conditioned than the score of the origin.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxml.core.lanes import pool
+from jaxml.core.linalg import Inverse, Pencil, einsum, epsilon, inner, matmul, or_one
+from jaxml.core.rows import Rows, weigh
+from jaxml.models.logistic._likelihood import SIGMOID, SOFTMAX, Likelihood
+
+# Past this many columns, diagonalising their covariance costs more than the passes it saves.
+_WIDEST_PENCIL = 512
+
+
+class Problem(NamedTuple):
+    """One binary or softmax problem.
+
+    Attributes:
+        rows: The shifted rows.
+        lam: The penalty against the mean loss.
+        centre: The mean of each shifted column.
+        square: The mean square of each shifted column.
+    """
+
+    rows: Rows
+    lam: Array
+    centre: Array
+    square: Array
+
+    @classmethod
+    def of(cls, rows: Rows, lam: Array) -> "Problem":
+        """Measure the columns. The measurements only choose coordinates, so they are frozen."""
+        frozen = lax.stop_gradient(rows)
+        return cls(rows, lam, *frozen.mean(lambda x, _, w: (matmul(w, x), matmul(w, x * x))))
+
+    @property
+    def scale(self) -> Array:
+        """The size of each column, and 1 for the intercept."""
+        return jnp.append(or_one(jnp.sqrt(self.square)), 1)
+
+    @property
+    def is_far_from_shift(self) -> Array:
+        """Whether subtracting a shared shift has cost this lane digits in some column."""
+        return jnp.any(self.centre**2 > 0.99 * self.square)
+
+    def to_theta(self, coef: Array, intercept: Array) -> Array:
+        """From ``coef`` of shape ``(outputs, d)`` and the intercepts."""
+        return jnp.column_stack([coef, intercept + matmul(coef, self.rows.shift + self.centre)])
+
+    def from_theta(self, theta: Array) -> tuple[Array, Array]:
+        """The inverse of ``to_theta``."""
+        coef = theta[:, :-1]
+        return coef, theta[:, -1] - matmul(coef, self.rows.shift + self.centre)
+
+    def _scorer(self, theta: Array) -> Callable[[Array], Array]:
+        coef = theta[:, :-1]
+        offset = theta[:, -1] - matmul(coef, self.centre)
+        return lambda x: einsum("kd,nd->kn", coef, x) + offset[:, None]
+
+    def evaluate(self, theta: Array) -> tuple[Array, Array, Array]:
+        """The objective, its gradient and the rows' mean curvature, in one pass."""
+        scores, terms = self._scorer(theta), likelihood_of(theta).terms
+
+        def block(x: Array, y: Array, w: Array) -> tuple[Array, ...]:
+            loss, residual, curvature = terms(scores(x), y)
+            r = weigh(w, residual)
+            return weigh(w, loss).sum(), matmul(r, x), r.sum(axis=1), weigh(w, curvature).sum()
+
+        loss, slope, bias, curvature = self.rows.mean(block, width=len(theta))
+        coef = theta[:, :-1]
+        slope = slope - jnp.outer(bias, self.centre) + self.lam * coef
+        value = loss + inner(self.lam * coef, coef) / 2
+        return value, jnp.column_stack([slope, bias]), curvature
+
+    def hessian(self, theta: Array) -> Array:
+        """The Hessian of the flattened ``theta``, with softmax's free direction pinned."""
+        scores, hessian = self._scorer(theta), likelihood_of(theta).hessian
+
+        def block(x: Array, _: Array, w: Array) -> Array:
+            design = jnp.pad(x - self.centre, ((0, 0), (0, 1)), constant_values=1)
+            return hessian(scores(x), design, w)
+
+        penalty = jnp.zeros_like(theta).at[:, :-1].set(self.lam)
+        matrix = self.rows.mean(block, width=theta.size) + jnp.diag(penalty.ravel())
+        if len(theta) == 1:
+            return matrix
+        pin = jnp.diagonal(matrix).reshape(theta.shape).min(axis=0) / len(theta)
+        return matrix + jnp.tile(jnp.diag(pin), (len(theta), len(theta)))
+
+    def preconditioner(self) -> Callable[[Array, Array], Array]:
+        """``(curvature, b)`` to ``H^-1 b``, as if every row had the same curvature.
+
+        That makes ``H`` a mix of the covariance and the penalty, so one basis serves all lanes.
+        """
+        n, d = self.rows.X.shape
+        if d > min(_WIDEST_PENCIL, n):
+            variance = jnp.maximum(self.square - self.centre**2, 0.01 * self.square)
+            return lambda c, b: b / or_one(jnp.append(c * variance + self.lam, c))
+
+        def block(x: Array, _: Array, w: Array) -> tuple[Array, Array]:
+            return matmul(w, x), einsum("ni,nj->ij", x * w[:, None], x)
+
+        mean, products = self.rows.pooled().mean(block)
+        # Dependent columns must not get an endless step.
+        ridge = 100 * epsilon(mean) * jnp.diagonal(products)
+        log_lam = jnp.log(or_one(self.lam.mean() + 1e-4 * ridge.max()))
+        usual = 10 * jnp.exp(pool(log_lam, sharing=self.rows.X))
+        pencil = Pencil.of(products - jnp.outer(mean, mean) + jnp.diag(ridge), usual, usual)
+        penalty, varies = pencil.penalty(self.lam), (self.square > 0) | (self.lam > 0)
+
+        def apply(c: Array, b: Array) -> Array:
+            inverse = Inverse(pencil.basis, 1 / or_one(c * pencil.curvature + penalty))
+            return jnp.column_stack([varies * inverse(varies * b[:, :-1]), b[:, -1] / or_one(c)])
+
+        return apply
+
+
+def likelihood_of(theta: Array) -> Likelihood:
+    """A sigmoid for one output, softmax for more."""
+    return SIGMOID if len(theta) == 1 else SOFTMAX
+
+
+def balanced(theta: Array) -> Array:
+    """Softmax ignores what all classes share; the answer is the one that sums to 0 over them."""
+    return theta if len(theta) == 1 else theta - theta.mean(axis=0)

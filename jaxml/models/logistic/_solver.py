@@ -1,0 +1,135 @@
+"""Minimising the cross-entropy, and differentiating the minimum.
+
+A small problem takes Newton steps. A larger one takes L-BFGS steps, in which all lanes share two
+matrix products a pass. A lane that has spent the price of a few Hessians without converging
+finishes alone with Newton steps, if its Hessian fits in memory.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxml.core.fit import Status
+from jaxml.core.implicit import root
+from jaxml.core.lanes import if_any_lane, lane_by_lane
+from jaxml.core.linalg import cholesky_inverse, conjugate_gradients, einsum, epsilon
+from jaxml.core.rows import Rows
+from jaxml.models.logistic._problem import Problem, balanced, likelihood_of
+from jaxml.optimize.descent import Point, descend
+from jaxml.optimize.directions import lbfgs, newton
+
+# Multiplications in a Newton step that is cheap enough for every lane to take.
+_CHEAP_NEWTON = 2_000_000
+# The most parameters for which a Hessian is ever formed.
+_LARGEST_HESSIAN = 2048
+
+
+class Stopping(NamedTuple):
+    """When to stop. ``lenient`` lets ``tol`` rise to the rounding error of the parameters."""
+
+    tol: Array
+    lenient: Array
+    max_iter: Array
+
+
+class Solution(NamedTuple):
+    """``coef`` has shape ``(outputs, d)``; ``middle`` is the score of the mean row."""
+
+    coef: Array
+    intercept: Array
+    middle: Array
+    value: Array
+    n_iter: Array
+    status: Array
+
+
+def _newton_is_cheap(rows: Rows, size: int) -> bool:
+    return (len(rows.X) + size) * size**2 <= _CHEAP_NEWTON
+
+
+def _minimise(
+    problem: Problem, start: tuple[Array, Array], stop: Stopping, valid: Array, exact: bool
+) -> Solution:
+    theta = balanced(problem.to_theta(*start))
+    scale = problem.scale
+
+    def evaluate(theta: Array) -> Point:
+        value, gradient, curvature = problem.evaluate(theta)
+        rounding = 4 * epsilon(theta) * curvature * jnp.linalg.norm(theta * scale)
+        tol = jnp.maximum(stop.tol, stop.lenient * jnp.minimum(rounding, 1000 * stop.tol))
+        return Point(theta, value, gradient, jnp.abs(gradient / scale).max(), tol, curvature)
+
+    if exact:
+        method = newton(problem.hessian, theta)
+    else:
+        precondition = problem.preconditioner()
+        method = lbfgs(lambda point, b: precondition(point.extra, b), theta)
+    point, n_iter, status = descend(evaluate, method, theta, stop.max_iter, valid)
+    theta = balanced(point.x)
+    return Solution(*problem.from_theta(theta), theta[:, -1], point.value, n_iter, status)
+
+
+def solve(
+    rows: Rows, lam: Array, start: tuple[Array, Array], stop: Stopping, valid: Array
+) -> Solution:
+    """Solve one binary or softmax problem from ``start = (coef, intercept)``."""
+    size = start[0].size + start[1].size
+    if _newton_is_cheap(rows, size):
+        return _minimise(Problem.of(rows.shifted(), lam), start, stop, valid, exact=True)
+
+    exact = size <= _LARGEST_HESSIAN
+    problem = Problem.of(rows.shifted_together(), lam)
+    far = problem.is_far_from_shift
+    budget = jnp.minimum(stop.max_iter, 40 + size) if exact else stop.max_iter
+    shared = _minimise(problem, start, stop._replace(max_iter=budget), valid & ~far, exact=False)
+
+    def alone(rows: Rows, lam: Array, stop: Stopping, shared: Solution) -> Solution:
+        stop = stop._replace(max_iter=stop.max_iter - shared.n_iter)
+        own = _minimise(Problem.of(rows.shifted(), lam), shared[:2], stop, jnp.array(True), exact)
+        return own._replace(n_iter=shared.n_iter + own.n_iter)
+
+    slow = exact & (shared.status != Status.CONVERGED) & (shared.n_iter < stop.max_iter)
+    return lane_by_lane(valid & (far | slow), alone, shared, rows, lam, stop, shared)
+
+
+def separates(rows: Rows, lam: Array, found: Solution) -> Array:
+    """Whether the unpenalised parameters alone put every row right, so that no optimum exists."""
+    free = jnp.where(lam == 0, found.coef, 0)
+
+    def doubtful(x: Array, y: Array, w: Array) -> Array:
+        scores = einsum("kd,nd->kn", free, x) + found.intercept[:, None]
+        return jnp.where(likelihood_of(free).terms(scores, y).loss < 0.69, 0, w).sum()
+
+    possible = (found.status != Status.INVALID_INPUT) & (jnp.any(lam == 0) | (found.value < 1e-3))
+    return if_any_lane(
+        possible, lambda: rows.mean(doubtful, width=len(free)) == 0, jnp.array(False)
+    )
+
+
+def rebuild(rows: Rows, lam: Array, found: Solution) -> tuple[Array, Array, Array]:
+    """``coef``, ``intercept`` and the objective, differentiable in ``rows`` and ``lam``."""
+    theta = jnp.column_stack([found.coef, found.middle])
+    exact = _newton_is_cheap(rows, theta.size)
+    problem = Problem.of(rows.shifted() if exact else rows.shifted_together(), lam)
+    frozen = lax.stop_gradient(problem)
+    curvature = frozen.evaluate(theta)[2]
+    if exact:
+        hessian = frozen.hessian(theta)
+        inverse = cholesky_inverse(hessian, 100 * epsilon(theta) * jnp.diagonal(hessian))
+
+        def precondition(_: Array, b: Array) -> Array:
+            return inverse(b.reshape(1, -1)).reshape(b.shape)
+    else:
+        precondition = frozen.preconditioner()
+
+    def condition(theta: Array) -> Array:
+        pin = curvature * frozen.scale**2 * (theta - balanced(theta))
+        return problem.evaluate(theta)[1] + pin
+
+    theta = root(
+        condition,
+        theta,
+        lambda matvec, b: conjugate_gradients(matvec, b, lambda r: precondition(curvature, r)),
+    )
+    return *problem.from_theta(theta), problem.evaluate(theta)[0]

@@ -1,0 +1,1 @@
+"""Minimisers that stay fast under ``vmap``."""

@@ -1,0 +1,1 @@
+"""jaxml beside its peers. Run ``python -m bench --help``."""

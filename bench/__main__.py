@@ -1,0 +1,96 @@
+"""Run the workloads beside their peers, and print one table."""
+
+import argparse
+import os
+import sys
+
+import jax
+import sklearn
+
+from bench.measure import matrix_rate, measure
+from bench.workloads import WORKLOADS
+
+HEADER = ["workload", "who", "warm s", "first s", "peak MB", "error", "result"]
+
+
+def verdict(met):
+    return "met" if met else "MISSED"
+
+
+def run(name, scale, runs, quick, rate):
+    """The table's rows for one workload."""
+    workload = WORKLOADS[name]
+    contenders = workload.contenders
+
+    def timed(index, runs, scale=scale):
+        timing = measure(name, index, scale, runs)
+        print(f"{name}: {contenders[index].name}: {timing}", file=sys.stderr)
+        return timing
+
+    def row(label, timing, result=""):
+        error = "" if timing.error is None else f"{timing.error:.6g}"
+        figures = [f"{timing.warm:.3g}", f"{timing.first:.3g}", f"{timing.megabytes:.0f}", error]
+        return ["", label, *figures, result]
+
+    peers = [index for index, each in enumerate(contenders) if each.role == "peer"]
+    fastest = peers[0] if quick else min(peers, key=lambda index: timed(index, 1).warm)
+    peer, ours = timed(fastest, runs), timed(0, 3 * runs)
+    ratio = peer.warm / ours.warm
+    # Distortions that agree to a millionth are the same optimum, rounded.
+    as_good = ours.error <= max(peer.error * (1 + 1e-6), workload.good_enough)
+    result = f"{ratio:.1f}x" if as_good else f"void: a worse answer ({ratio:.1f}x)"
+    if workload.required:
+        result += f", needs {workload.required}x: {verdict(as_good and ratio >= workload.required)}"
+    if ours.flops:
+        result += f"; {ours.flops / ours.warm / rate:.0%} of the matrix rate"
+    rows = [
+        [name, workload.title, "", "", "", workload.error_name, ""],
+        row(f"jaxml {contenders[0].name}", ours, result),
+        row(contenders[fastest].name, peer, "the fastest peer"),
+    ]
+    for index, each in enumerate(contenders):
+        if each.role == "obvious":
+            timing = timed(index, 1)
+            rows.append(row(f"obvious JAX: {each.name}", timing, f"{peer.warm / timing.warm:.2g}x"))
+        if each.role == "vmap":
+            timing = timed(index, 3 * runs)
+            result = f"no slower than the sweep: {verdict(timing.warm <= ours.warm)}"
+            rows.append(row(f"jaxml {each.name}", timing, result))
+    if workload.scales:
+        rows[2][-1] += f"; jaxml's first call no slower: {verdict(ours.first <= peer.first)}"
+        large = timed(0, runs, 10 * scale)
+        growth = large.warm / ours.warm
+        result = f"{growth:.1f} times as long, at most 12: {verdict(growth <= 12)}"
+        rows.append(row("jaxml, ten times the rows", large, result))
+    return rows
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    parser.add_argument("workloads", nargs="*", help=f"all by default: {', '.join(WORKLOADS)}")
+    parser.add_argument("--scale", type=float, default=1, help="multiply the rows by this")
+    parser.add_argument("--runs", type=int, default=3, help="warm runs; jaxml has 3 times more")
+    parser.add_argument("--smoke", action="store_true", help="only show that it runs")
+    args = parser.parse_args()
+    if unknown := set(args.workloads) - set(WORKLOADS):
+        parser.error(f"no such workload: {', '.join(sorted(unknown))}")
+    scale, runs = (0.02, 0) if args.smoke else (args.scale, args.runs)
+
+    # The processes that do the work need the accelerator's memory.
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    device = jax.devices()[0]
+    rate = matrix_rate(2048 if device.platform == "cpu" else 8192)
+    table = [HEADER]
+    for name in args.workloads or WORKLOADS:
+        table += run(name, scale, runs, args.smoke, rate)
+    print(
+        f"\n{device.device_kind}, {os.cpu_count()} cores, {rate / 1e9:.0f} GFLOP/s in matrix "
+        f"products; JAX {jax.__version__}, scikit-learn {sklearn.__version__}; rows x {scale:g}\n"
+    )
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for line in table:
+        print("  ".join(cell.ljust(w) for cell, w in zip(line, widths, strict=True)).rstrip())
+
+
+if __name__ == "__main__":
+    main()

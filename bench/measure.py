@@ -1,0 +1,96 @@
+"""Time one contender in a process of its own, so that its first call and memory are its alone."""
+
+import dataclasses
+import json
+import os
+import re
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from bench.workloads import WORKLOADS
+
+# Repeating a run longer than this would take minutes, and tell nothing new.
+LONG_SECONDS = 20
+
+
+@dataclasses.dataclass(frozen=True)
+class Timing:
+    """Seconds, the rise in peak resident megabytes (without child processes), and quality."""
+
+    first: float
+    warm: float
+    megabytes: float
+    error: float | None
+    flops: float | None
+
+
+def measure(workload: str, contender: int, scale: float, runs: int) -> Timing:
+    """The first call, and the median of ``runs`` more."""
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if name not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "JAX_COMPILATION_CACHE_DIR")
+    }
+    environment["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    command = [
+        sys.executable,
+        "-m",
+        "bench.measure",
+        json.dumps([workload, contender, scale, runs]),
+    ]
+    output = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
+    return Timing(**json.loads(output.splitlines()[-1]))
+
+
+def matrix_rate(size: int) -> float:
+    """The device's float32 operations a second in a large product, at its best."""
+    matrix = jnp.ones((size, size))
+    square = jax.jit(lambda x: jnp.matmul(x, x, precision="highest"))
+    return 2 * size**3 / min(_timed(square, matrix)[0] for _ in range(10))
+
+
+def _timed(function, *args):
+    start = time.perf_counter()
+    answer = jax.device_get(function(*args))
+    return time.perf_counter() - start, answer
+
+
+def _peak_megabytes():
+    """The peak since the last call. Only Linux can reset it."""
+    if sys.platform != "linux":
+        return float("nan")
+    kilobytes = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]
+    Path("/proc/self/clear_refs").write_text("5")
+    return int(kilobytes) / 1000
+
+
+def _here(name, index, scale, runs):
+    workload = WORKLOADS[name]
+    contender, data = workload.contenders[index], workload.make(scale)
+    _peak_megabytes()
+    before = _peak_megabytes()
+    with threadpool_limits(contender.threads):
+        results = [_timed(contender.run, data, 0)]
+        runs = runs if results[0][0] < LONG_SECONDS else 0
+        results += [_timed(contender.run, data, seed + 1) for seed in range(runs)]
+    megabytes = _peak_megabytes() - before
+    seconds, answers = zip(*results, strict=True)
+    error = flops = None
+    if answers[0] is not None:
+        scored = answers[: 1 if workload.good_enough else None]
+        error = float(np.mean([workload.error(data, answer) for answer in scored]))
+    if contender.role == "jaxml" and workload.flops:
+        flops = float(workload.flops(data, answers[-1]))
+    return Timing(seconds[0], statistics.median(seconds[1:] or seconds), megabytes, error, flops)
+
+
+if __name__ == "__main__":
+    print(json.dumps(dataclasses.asdict(_here(*json.loads(sys.argv[1])))))

@@ -1,0 +1,63 @@
+"""What a benchmark consists of."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+
+@dataclasses.dataclass(frozen=True)
+class Contender:
+    """One way to do the job. ``run(data, seed)`` goes from NumPy input to a finished answer.
+
+    Attributes:
+        role: ``"jaxml"``; ``"peer"``; ``"obvious"``, the JAX that a user would write; or
+            ``"vmap"``, a plain ``jax.vmap`` of the fit without folds.
+        threads: The limit on BLAS and OpenMP threads.
+    """
+
+    role: str
+    name: str
+    run: Callable[[Any, int], Any]
+    threads: int | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Workload:
+    """A job and those who compete at it.
+
+    Attributes:
+        make: The data, for a multiple of the standard size.
+        error: An answer's quality, in float64; lower is better.
+        good_enough: An error this low counts as exact. Otherwise it must not exceed the peer's.
+        flops: The operations in jaxml's matrix products over all rows, given its answer.
+        scales: Whether the first call and ten times the rows have requirements too.
+    """
+
+    title: str
+    make: Callable[[float], Any]
+    contenders: list[Contender]
+    error_name: str
+    error: Callable[[Any, Any], float]
+    good_enough: float
+    required: float | None
+    flops: Callable[[Any, Any], float] | None = None
+    scales: bool = False
+
+
+def correlated_table(rng: np.random.Generator, rows: int, columns: int) -> np.ndarray:
+    """Unit normal columns, each correlated 0.8 with its neighbours."""
+    X = rng.standard_normal((rows, columns), np.float32)
+    for column in range(1, columns):
+        X[:, column] = 0.8 * X[:, column - 1] + 0.6 * X[:, column]
+    return X
+
+
+def in_each_layout(name: str, run: Callable[..., Any]) -> list[Contender]:
+    """A peer with ``run(data, jobs)``: all threads, one thread, and one process for each core."""
+    return [
+        Contender("peer", f"{name}, all threads", lambda data, _: run(data, None)),
+        Contender("peer", f"{name}, one thread", lambda data, _: run(data, None), threads=1),
+        Contender("peer", f"{name}, n_jobs=-1", lambda data, _: run(data, -1), threads=1),
+    ]

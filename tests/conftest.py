@@ -1,0 +1,73 @@
+import contextlib
+import json
+import os
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+REFERENCE = Path(__file__).parents[2] / "shared" / "reference"
+
+jax.config.update("jax_num_cpu_devices", 2)
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64():
+        yield
+
+
+@pytest.fixture(params=[np.float32, np.float64], ids=["float32", "float64"])
+def dtype(request):
+    with jax.enable_x64(request.param == np.float64):
+        yield request.param
+
+
+@pytest.fixture
+def r():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def reference():
+    if not REFERENCE.is_dir():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"no reference data at {REFERENCE}")
+    return REFERENCE
+
+
+@pytest.fixture(scope="session")
+def published(reference):
+    """Assert that a value matches an entry of expected.json, to its tolerance plus ``rounding``."""
+    entries = {
+        entry["id"]: entry for entry in json.loads((reference / "expected.json").read_text())
+    }
+
+    def check(name, value, rounding=0.0):
+        tolerance = entries[name]["tolerance"]
+        rtol, atol = tolerance.get("rel", 0) + rounding, tolerance.get("abs", 0)
+        np.testing.assert_allclose(value, entries[name]["value"], rtol, atol, err_msg=name)
+
+    check.entries = entries
+    return check
+
+
+@pytest.fixture
+def compilations():
+    """A context that lists the programs compiled inside it."""
+
+    @contextlib.contextmanager
+    def watch():
+        seen = []
+
+        def listen(event, _, **details):
+            if event.endswith("backend_compile_duration"):
+                seen.append(details.get("fun_name"))
+
+        jax.monitoring.register_event_duration_secs_listener(listen)
+        try:
+            yield seen
+        finally:
+            jax.monitoring.unregister_event_duration_listener(listen)
+
+    return watch

@@ -1,0 +1,229 @@
+"""What every model promises."""
+
+import dataclasses
+import inspect
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+import jaxml
+from jaxml import Status
+from tests.cases import CASES
+from tests.truth import assert_close, lane
+
+# Solver tolerance, relative to the largest parameter.
+TOL = {np.float32: 2e-4, np.float64: 1e-8}
+
+
+@pytest.fixture(params=CASES, ids=lambda case: case.name)
+def case(request):
+    return request.param
+
+
+def assert_same(case, actual, expected, dtype=np.float32):
+    assert actual.converged
+    assert expected.converged
+    assert_close(case.answer(actual), case.answer(expected), TOL[dtype])
+
+
+def test_every_model_is_in_the_suite():
+    assert {case.model for case in CASES} == {
+        getattr(jaxml.models, name) for name in jaxml.models.__all__
+    }
+
+
+def test_options_are_keyword_only_and_static_ones_exist(case):
+    parameters = inspect.signature(case.model.fit).parameters
+    assert all(p.kind == p.KEYWORD_ONLY for n, p in parameters.items() if n not in ("X", "y"))
+    assert set(case.model.STATIC_OPTIONS) < set(parameters)
+
+
+def test_fit_keeps_the_dtype_and_reports_its_objective(case, dtype):
+    data = case.data(dtype)
+    fit = case.fit(*data)
+    assert fit.status == Status.CONVERGED
+    assert {leaf.dtype for leaf in jax.tree.leaves((fit.params, fit.loss))} == {np.dtype(dtype)}
+    assert_close(fit.loss, case.model.loss(fit.params, *data, **case.penalty), TOL[dtype] / 10)
+    assert case.model.predict(fit.params, data[0]).shape[0] == len(data[0])
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        fit.loss = 0
+
+
+def test_float32_agrees_with_float64(case):
+    data = case.data()
+    with jax.enable_x64():
+        exact = jax.device_get(case.answer(case.fit(*(np.float64(x) for x in data))))
+    assert_close(case.answer(case.fit(*data)), exact, TOL[np.float32])
+
+
+def test_float32_input_stays_float32_under_x64(case, x64):
+    shapes = jax.eval_shape(case.fit, *case.data(np.float32))
+    assert {leaf.dtype for leaf in jax.tree.leaves(shapes.params)} == {np.dtype(np.float32)}
+
+
+def test_jit_equals_eager_and_reports_bad_values_by_status(case):
+    data = case.data()
+    compiled = jax.jit(lambda value, *data: case.fit(*data, value=value))
+    assert_same(case, compiled(float(case.values[0]), *data), case.fit(*data))
+    broken = compiled(float(case.bad_value), *data)
+    assert broken.status == Status.INVALID_INPUT
+    assert all(np.isnan(leaf).all() for leaf in jax.tree.leaves(broken.params))
+
+
+def test_nested_vmap_equals_a_loop_and_a_bad_lane_stays_alone(case, r):
+    X, *rest = case.data()
+    weights = r.integers(3, size=(4, len(X))).astype(np.float32)
+    X[5, 1], X[6] = np.nan, 1e12
+    weights[:, 5:7] = 0
+    weights[2, 5], weights[3, 0] = 1, -1
+    values = np.array([*case.values * 3, case.bad_value, np.nan], np.float32)
+
+    def fit(value, weights):
+        return case.fit(X, *rest, value=value, weights=weights)
+
+    fits = jax.device_get(jax.vmap(jax.vmap(fit, (None, 0)), (0, None))(values, weights))
+    invalid = np.ones((11, 4), bool)
+    invalid[:9, :2] = False
+    np.testing.assert_array_equal(fits.status == Status.INVALID_INPUT, invalid)
+    assert all(np.isnan(leaf[invalid]).all() for leaf in jax.tree.leaves(fits.params))
+    for i, j in np.ndindex(3, 2):
+        assert_same(case, lane(fits, (i, j)), fit(values[i], weights[j]))
+
+
+def test_vmap_over_data_sets_equals_a_loop(case):
+    sets = [case.data(seed=seed) for seed in range(3)]
+    sets[2][0][0, 0] = np.inf
+    stacked = [np.stack(part) for part in zip(*sets, strict=True)]
+    fits = jax.vmap(case.fit)(*stacked)
+    assert fits.status[2] == Status.INVALID_INPUT
+    predictions = jax.vmap(case.model.predict)(fits.params, stacked[0])
+    for i in range(2):
+        one = lane(fits, i)
+        assert_same(case, one, case.fit(*sets[i]))
+        assert_close(predictions[i], case.model.predict(one.params, sets[i][0]), 1e-5)
+    with pytest.raises(ValueError, match="stacked"):
+        case.model.predict(fits.params, sets[0][0])
+
+
+def test_weights_equal_repeated_and_deleted_rows(case, dtype, r):
+    data = case.data(dtype)
+    drawn = r.integers(len(data[0]), size=len(data[0]))
+    counts = np.bincount(drawn, minlength=len(drawn))
+    repeated = [x[drawn] for x in data]
+    junk = [np.array(x, dtype) for x in data]
+    for x in junk:
+        x.T[..., counts == 0] = np.resize([np.nan, 1e14, -np.inf, 1e38], (counts == 0).sum())
+    fit = case.fit(*junk, weights=counts)
+    assert_same(case, fit, case.fit(*repeated), dtype)
+    params = jax.tree.map(lambda x: x + 0.1, fit.params)
+    for function in (case.model.loss, case.model.gradient):
+        weighted = function(params, *junk, weights=counts, **case.penalty)
+        assert_close(weighted, function(params, *repeated, **case.penalty), TOL[dtype] / 10)
+
+
+def test_hand_derived_gradient_equals_autodiff(case, dtype, r):
+    data = case.data(dtype)
+    best = case.fit(*data).params
+    params = jax.tree.map(lambda x: x + r.normal(size=x.shape).astype(dtype) / 3, best)
+    options = {"weights": r.random(len(data[0])), **case.penalty}
+    by_hand = case.model.gradient(params, *data, **options)
+    assert_close(by_hand, jax.grad(case.model.loss)(params, *data, **options), TOL[dtype] / 20)
+    at_best = case.model.gradient(best, *data, **case.penalty)
+    assert_close(jax.tree.map(jnp.add, by_hand, at_best), by_hand, TOL[dtype])
+
+
+def test_a_new_value_compiles_nothing_however_it_is_spelt(case, compilations):
+    data, value = case.data(), case.values[1]
+    spellings = [value, float(value), np.float64(value), np.int8(value), np.array(value)]
+    spellings += [jnp.float32(value), jnp.asarray(value), jnp.asarray(1.0 * value)]
+    case.fit(*data)
+    with compilations() as seen:
+        for spelt in spellings:
+            case.fit(*data, value=spelt)
+        case.fit(*data, weights=[2] * len(data[0]))
+    assert seen == []
+    with compilations() as seen:
+        jax.jit(lambda x: x + 1)(1)
+    assert len(seen) == 1
+
+
+def test_data_as_users_hold_it_gives_the_same_fit(case):
+    X, *rest = case.data()
+    X = np.round(X)
+    X[:, 1] = X[:, 1] > 1
+    expected = case.fit(X, *rest)
+    frame = pd.DataFrame(X).astype({0: "Int64", 1: bool, 2: np.int8})
+    polars = pl.DataFrame(X).cast({"column_0": pl.Int32, "column_1": pl.Boolean})
+    for table in (frame, polars, X.tolist(), X.astype(int), np.asfortranarray(X, np.float64)):
+        assert_same(case, case.fit(table, *(y.tolist() for y in rest)), expected)
+
+
+def test_bad_values_are_named(case):
+    X, *rest = case.data()
+    params, n = case.fit(X, *rest).params, len(X)
+    holed = pd.DataFrame(X).add_prefix("x").astype("Float32").astype({"x0": object})
+    holed.iloc[7, 2] = pd.NA
+    message = r"X is nan in row 7, column 2 \('x2'\).*Fill in"
+    for call in (
+        lambda: case.fit(holed, *rest),
+        lambda: case.model.loss(params, holed, *rest),
+        lambda: case.model.gradient(params, holed, *rest),
+        lambda: case.model.predict(params, holed),
+    ):
+        with pytest.raises(ValueError, match=message):
+            call()
+    holed.iloc[3, 0] = "n/a"
+    with pytest.raises(ValueError, match=r"'n/a' in row 3, column 0 \('x0'\)"):
+        case.fit(holed, *rest)
+    with pytest.raises(ValueError, match="weights is -1 in row 4"):
+        case.fit(X, *rest, weights=np.where(np.arange(n) == 4, -1, 1))
+    with pytest.raises(ValueError, match="weights is 0"):
+        case.fit(X, *rest, weights=np.zeros(n))
+    with pytest.raises(ValueError, match=f"{case.option} is -1"):
+        case.fit(X, *rest, value=case.bad_value)
+    with pytest.raises(ValueError, match=r"X is 1e\+20 in row 0, column 0.*at most 1e\+15"):
+        case.fit(np.where(X == X[0, 0], np.float32(1e20), X), *rest)
+    with pytest.raises(ValueError, match=r"column 0.*float32 cannot resolve.*Subtract its mean"):
+        case.fit(np.column_stack([1.7e9 + np.arange(n), X[:, 1:]]), *rest)
+    for y in rest:
+        y = np.array(y, np.float32)
+        y[9] = np.nan
+        with pytest.raises(ValueError, match="y is nan in row 9"):
+            case.fit(X, y)
+
+
+def test_wrong_shapes_are_errors_even_when_traced(case):
+    X, *rest = case.data()
+    params = case.fit(X, *rest).params
+    calls = {
+        "X must be a table": lambda X: case.fit(X[:, 0], *rest),
+        "at least one row": lambda X: case.fit(X[:0], *(y[:0] for y in rest)),
+        "weights has shape": lambda X: case.fit(X, *rest, weights=np.ones(len(X) + 1)),
+        f"{case.option} has shape": lambda X: case.fit(X, *rest, value=np.ones(99)),
+        "columns, but the parameters": lambda X: case.model.predict(params, X[:, 1:]),
+    }
+    if rest:
+        calls["y has shape"] = lambda X: case.fit(X, rest[0][1:])
+        calls["y (has|must have) shape"] = lambda X: case.model.loss(params, X, rest[0][:, None])
+    for message, call in calls.items():
+        for run in (call, jax.jit(call)):
+            with pytest.raises(ValueError, match=message):
+                run(X)
+
+
+def test_accelerator_code_asks_for_full_precision_and_adds_in_a_fixed_order(case):
+    def everything(*data):
+        fit = case.fit(*data)
+        return fit, case.model.predict(fit.params, data[0]), case.model.gradient(fit.params, *data)
+
+    text = jax.jit(everything).trace(*case.data()).lower(lowering_platforms=["cuda"]).as_text()
+    products = re.findall(r"stablehlo.dot_general.*", text)
+    assert products
+    assert all("HIGHEST, HIGHEST" in product for product in products)
+    scatters = re.findall(r'"stablehlo.scatter".*?stablehlo.return', text, re.DOTALL)
+    assert not [s for s in scatters if re.search(r"stablehlo.add .*f32", s)]

@@ -120,7 +120,7 @@ def test_weights_equal_repeated_and_deleted_rows(case, dtype, r):
         x.T[..., counts == 0] = np.resize([np.nan, 1e14, -np.inf, 1e38], (counts == 0).sum())
     fit = case.fit(*junk, weights=counts)
     assert_same(case, fit, case.fit(*repeated), dtype)
-    params = jax.tree.map(lambda x: x + 0.1, fit.params)
+    params = jax.tree.map(lambda x: x + r.normal(size=x.shape).astype(dtype) / 3, fit.params)
     for function in (case.model.loss, case.model.gradient):
         weighted = function(params, *junk, weights=counts, **case.penalty)
         assert_close(weighted, function(params, *repeated, **case.penalty), TOL[dtype] / 10)
@@ -221,7 +221,7 @@ def test_accelerator_code_asks_for_full_precision_and_adds_in_a_fixed_order(case
         fit = case.fit(*data)
         return fit, case.model.predict(fit.params, data[0]), case.model.gradient(fit.params, *data)
 
-    text = jax.jit(everything).trace(*case.data()).lower(lowering_platforms=["cuda"]).as_text()
+    text = jax.jit(everything).trace(*case.data()).lower(lowering_platforms=("cuda",)).as_text()
     products = re.findall(r"stablehlo.dot_general.*", text)
     assert products
     assert all("HIGHEST, HIGHEST" in product for product in products)

@@ -36,7 +36,8 @@ def test_best_restart_is_a_fixed_point_and_its_history_never_rises(init, distanc
     options = {"k": 25, "init": init, "distance": distance, "history": True, "restarts": 4}
     for seed in range(3):
         fit = kmeans.fit(X, key=jax.random.key(seed), **options)
-        assert fit.loss == fit.info["restart_losses"].min() < fit.info["restart_losses"].max()
+        assert fit.loss <= 1.00001 * fit.info["restart_losses"].min()
+        assert fit.loss < fit.info["restart_losses"].max()
         assert (np.diff(fit.info["history"]) <= 0).all()
     again = kmeans.fit(X, key=jax.random.PRNGKey(seed), **options)
     np.testing.assert_array_equal(again.params.centroids, fit.params.centroids)

@@ -98,8 +98,9 @@ def test_logistic_accuracy_with_a_failed_setting():
 
 
 def test_one_compilation_serves_every_fold_value_and_run(compilations):
+    grids = [0.1, 1, 10], [1, 2, 3], jnp.arange(3.0)
     with compilations() as seen:
-        for lams in ([0.1, 1, 10], [1, 2, 3], jnp.array(np.float32([4, 5, 6]))):
+        for lams in grids:
             jaxml.sweep(linear, X, Y, grid={"lam": lams}, refit=False)
     assert len(seen) == 1
 

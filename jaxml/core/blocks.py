@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxml.core.lanes import join_chunks
 from jaxml.core.linalg import matmul
 
 T = TypeVar("T")
@@ -28,6 +29,11 @@ def block_rows(width: int) -> int:
     if on_cpu():
         return min(max(2**20 // width, 256), 2048)
     return min(max(2**25 // width, 1024), 65536)
+
+
+def lanes_at_once(entries: int) -> int:
+    """The lanes in a chunk, when the largest array of each has this many entries."""
+    return max((2**18 if on_cpu() else 2**26) // entries, 1)
 
 
 def add_trees(a: T, b: T) -> T:
@@ -120,10 +126,7 @@ def _scan(
         part, each = jax.checkpoint(read, prevent_cse=False)(first)
         return add(total, part), each
 
-    def join(x: Array) -> Array:
-        return jnp.concatenate([x[:-1].reshape(-1, *x.shape[2:]), x[-1, count * size - n :]])
-
     firsts = jnp.arange(count) * size
     zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(read, firsts[0])[0])
     total, each = lax.scan(accumulate, zero, firsts)
-    return total, jax.tree.map(join, each)
+    return total, jax.tree.map(lambda x: join_chunks(x, n), each)

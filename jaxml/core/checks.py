@@ -33,6 +33,11 @@ def concrete(x: Any) -> np.ndarray | None:
     return None if isinstance(x, jax.core.Tracer) else np.asarray(x)
 
 
+def opaque(tree: T) -> T:
+    """Hide constants from XLA, which would take seconds to fold a table that a ``jit`` closed over."""
+    return jax.tree.map(lax.optimization_barrier, tree)
+
+
 def largest_value(dtype: Any) -> float:
     """The largest magnitude whose squares can be summed over many rows without overflow."""
     return 1e140 if dtype == np.float64 else 1e15
@@ -93,7 +98,11 @@ def weighted_rows(X: Array, weights: Array) -> list[Check]:
 
 def passes(checks: Iterable[Check]) -> Array:
     """Whether every check holds."""
-    return functools.reduce(jnp.logical_and, [check.ok.all() for check in checks])
+    # Every reduction is several kernels to compile, so checks of one shape share theirs.
+    by_shape: dict[tuple[int, ...], Array] = {}
+    for check in checks:
+        by_shape[check.ok.shape] = by_shape.get(check.ok.shape, True) & check.ok
+    return functools.reduce(jnp.logical_and, [ok.all() for ok in by_shape.values()])
 
 
 def column_label(table: Any, column: int) -> str:
@@ -134,6 +143,7 @@ def run_checked(
 def _with_validity(
     function: Callable[..., T], checks: Callable[..., list[Check]], *args: Any
 ) -> tuple[T, Array]:
+    args = opaque(args)
     return function(*args), passes(checks(*args))
 
 

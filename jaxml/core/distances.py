@@ -44,11 +44,10 @@ def unit_rows(x: Array) -> Array:
     return x / jnp.sqrt(jnp.sum(x * x, axis=-1, keepdims=True) + (largest == 0))
 
 
-def first_least(values: Array) -> Array:
+def _first_least(values: Array) -> Array:
     """``argmin`` over the first axis, as two float reductions, which a CPU vectorises."""
     last = len(values) - 1
-    dtype = values.dtype if last < 2**24 else jnp.int32
-    index = jnp.arange(last + 1, dtype=dtype).reshape(-1, *(1,) * (values.ndim - 1))
+    index = jnp.arange(last + 1, dtype=values.dtype)[:, None]
     return jnp.where(values == values.min(axis=0), index, last).min(axis=0).astype(jnp.int32)
 
 
@@ -61,11 +60,8 @@ def nearest(points: Array, active: Array, x: Array, origin: Array) -> Array:
     (n, d), k = x.shape, len(points)
     barred = jnp.where(active, 0, jnp.inf).astype(x.dtype)[:, None]
 
-    def exactly(rows: Array) -> Array:
-        return first_least(squared_distances(points, rows) + barred)
-
     if d <= _FEW_COLUMNS:
-        return exactly(x)
+        return _first_least(squared_distances(points, x) + barred)
 
     moved = x - origin
     scores = _scores(points - origin, moved) + barred
@@ -76,10 +72,11 @@ def nearest(points: Array, active: Array, x: Array, origin: Array) -> Array:
     found = jnp.where(scores <= best + doubt, codes, 0).sum(axis=0) - k
     size = -(-n // 64)
 
-    def settle(labels: Array) -> Array:
-        start = jnp.where(labels < 0, jnp.arange(n), n - size).min()
-        exact = exactly(lax.dynamic_slice_in_dim(x, start, size))
-        return lax.dynamic_update_slice_in_dim(labels, exact, start, axis=0)
+    def settle(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        labels, start = state
+        exact = squared_distances(points, lax.dynamic_slice_in_dim(x, start, size)) + barred
+        labels = lax.dynamic_update_slice_in_dim(labels, lax.argmin(exact, 0, "int32"), start, 0)
+        return labels, labels.argmin()
 
     labels = jnp.where(found < k, found, -1).astype(jnp.int32)
-    return lax.while_loop(lambda labels: labels.min() < 0, settle, labels)
+    return lax.while_loop(lambda s: s[0][s[1]] < 0, settle, (labels, labels.argmin()))[0]

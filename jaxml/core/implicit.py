@@ -11,7 +11,7 @@ from jax.custom_derivatives import SymbolicZero
 
 T = TypeVar("T")
 
-Solve = Callable[[Callable[[T], T], T], T]
+Operator = Callable[[Array], Array]
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
@@ -44,33 +44,32 @@ def _differentiable_jvp(live: Callable[[Any, Any], T], primals: Any, tangents: A
         return live(found, structure.unflatten([moved.get(i, x) for i, x in enumerate(leaves)]))
 
     _, change = jax.jvp(of_moving, ({i: leaves[i] for i in moving},), (moving,))
-    return differentiable(live, *primals), _nan_unless(converged, change)
+    return differentiable(live, *primals), jax.tree.map(lambda x: _nan_unless(converged, x), change)
 
 
-def _nan_unless(ok: Array, tangent: T) -> T:
+def _nan_unless(ok: Array, tangent: Array) -> Array:
     """NaN in both modes unless ``ok``, but a lane that nothing depends on spoils no gradient."""
 
-    def forward(_: Any, change: T) -> T:
-        return jax.tree.map(lambda x: jnp.where(ok, x, jnp.nan), change)
+    def forward(_: Any, change: Array) -> Array:
+        return jnp.where(ok, change, jnp.nan)
 
-    def backward(_: Any, cotangent: T) -> T:
-        return jax.tree.map(lambda x: jnp.where(ok | (x == 0), x, jnp.nan), cotangent)
+    def backward(_: Any, cotangent: Array) -> Array:
+        return jnp.where(ok | (cotangent == 0), cotangent, jnp.nan)
 
     return lax.custom_linear_solve(lambda x: x, tangent, forward, backward)
 
 
-def root(condition: Callable[[T], T], solution: T, solve: Solve) -> T:
+def root(condition: Operator, solution: Array, solve: Callable[[Operator, Array], Array]) -> Array:
     """``solution``, differentiable to any order through what ``condition`` closes over.
 
     ``condition(solution)`` is zero and has a symmetric Jacobian, which ``solve(matvec, b)``
     inverts. The solver may use frozen factors: higher derivatives come from ``matvec`` alone.
     """
 
-    def zero_for_zero(matvec: Callable[[T], T], b: T) -> T:
-        unused = jnp.all(jnp.array([jnp.all(leaf == 0) for leaf in jax.tree.leaves(b)]))
-        return jax.tree.map(lambda x: jnp.where(unused, 0, x), solve(matvec, b))
+    def zero_for_zero(matvec: Operator, b: Array) -> Array:
+        return jnp.where(jnp.all(b == 0), 0, solve(matvec, b))
 
-    def tangent_solve(matvec: Callable[[T], T], b: T) -> T:
+    def tangent_solve(matvec: Operator, b: Array) -> Array:
         return lax.custom_linear_solve(matvec, b, zero_for_zero, symmetric=True)
 
     return lax.custom_root(condition, solution, lambda _, x: x, tangent_solve)

@@ -75,7 +75,19 @@ def float_dtype(*arrays: Any) -> np.dtype:
 def cast(array: Any, dtype: np.dtype) -> Array:
     """Convert without a warning: what overflows becomes infinite, which the checks name."""
     with np.errstate(over="ignore"):
+        if isinstance(array, np.ndarray) and array.nbytes > 2**20:
+            return _aligned(array, dtype)
         return array if array.dtype == dtype else array.astype(dtype)
+
+
+def _aligned(array: np.ndarray, dtype: np.dtype) -> Any:
+    """XLA's CPU runtime uses memory on a 64-byte boundary in place, and is slow to copy the rest."""
+    if array.dtype == dtype and array.flags.c_contiguous and array.ctypes.data % 64 == 0:
+        return array
+    memory = np.empty(array.size * np.dtype(dtype).itemsize + 64, np.uint8)
+    copy = np.ndarray(array.shape, dtype, memory, offset=-memory.ctypes.data % 64)
+    copy[...] = array
+    return copy
 
 
 def as_matrix(X: Any, like: Array | None = None, columns: int | None = None) -> Array:

@@ -75,6 +75,43 @@ def lane_by_lane(needed: Array, compute: Callable[..., T], otherwise: T, *operan
     )
 
 
+def in_chunks(compute: Callable[..., T], lanes: int) -> Callable[..., T]:
+    """``compute``, whose lanes run about ``lanes`` at a time. It must close over no tracer.
+
+    That bounds its memory, keeps it in cache, and lets a slow lane hold up only its own chunk.
+    """
+    chunked = custom_vmap(compute)
+
+    @chunked.def_vmap
+    def batched(size: int, varies: list[Any], *operands: Any) -> tuple[T, Any]:
+        axes = jax.tree.map(lambda each: 0 if each else None, tuple(varies))
+        count = -(-size // lanes)
+        width = -(-size // count)
+        together = in_chunks(jax.vmap(compute, axes), max(lanes // width, 1))
+
+        def chunk(start: Array) -> T:
+            def part(x: Array, varies: bool) -> Array:
+                return lax.dynamic_slice_in_dim(x, start, width) if varies else x
+
+            return together(*jax.tree.map(part, operands, tuple(varies)))
+
+        if count == 1:
+            results = together(*operands)
+        else:
+            results = lax.map(chunk, jnp.arange(count) * width)
+            results = jax.tree.map(lambda x: join_chunks(x, size), results)
+        return results, jax.tree.map(lambda _: True, results)
+
+    return chunked
+
+
+def join_chunks(chunks: Array, size: int) -> Array:
+    """Join equal slices of an axis of this size, of which the last overlaps the one before."""
+    count, width, *rest = chunks.shape
+    whole = chunks[:-1].reshape((count - 1) * width, *rest)
+    return jnp.concatenate([whole, chunks[-1, count * width - size :]])
+
+
 def select(condition: Array, chosen: T, otherwise: T) -> T:
     """``jnp.where`` over two pytrees."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)

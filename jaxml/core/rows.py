@@ -67,13 +67,14 @@ class Rows(NamedTuple):
         return self._replace(weights=weights, total=total + (total == 0))
 
     def typical(self, values: Array) -> Array:
-        """A value near the middle of each column: the median of three medians of three rows.
+        """A value near the middle of each column: the median of nine rows.
 
         Unlike a mean it ignores an outlier, and subtracting it leaves a constant column exactly 0.
         """
         weights, values = lax.stop_gradient((self.weights, values))
         picked = clean(values[pick_rows(weights, (jnp.arange(9, dtype=weights.dtype) + 0.5) / 9)])
-        return _median(*_median(*picked.reshape(3, 3, *values.shape[1:])))
+        smaller = jnp.sum(picked[:, None] > picked, axis=1)
+        return jnp.where(smaller <= 4, picked, -jnp.inf).max(axis=0)
 
     def shifted(self) -> "Rows":
         """Shifted to this lane's own middle. Lanes that differ in weights then share no product."""
@@ -84,19 +85,12 @@ class Rows(NamedTuple):
         return self._replace(shift=self.pooled().typical(self.X))
 
 
-def _median(a: Array, b: Array, c: Array) -> Array:
-    return jnp.maximum(jnp.minimum(a, b), jnp.minimum(jnp.maximum(a, b), c))
-
-
 def pick_rows(weights: Array, fractions: Array) -> Array:
     """The rows found at these fractions, in (0, 1], of the way through the total weight."""
+    cumulative = jnp.cumsum(weights)
+    picked = jnp.searchsorted(cumulative, fractions * cumulative[-1])
     # A parallel cumsum can rise by rounding at a row of weight 0, which must never be picked.
-    cumulative = jnp.where(weights > 0, jnp.cumsum(weights), 0)
-    targets = fractions * cumulative.max()
-    if fractions.size > 16:
-        return jnp.searchsorted(lax.cummax(cumulative), targets)
-    last = len(weights) - 1
-    return jnp.where(cumulative >= targets[:, None], jnp.arange(last + 1), last).min(axis=1)
+    return jnp.where(weights[picked] > 0, picked, weights.argmax())
 
 
 def weigh(weights: Array, values: Array) -> Array:
@@ -104,4 +98,5 @@ def weigh(weights: Array, values: Array) -> Array:
 
     Finite values are left alone, as the derivative with respect to a zero weight needs them.
     """
-    return weights * jnp.where(jnp.isfinite(values) | (weights != 0), values, 0)
+    largest = jnp.finfo(values.dtype).max
+    return weights * jnp.clip(values, -largest, largest)

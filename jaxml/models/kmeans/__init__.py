@@ -45,7 +45,8 @@ from jaxml.core.inputs import (
 from jaxml.core.linalg import or_one
 from jaxml.core.rows import Rows
 from jaxml.models.kmeans._clusters import Assignment, assign, centres, in_space
-from jaxml.models.kmeans._lloyd import Limits, Plan, best_of_restarts, lloyd
+from jaxml.models.kmeans._lloyd import Limits, Plan, lloyd
+from jaxml.models.kmeans._restarts import best_start
 
 __all__ = ["STATIC_OPTIONS", "Params", "fit", "gradient", "loss", "predict", "transform"]
 
@@ -117,8 +118,8 @@ def fit(
         key: Seeds the restarts. Given centroids need none.
         weights: Shape ``(n,)``. A weight of 2 is a repeated row, and of 0 a deleted one; with a
             ``key`` that holds in distribution, not draw for draw.
-        restarts: How many starts compete, 10 by default. On more than ``max(8192, 128 k)`` rows
-            they do so on a sample of half that size, and the winner goes on to all rows.
+        restarts: How many starts compete, 10 by default; the winner is then finished exactly.
+            On more than ``max(8192, 128 k)`` rows they compete on a sample of half that size.
         init: ``"k-means++"`` (greedy), ``"random"`` rows, or centroids of shape ``(k, d)``.
         distance: ``"euclidean"`` or ``"cosine"``.
         empty: ``"repair"`` moves an empty cluster to the farthest row; ``"drop"`` gives it up.
@@ -127,8 +128,9 @@ def fit(
         n_active: Use only this many of the ``k`` centroids. It is traced, unlike ``k``, so one
             compilation serves every count.
         tol: If positive, also stop when an iteration lowers the distortion by under this share.
-        max_iter: The most iterations. It cannot be traced if ``history`` is on.
-        history: Whether to record the distortion at each iteration on all rows.
+        max_iter: The most iterations, for the competition and again for the finish. It cannot be
+            traced if ``history`` is on.
+        history: Whether to record the distortion at each iteration of the finishing run.
 
     Returns:
         A fit that is differentiable with respect to ``X`` and ``weights``. Its ``info`` holds
@@ -230,19 +232,18 @@ def _transform(params: Params, X: Array) -> Array:
 
 @functools.partial(jax.jit, static_argnums=3)
 def _fit(start: Array, data: Data, limits: Limits, plan: Plan) -> Fit[Params]:
-    frozen, limits = lax.stop_gradient((data, limits))
+    frozen, limits = checks.opaque(lax.stop_gradient((data, limits)))
     valid = checks.passes(_fit_checks(start, frozen, limits, plan))
     rows, slots = Rows.of(frozen).shifted_together(), jnp.arange(plan.k)
     active = slots < limits.n_active
     if plan.init == "given":
-        start = in_space(lax.stop_gradient(start), plan.cosine)
-        end = lloyd(rows, start, active, limits, valid, plan)
-        losses = end.state.loss[None]
+        start, losses = in_space(lax.stop_gradient(start), plan.cosine), None
     else:
-        end, losses = best_of_restarts(rows, start, active, limits, valid, plan)
+        start, losses = best_start(rows, start, active, limits, valid, plan)
+    end = lloyd(rows, start, active, limits, valid, plan)
 
     occupied = end.state.mass > 0
-    centroids = end.state.centroids[jnp.nonzero(occupied, size=plan.k)[0]]
+    centroids = end.state.centroids[jnp.argsort(~occupied)]
     count, distance = occupied.sum(dtype=jnp.int32), _DISTANCES[plan.cosine]
 
     def padded(centroids: Array, count: Array) -> Params:
@@ -260,7 +261,10 @@ def _fit(start: Array, data: Data, limits: Limits, plan: Plan) -> Fit[Params]:
     answer = nan_where(failed(end.status), (padded(centroids, count), end.state.loss))
     converged = end.status == Status.CONVERGED
     params, value = differentiable(live, answer, converged, (centroids, count), data)
-    info = {"n_clusters": count, "restart_losses": losses}
+    info = {
+        "n_clusters": count,
+        "restart_losses": end.state.loss[None] if losses is None else losses,
+    }
     if plan.history:
         info["history"] = end.state.history
     return Fit(params, value, end.n_iter, end.status, info)

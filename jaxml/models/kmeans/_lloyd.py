@@ -1,22 +1,16 @@
-"""Lloyd's algorithm, and the search over restarts around it."""
+"""Lloyd's algorithm on all rows, with exact distances."""
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxml.core.distances import first_least
 from jaxml.core.lanes import if_any_lane
-from jaxml.core.linalg import epsilon, or_one
+from jaxml.core.linalg import epsilon, inner, or_one
 from jaxml.core.loop import Outcome, Progress, iterate
-from jaxml.core.rows import Rows, pick_rows
+from jaxml.core.rows import Rows
 from jaxml.models.kmeans._clusters import assign, centres, in_space
 from jaxml.models.kmeans._relocation import relocate
-from jaxml.models.kmeans._seeding import candidates_per_seed, seed
-
-# Restarts on a sample only have to find the right basin.
-_SAMPLE_TOL = 3e-4
 
 
 class Plan(NamedTuple):
@@ -48,7 +42,7 @@ class State(NamedTuple):
     loss: Array
     proposal: Array
     active: Array
-    no_move_left: Array
+    loss_with_no_move: Array
     history: Array
 
 
@@ -64,7 +58,7 @@ def lloyd(
         proposal, _ = centres(centroids, found.mass, found.pull, plan.cosine)
         radius = jnp.sqrt(found.error / or_one(found.mass))[:, None]
         rounding = eps * (2 * jnp.abs(centroids) + 256 * radius)
-        fixed = jnp.all((found.labels == old.labels) | ~live)
+        fixed = inner(rows.weights, found.labels != old.labels) == 0
         fixed &= jnp.all(jnp.abs(proposal - centroids) <= rounding)
         fall = jnp.where(i == 0, 1, 1 - found.loss / or_one(old.loss))
         error = jnp.where(fixed, 0, jnp.maximum(fall, eps**2))
@@ -73,22 +67,24 @@ def lloyd(
         if plan.drop:
             active &= ~empty
         else:
-            farthest = first_least(-found.distances * live)
-            repair = empty.any() & (found.distances[farthest] > plan.cosine * (4 * eps) ** 2)
-            place = repair & (jnp.arange(plan.k) == first_least(-empty.astype(start.dtype)))
+            farthest = (found.distances * live).argmax()
+            slot = empty.argmax()
+            repair = empty[slot] & (found.distances[farthest] > plan.cosine * (4 * eps) ** 2)
+            place = repair & (jnp.arange(plan.k) == slot)
             proposal = jnp.where(place[:, None], in_space(rows.X[farthest], plan.cosine), proposal)
             error = jnp.where(repair, 1, error)
 
-        no_move_left = old.no_move_left
+        loss_with_no_move = old.loss_with_no_move
         if plan.relocate:
-            # Look once progress slows, and again at the end; not at every step of a long crawl.
-            look = (error <= limits.tol) | ((error <= 0.3 / plan.k) & ~no_move_left)
+            # Look when progress is slow, and not again until the clusters have changed.
+            slow = error <= jnp.maximum(limits.tol, 0.3 / plan.k)
+            look = slow & (found.loss < (1 - 0.1 / plan.k) * loss_with_no_move)
             proposal, moved = if_any_lane(
                 look,
                 lambda: relocate(rows, centroids, active, found, plan.cosine),
                 (proposal, jnp.array(False)),
             )
-            no_move_left = jnp.where(look, ~moved, no_move_left)
+            loss_with_no_move = jnp.where(look & ~moved, found.loss, loss_with_no_move)
             error = jnp.where(moved, jnp.maximum(1, 2 * limits.tol), error)
 
         # A true fall can be smaller than the rounding of the sum, which must not show as a rise.
@@ -96,7 +92,7 @@ def lloyd(
         loss = jnp.where(rise_is_rounding, old.loss, found.loss)
         history = jnp.where(jnp.arange(plan.history) >= i, loss, old.history)
         new = State(
-            centroids, found.labels, found.mass, loss, proposal, active, no_move_left, history
+            centroids, found.labels, found.mass, loss, proposal, active, loss_with_no_move, history
         )
         return new, Progress(error + 0 * loss, limits.tol)
 
@@ -108,35 +104,7 @@ def lloyd(
         loss=unknown[0],
         proposal=start,
         active=active,
-        no_move_left=jnp.array(False),
+        loss_with_no_move=jnp.array(jnp.inf, start.dtype),
         history=unknown[1:],
     )
     return iterate(step, first, limits.max_iter, valid)
-
-
-def best_of_restarts(
-    rows: Rows, key: Array, active: Array, limits: Limits, valid: Array, plan: Plan
-) -> tuple[Outcome[State], Array]:
-    """The best restart, and the loss of each. On many rows they compete on a sample."""
-    size = max(4096, 64 * plan.k)
-    size *= len(rows.X) > 2 * size
-    shape = (plan.restarts, plan.k, candidates_per_seed(plan.init, plan.k))
-    draws = 1 - jax.random.uniform(key, (size + shape[0] * shape[1] * shape[2],), rows.X.dtype)
-
-    def compete(rows: Rows, limits: Limits, plan: Plan) -> tuple[Outcome[State], Array]:
-        def restart(draws: Array) -> Outcome[State]:
-            start = seed(rows, draws, plan.init, plan.cosine)
-            return lloyd(rows, start, active, limits, valid, plan)
-
-        ends = jax.vmap(restart)(draws[size:].reshape(shape))
-        winner = first_least(ends.state.loss)
-        return jax.tree.map(lambda x: x[winner], ends), ends.state.loss
-
-    if not size:
-        return compete(rows, limits, plan)
-    picked = pick_rows(rows.weights, (jnp.arange(size, dtype=draws.dtype) + draws[:size]) / size)
-    ones = jnp.ones(size, draws.dtype)
-    sample = rows._replace(X=rows.X[picked], weights=ones, total=ones.sum())
-    loose = limits._replace(tol=jnp.maximum(limits.tol, _SAMPLE_TOL))
-    best, losses = compete(sample, loose, plan._replace(history=0))
-    return lloyd(rows, best.state.centroids, best.state.active, limits, valid, plan), losses

@@ -9,12 +9,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxml.core.blocks import group_sum
-from jaxml.core.distances import first_least, rough_squared_distances, unit_rows
+from jaxml.core.distances import rough_squared_distances, unit_rows
 from jaxml.core.linalg import or_one
 from jaxml.core.rows import Rows
 from jaxml.models.kmeans._clusters import Assignment, centres, scan
 
-_SPLIT_PASSES = 3
+_SPLIT_PASSES = 2
 # A move must win this share of an average cluster's error, which rounding cannot.
 _LEAST_GAIN = 1e-3
 
@@ -79,7 +79,7 @@ def relocate(
     moved = means - means[0]
     costs = _merge_cost(hold[:, None], hold, rough_squared_distances(moved, moved), cosine)
     allowed = active & active[:, None] & (index != index[:, None])
-    partner = first_least(jnp.where(allowed, costs, jnp.inf))
+    partner = jnp.where(allowed, costs, jnp.inf).argmin(axis=0)
     cost = _merge_cost(hold, hold[partner], jnp.sum((means - means[partner]) ** 2, axis=1), cosine)
     cost = jnp.where(active & (partner[partner] == index) & (index < partner), cost, jnp.inf)
 

@@ -6,8 +6,8 @@ With ``m = sum(w)``, the objective is::
 
 >>> from jaxml.models import linear
 >>> line = linear.fit([[0], [1], [2]], [1, 3, 5])
->>> print(linear.predict(line.params, [[10]]).round(3))
-[21.]
+>>> print(f"{linear.predict(line.params, [[10]])[0]:.3f}")
+21.000
 """
 
 import dataclasses
@@ -163,7 +163,7 @@ def _gradient(params: Params, data: Data, lam: Array) -> Params:
 
 @functools.partial(jax.jit, static_argnums=2)
 def _fit(data: Data, lam: Array, fit_intercept: bool) -> Fit[Params]:
-    frozen = lax.stop_gradient((data, lam))
+    frozen = checks.opaque(lax.stop_gradient((data, lam)))
     valid = checks.passes(_checks(None, *frozen))
     found = _solver.solve(*frozen, valid, fit_intercept)
     result = _result(found, data.y, valid)

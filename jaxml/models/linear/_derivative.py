@@ -5,22 +5,16 @@ With Hessian ``H``, the answer has zero gradient and, having the least norm, is 
 of the rows as they move.
 """
 
-from collections.abc import Callable
-
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxml.core.implicit import root
+from jaxml.core.implicit import Operator, root
 from jaxml.core.inputs import Data
 from jaxml.core.lanes import lane_by_lane
 from jaxml.core.linalg import cholesky_inverse, einsum, inner, matmul, or_one
 from jaxml.core.rows import Rows, weigh
 from jaxml.models.linear import _qr, _solver, _wide
 from jaxml.models.linear._gram import Solution
-
-Operator = Callable[[Array], Array]
-Pair = tuple[Array, Array]
 
 
 def rebuild(
@@ -39,7 +33,7 @@ def rebuild(
     def residuals(coef: Array, x: Array, y: Array) -> Array:
         return centred(coef, x) - (y - y_shift - mean_y).T
 
-    def condition(unknowns: Pair) -> Pair:
+    def condition(unknowns: Array) -> Array:
         coef, u = unknowns
 
         def block(x: Array, y: Array, w: Array) -> Array:
@@ -47,18 +41,18 @@ def rebuild(
             return matmul(r, x) - jnp.outer(r.sum(axis=1), mean_x)
 
         gradient, image = jnp.split(rows.mean(block) + lam * jnp.concatenate(unknowns), 2)
-        return singular * coef - image, -gradient
+        return jnp.stack([singular * coef - image, -gradient])
 
-    def invert(b: Pair) -> Pair:
+    def invert(b: Array) -> Array:
         change = inverse(b[1])
-        return null_part(b[0]) - change, -inverse(b[0] + singular * change)
+        return jnp.stack([null_part(b[0]) - change, -inverse(b[0] + singular * change)])
 
-    def solve(matvec: Callable[[Pair], Pair], b: Pair) -> Pair:
+    def solve(matvec: Operator, b: Array) -> Array:
         x = invert(b)
-        return jax.tree.map(jnp.add, x, invert(jax.tree.map(jnp.subtract, b, matvec(x))))
+        return x + invert(b - matvec(x))
 
     u = jnp.where(singular, inverse(found.coef), 0)
-    coef, _ = root(condition, (found.coef, u), solve)
+    coef, _ = root(condition, jnp.stack([found.coef, u]), solve)
     error = rows.mean(lambda x, y, w: weigh(w, residuals(coef, x, y) ** 2).sum())
     intercept = y_shift + mean_y - matmul(coef, rows.shift + mean_x)
     return coef, intercept, (error + inner(lam * coef, coef)) / 2

@@ -7,7 +7,7 @@ the minimum-norm condition, which are in the user's units, are then further rows
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
 from jaxml.core.blocks import block_rows, row_sum
@@ -27,7 +27,7 @@ class Triangle(NamedTuple):
     Attributes:
         R, z: Shapes ``(d, d)`` and ``(d, targets)``.
         scale: The length of each column.
-        null: The projector onto the null space of ``R / scale``.
+        null: Rows that span the null space of ``R / scale``, padded with zeros.
         shift: The lane's own shift of ``x`` and ``y``, side by side.
         mean: Their means after that shift.
     """
@@ -70,7 +70,8 @@ def _triangle(rows: Rows, floor: Array, fit_intercept: bool) -> Triangle:
     first = int(fit_intercept)
     R, z = full[first : first + d, first : first + d], full[first : first + d, first + d :]
     scale = or_one(jnp.maximum(_column_lengths(full[:, first : first + d]), floor))
-    return Triangle(R, z, scale, _null_projector(R / scale), shift, mean)
+    null = _echelon(_null_projector(R / scale, floor.any()), scale)
+    return Triangle(R, z, scale, null, shift, mean)
 
 
 def _column_lengths(matrix: Array) -> Array:
@@ -78,7 +79,8 @@ def _column_lengths(matrix: Array) -> Array:
     return largest * jnp.linalg.norm(matrix / largest, axis=0)
 
 
-def _null_projector(scaled: Array) -> Array:
+def _null_projector(scaled: Array, rotated: Array) -> Array:
+    """Entries between unrelated columns are made exactly 0. Rotated columns are all related."""
     eps = epsilon(scaled)
     _, singular, directions = jnp.linalg.svd(scaled)
     cutoff = _RANK_CUTOFF * eps * jnp.maximum(singular[0], 1)
@@ -87,7 +89,30 @@ def _null_projector(scaled: Array) -> Array:
     # In the user's units, noise on a small column would outweigh a dependence among large ones.
     noise = jnp.minimum(cutoff / jnp.where(null, 1, singular).min(), eps**0.5)
     involved = jnp.diagonal(projector) > noise**2
-    return jnp.where((jnp.abs(projector) > noise) & involved & involved[:, None], projector, 0)
+    linked = (jnp.abs(projector) > noise) | jnp.diag(involved)
+    linked = (linked & involved & involved[:, None]).astype(scaled.dtype)
+    # Within a group of columns that depend on one another, small entries are real.
+    return jnp.where(rotated | (matmul(linked, linked) > 0), projector, 0)
+
+
+def _echelon(projector: Array, scale: Array) -> Array:
+    """A basis of the projector's range by pivoted Cholesky, taking the smallest columns first.
+
+    Each row is then led by a column of its own, so the rows stay independent in the user's units.
+    """
+
+    def add_row(i: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        basis, left = state
+        priority = jnp.where(left >= 1e-3 * left.max(), jnp.sqrt(left) / scale, -1)
+        pivot = priority.argmax()
+        row = (projector[pivot] - matmul(basis[:, pivot], basis)) * (left != 0)
+        row = row / jnp.sqrt(left[pivot])
+        # An exact zero marks a column that is spent or was never involved.
+        less = jnp.maximum(left - row**2, epsilon(row) * left)
+        return basis.at[i].set(row), less.at[pivot].set(0)
+
+    start = (jnp.zeros_like(projector), jnp.diagonal(projector))
+    return lax.fori_loop(0, jnp.trace(projector).round().astype(int), add_row, start)[0]
 
 
 def positive_penalty(lam: Array) -> Array:

@@ -9,8 +9,8 @@ One-vs-all fits each class against the rest, and its ``J`` is the sum of those b
 
 >>> from jaxml.models import logistic
 >>> fit = logistic.fit([[-3], [-2], [-1], [1], [2], [3]], [0, 0, 0, 1, 1, 1], lam=1.0)
->>> print(fit.params.coef.round(3), logistic.predict(fit.params, [[-0.5], [4]]))
-[1.104] [0 1]
+>>> print(f"{fit.params.coef[0]:.3f}", logistic.predict(fit.params, [[-0.5], [4]]))
+1.104 [0 1]
 """
 
 import dataclasses
@@ -143,8 +143,8 @@ def fit(
         multiclass: ``"softmax"``, whose intercepts sum to 0, or ``"one-vs-all"``.
         init: Parameters to start from; zeros by default.
         tol: Stop when no entry of the gradient, for centred columns of about unit size, exceeds
-            this. The default is 1e-6 in float32 and 1e-11 in float64, or up to 1,000 times more
-            if rounding the parameters would leave a gradient that large.
+            this. The default is 1e-8 in float32 and 1e-12 in float64, plus the rounding error of
+            the gradient, which in float32 is usually about 1e-6.
         max_iter: The most passes over the data.
 
     Returns:
@@ -157,7 +157,7 @@ def fit(
     lam = as_option("lam", lam, dtype, columns)
     multiclass = as_choice("multiclass", multiclass, _MULTICLASS)
     start = _start(init, columns, as_count("n_classes", n_classes, 2), multiclass, dtype)
-    default_tol = 1e-11 if dtype == np.float64 else 1e-6
+    default_tol = 1e-12 if dtype == np.float64 else 1e-8
     stop = _solver.Stopping(
         as_option("tol", default_tol if tol is None else tol, dtype),
         as_option("tol", tol is None, dtype),
@@ -218,7 +218,7 @@ def _predict(params: Params, X: Array, threshold: Array) -> Array:
 @jax.jit
 def _fit(start: Params, data: Data, lam: Array, stop: _solver.Stopping) -> Fit[Params]:
     inputs = (data, lam)
-    start, data, lam, stop = lax.stop_gradient((start, data, lam, stop))
+    start, data, lam, stop = checks.opaque(lax.stop_gradient((start, data, lam, stop)))
     valid = checks.passes(_fit_checks(start, data, lam, stop))
     one_vs_all = start.multiclass == "one-vs-all" and not start.binary
     shape, fields = start.intercept.shape, (start.multiclass, start.binary)

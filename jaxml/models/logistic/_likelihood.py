@@ -15,15 +15,14 @@ from jaxml.core.linalg import einsum
 
 
 class Terms(NamedTuple):
-    """Each row's loss, its derivative ``p - y``, and the typical size of its second derivative."""
+    """Each row's loss, and its derivative ``p - y``."""
 
     loss: Array
     residual: Array
-    curvature: Array
 
 
 class Likelihood(NamedTuple):
-    """``terms(scores, y)``, and ``hessian(scores, x, w)`` summed over rows."""
+    """``terms(scores, y)``, and ``hessian(scores, x, w)`` summed over the rows, which are last."""
 
     terms: Callable[[Array, Array], Terms]
     hessian: Callable[[Array, Array, Array], Array]
@@ -43,12 +42,12 @@ def _sigmoid_terms(scores: Array, y: Array) -> Terms:
     odds = jnp.exp(jnp.where(wrong, -sign, sign) * scores)
     loss = jnp.where(wrong, sign * scores, 0) + jnp.log1p(odds)
     residual = sign * jnp.where(wrong, 1, odds) / (1 + odds)
-    return Terms(loss.sum(axis=0), residual, (odds / (1 + odds) ** 2).mean(axis=0))
+    return Terms(loss.sum(axis=0), residual)
 
 
 def _sigmoid_hessian(scores: Array, x: Array, w: Array) -> Array:
     odds = jnp.exp(-jnp.abs(scores[0]))
-    return einsum("ni,nj->ij", x * (w * odds / (1 + odds) ** 2)[:, None], x)
+    return einsum("in,jn->ij", x * (w * odds / (1 + odds) ** 2), x)
 
 
 def _softmax_terms(scores: Array, y: Array) -> Terms:
@@ -58,17 +57,15 @@ def _softmax_terms(scores: Array, y: Array) -> Terms:
     own, rest = jnp.where(target, scores, 0).sum(axis=0), jnp.where(target, 0, odds).sum(axis=0)
     total = jnp.exp(own) + rest
     residual = jnp.where(target, -rest, odds) / total
-    size = jnp.abs(residual)
-    curvature = (size * (1 - size)).sum(axis=0) / (len(scores) - 1)
-    return Terms(jnp.log1p(jnp.expm1(own) + rest) - own, residual, curvature)
+    return Terms(jnp.log1p(jnp.expm1(own) + rest) - own, residual)
 
 
 def _softmax_hessian(scores: Array, x: Array, w: Array) -> Array:
     p = jax.nn.softmax(scores, axis=0)
-    classes, width = len(p), x.shape[1]
-    spread = (p.T[:, :, None] * x[:, None]).reshape(len(x), -1)
+    classes, width = len(p), len(x)
+    spread = (p[:, None] * x).reshape(classes * width, -1)
     same = jnp.eye(classes, dtype=x.dtype)[:, None, :, None]
-    across = einsum("ni,nj->ij", spread * w[:, None], spread).reshape((classes, width) * 2)
+    across = einsum("in,jn->ij", spread * w, spread).reshape((classes, width) * 2)
     across = across * (1 - same)
     # p (1 - p) is the sum of p q over the other classes, with no subtraction.
     return (same * across.sum(axis=2, keepdims=True) - across).reshape(classes * width, -1)

@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from jaxml.core.lanes import pool
 from jaxml.core.linalg import Inverse, Pencil, einsum, epsilon, inner, matmul, or_one
-from jaxml.core.rows import Rows, weigh
+from jaxml.core.rows import Rows
 from jaxml.models.logistic._likelihood import SIGMOID, SOFTMAX, Likelihood
 
 # Past this many columns, diagonalising their covariance costs more than the passes it saves.
@@ -69,22 +69,23 @@ class Problem(NamedTuple):
         scores, terms = self._scorer(theta), likelihood_of(theta).terms
 
         def block(x: Array, y: Array, w: Array) -> tuple[Array, ...]:
-            loss, residual, curvature = terms(scores(x), y)
-            r = weigh(w, residual)
-            return weigh(w, loss).sum(), matmul(r, x), r.sum(axis=1), weigh(w, curvature).sum()
+            loss, residual = terms(scores(x), y)
+            r = w * residual
+            return inner(w, loss), matmul(r, x), r.sum(axis=1), jnp.abs(r).sum()
 
-        loss, slope, bias, curvature = self.rows.mean(block, width=len(theta))
+        loss, slope, bias, misfit = self.rows.mean(block, width=len(theta))
         coef = theta[:, :-1]
         slope = slope - jnp.outer(bias, self.centre) + self.lam * coef
         value = loss + inner(self.lam * coef, coef) / 2
-        return value, jnp.column_stack([slope, bias]), curvature
+        # For a calibrated model the mean of |p - y| is twice that of p (1 - p), and it is cheaper.
+        return value, jnp.column_stack([slope, bias]), misfit / (2 * max(len(theta) - 1, 1))
 
     def hessian(self, theta: Array) -> Array:
         """The Hessian of the flattened ``theta``, with softmax's free direction pinned."""
         scores, hessian = self._scorer(theta), likelihood_of(theta).hessian
 
         def block(x: Array, _: Array, w: Array) -> Array:
-            design = jnp.pad(x - self.centre, ((0, 0), (0, 1)), constant_values=1)
+            design = jnp.pad((x - self.centre).T, ((0, 1), (0, 0)), constant_values=1)
             return hessian(scores(x), design, w)
 
         penalty = jnp.zeros_like(theta).at[:, :-1].set(self.lam)
@@ -109,8 +110,8 @@ class Problem(NamedTuple):
 
         mean, products = self.rows.pooled().mean(block)
         # Dependent columns must not get an endless step.
-        ridge = 100 * epsilon(mean) * jnp.diagonal(products)
-        log_lam = jnp.log(or_one(self.lam.mean() + 1e-4 * ridge.max()))
+        ridge = epsilon(mean) ** 0.5 * jnp.diagonal(products)
+        log_lam = jnp.log(or_one(self.lam.mean() + 1e-5 * ridge.max()))
         usual = 10 * jnp.exp(pool(log_lam, sharing=self.rows.X))
         pencil = Pencil.of(products - jnp.outer(mean, mean) + jnp.diag(ridge), usual, usual)
         penalty, varies = pencil.penalty(self.lam), (self.square > 0) | (self.lam > 0)

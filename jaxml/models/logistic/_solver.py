@@ -5,14 +5,16 @@ matrix products a pass. A lane that has spent the price of a few Hessians withou
 finishes alone with Newton steps, if its Hessian fits in memory.
 """
 
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxml.core.blocks import lanes_at_once
 from jaxml.core.fit import Status
 from jaxml.core.implicit import root
-from jaxml.core.lanes import if_any_lane, lane_by_lane
+from jaxml.core.lanes import if_any_lane, in_chunks, lane_by_lane
 from jaxml.core.linalg import cholesky_inverse, conjugate_gradients, einsum, epsilon
 from jaxml.core.rows import Rows
 from jaxml.models.logistic._problem import Problem, balanced, likelihood_of
@@ -26,7 +28,7 @@ _LARGEST_HESSIAN = 2048
 
 
 class Stopping(NamedTuple):
-    """When to stop. ``lenient`` lets ``tol`` rise to the rounding error of the parameters."""
+    """When to stop. ``lenient`` adds the gradient's own rounding error to ``tol``."""
 
     tol: Array
     lenient: Array
@@ -49,15 +51,15 @@ def _newton_is_cheap(rows: Rows, size: int) -> bool:
 
 
 def _minimise(
-    problem: Problem, start: tuple[Array, Array], stop: Stopping, valid: Array, exact: bool
+    problem: Problem, start: tuple[Array, Array], stop: Stopping, valid: Array, *, exact: bool
 ) -> Solution:
     theta = balanced(problem.to_theta(*start))
     scale = problem.scale
 
     def evaluate(theta: Array) -> Point:
         value, gradient, curvature = problem.evaluate(theta)
-        rounding = 4 * epsilon(theta) * curvature * jnp.linalg.norm(theta * scale)
-        tol = jnp.maximum(stop.tol, stop.lenient * jnp.minimum(rounding, 1000 * stop.tol))
+        size = jnp.minimum(jnp.linalg.norm(theta * scale), 1e4)
+        tol = stop.tol + stop.lenient * epsilon(theta) * curvature * (40 + 4 * size)
         return Point(theta, value, gradient, jnp.abs(gradient / scale).max(), tol, curvature)
 
     if exact:
@@ -65,7 +67,15 @@ def _minimise(
     else:
         precondition = problem.preconditioner()
         method = lbfgs(lambda point, b: precondition(point.extra, b), theta)
-    point, n_iter, status = descend(evaluate, method, theta, stop.max_iter, valid)
+
+    def turn(memory: Any, old: Point, new: Point) -> tuple[Any, Array]:
+        # A start that is worse than guessing is saturated, and its curvature says nothing.
+        memory, direction = method.turn(memory, old, new)
+        return memory, jnp.where(new.value > 2 * math.log(max(len(theta), 2)), -new.x, direction)
+
+    point, n_iter, status = descend(
+        evaluate, method._replace(turn=turn), theta, stop.max_iter, valid
+    )
     theta = balanced(point.x)
     return Solution(*problem.from_theta(theta), theta[:, -1], point.value, n_iter, status)
 
@@ -76,7 +86,12 @@ def solve(
     """Solve one binary or softmax problem from ``start = (coef, intercept)``."""
     size = start[0].size + start[1].size
     if _newton_is_cheap(rows, size):
-        return _minimise(Problem.of(rows.shifted(), lam), start, stop, valid, exact=True)
+
+        def by_newton(rows: Rows, lam: Array, *rest: Any) -> Solution:
+            return _minimise(Problem.of(rows.shifted(), lam), *rest, exact=True)
+
+        lanes = lanes_at_once((len(rows.X) + size) * size)
+        return in_chunks(by_newton, lanes)(rows, lam, start, stop, valid)
 
     exact = size <= _LARGEST_HESSIAN
     problem = Problem.of(rows.shifted_together(), lam)
@@ -86,7 +101,9 @@ def solve(
 
     def alone(rows: Rows, lam: Array, stop: Stopping, shared: Solution) -> Solution:
         stop = stop._replace(max_iter=stop.max_iter - shared.n_iter)
-        own = _minimise(Problem.of(rows.shifted(), lam), shared[:2], stop, jnp.array(True), exact)
+        own = _minimise(
+            Problem.of(rows.shifted(), lam), shared[:2], stop, jnp.array(True), exact=exact
+        )
         return own._replace(n_iter=shared.n_iter + own.n_iter)
 
     slow = exact & (shared.status != Status.CONVERGED) & (shared.n_iter < stop.max_iter)

@@ -187,7 +187,7 @@ def test_bad_values_are_named(case):
     with pytest.raises(ValueError, match=f"{case.option} is -1"):
         case.fit(X, *rest, value=case.bad_value)
     with pytest.raises(ValueError, match=r"X is 1e\+20 in row 0, column 0.*at most 1e\+15"):
-        case.fit(np.where(X == X[0, 0], np.float32(1e20), X), *rest)
+        case.fit(np.where(np.equal(X, X[0, 0]), np.float32(1e20), X), *rest)
     with pytest.raises(ValueError, match=r"column 0.*float32 cannot resolve.*Subtract its mean"):
         case.fit(np.column_stack([1.7e9 + np.arange(n), X[:, 1:]]), *rest)
     for y in rest:

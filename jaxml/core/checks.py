@@ -34,7 +34,7 @@ def concrete(x: Any) -> np.ndarray | None:
 
 
 def opaque(tree: T) -> T:
-    """Hide constants from XLA, which would take seconds to fold a table that a ``jit`` closed over."""
+    """Hide constants from XLA, which takes seconds to fold a table that a ``jit`` closed over."""
     return jax.tree.map(lax.optimization_barrier, tree)
 
 

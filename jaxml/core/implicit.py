@@ -41,7 +41,8 @@ def _differentiable_jvp(live: Callable[[Any, Any], T], primals: Any, tangents: A
     found = jax.tree.map(lambda x: jnp.where(jnp.isfinite(x), x, jnp.zeros_like(x)), found)
 
     def of_moving(moved: dict[int, Array]) -> T:
-        return live(found, structure.unflatten([moved.get(i, x) for i, x in enumerate(leaves)]))
+        merged = [moved.get(i, x) for i, x in enumerate(leaves)]
+        return live(found, jax.tree.unflatten(structure, merged))
 
     _, change = jax.jvp(of_moving, ({i: leaves[i] for i in moving},), (moving,))
     return differentiable(live, *primals), jax.tree.map(lambda x: _nan_unless(converged, x), change)

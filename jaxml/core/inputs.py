@@ -31,7 +31,7 @@ def as_numbers(name: str, value: Any) -> Any:
     if hasattr(value, "toarray"):
         raise ValueError(f"{name} is sparse, which is not supported. Pass {name}.toarray().")
     if np.ma.isMaskedArray(value):
-        value = value.astype(np.result_type(value.dtype, np.float32)).filled(np.nan)
+        value = np.ma.filled(value.astype(np.result_type(value.dtype, np.float32)), np.nan)
     try:
         array = value if isinstance(value, Array) else np.asarray(value)
     except ValueError as error:
@@ -81,7 +81,7 @@ def cast(array: Any, dtype: np.dtype) -> Array:
 
 
 def _aligned(array: np.ndarray, dtype: np.dtype) -> Any:
-    """XLA's CPU runtime uses memory on a 64-byte boundary in place, and is slow to copy the rest."""
+    """XLA on a CPU uses memory on a 64-byte boundary in place, and is slow to copy the rest."""
     if array.dtype == dtype and array.flags.c_contiguous and array.ctypes.data % 64 == 0:
         return array
     memory = np.empty(array.size * np.dtype(dtype).itemsize + 64, np.uint8)

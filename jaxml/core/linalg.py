@@ -156,6 +156,6 @@ def conjugate_gradients(
         onward = smoothed + new_error / or_one(error) * direction
         return (x + length * direction, residual, onward, new_error), Progress(new_error, tol)
 
-    start = (jnp.zeros_like(b), b, first, inner(b, first))
+    start: tuple[Array, ...] = (jnp.zeros_like(b), b, first, inner(b, first))
     end = iterate(step, start, max_iter=100 + 4 * min(b.size, 2000))
     return jnp.where(end.status == Status.CONVERGED, end.state[0] * size, jnp.nan)

@@ -133,7 +133,7 @@ def run_group(
             advance(tall * (min(which[0] + wide, folds.count) - which[0]))
         last_fit = jax.tree.map(lambda x, tall=tall: x[:tall], part.last_fit)
         strip = jax.tree.map(lambda *x: np.concatenate(x, axis=1)[:, : folds.count], *parts)
-        strips.append(Lanes(*strip, last_fit))
+        strips.append(Lanes._make((*strip, last_fit)))
     whole = jax.tree.map(lambda *x: np.concatenate(x), *strips)
     return jax.tree.map(lambda x: x.reshape(len(group.settings), repeats, *x.shape[1:]), whole)
 

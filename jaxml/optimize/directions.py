@@ -33,7 +33,7 @@ def newton(hessian: Callable[[Array], Array], like: Array) -> Method:
 
 def lbfgs(precondition: Callable[[Point, Array], Array], like: Array, depth: int = 10) -> Method:
     """L-BFGS over ``depth`` past steps, which correct the inverse Hessian ``precondition``."""
-    History = tuple[Array, Array, Array]
+    History = tuple[Array, ...]
 
     def turn(history: History, old: Point, new: Point) -> tuple[History, Array]:
         step, change = new.x - old.x, new.gradient - old.gradient

@@ -64,7 +64,8 @@ def assign(rows: Rows, centroids: Array, active: Array, cosine: bool) -> Assignm
         sums = group_sum(jnp.column_stack([w, errors, w[:, None] * offsets]), labels, k)
         return (sums, errors.sum()), (labels, distances)
 
-    (sums, error), each = scan(rows, k, cosine, block)
+    totals, each = scan(rows, k, cosine, block)
+    sums, error = totals
     return Assignment(*each, sums[:, 0], sums[:, 2:], sums[:, 1], error / rows.total)
 
 

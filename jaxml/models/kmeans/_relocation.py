@@ -28,8 +28,8 @@ def _merge_cost(hold_a: Array, hold_b: Array, gap: Array, cosine: bool) -> Array
 
 def _best_splits(
     rows: Rows, centroids: Array, found: Assignment, cosine: bool
-) -> tuple[Array, Array]:
-    """The gain, shape ``(k,)``, and the halves, ``(2, k, d)``, of 2-means inside every cluster.
+) -> tuple[Array, Array, Array]:
+    """2-means inside every cluster: its gain, its halves, ``(2, k, d)``, and the inner one's hold.
 
     Both starts face the cluster's far rows. One cuts through the centroid, to part two similar
     groups; the other cuts half way out, to set a small distant group free.
@@ -59,11 +59,12 @@ def _best_splits(
     blank = jnp.zeros((2, k, 2, d + 1), centroids.dtype)
     _, sums = lax.fori_loop(0, _SPLIT_PASSES + 1, improve, (blank[0], blank))
     halves, hold = centres(centroids[:, None], sums[..., 0], sums[..., 1:], cosine)
-    gains = _merge_cost(*hold, jnp.sum((halves[0] - halves[1]) ** 2, axis=2), cosine)
+    gains = _merge_cost(hold[0], hold[1], jnp.sum((halves[0] - halves[1]) ** 2, axis=2), cosine)
     # The inner half is a difference of sums, so a sliver of it is only rounding.
     gains = jnp.where(sums[0, ..., 0] > 1e-4 * found.mass[:, None], gains, 0)
-    second = (gains[:, 1] > gains[:, 0])[:, None]
-    return gains.max(axis=1), jnp.where(second, halves[:, :, 1], halves[:, :, 0])
+    second = gains[:, 1] > gains[:, 0]
+    best_halves = jnp.where(second[:, None], halves[:, :, 1], halves[:, :, 0])
+    return gains.max(axis=1), best_halves, jnp.where(second, hold[0, :, 1], hold[0, :, 0])
 
 
 def relocate(
@@ -73,7 +74,7 @@ def relocate(
     k = len(centroids)
     index = jnp.arange(k)
     means, hold = centres(centroids, found.mass, found.pull, cosine)
-    gain, halves = _best_splits(rows, centroids, found, cosine)
+    gain, halves, inner_hold = _best_splits(rows, centroids, found, cosine)
 
     # Clusters that are each other's cheapest partner form disjoint pairs.
     moved = means - means[0]
@@ -86,12 +87,19 @@ def relocate(
     # The cheapest merge pays for the best split, the next for the next, and so on.
     keep, split = jnp.argsort(jnp.stack([cost, -gain]))
     freed = partner[keep]
-    pays = gain[split] - cost[keep] > _LEAST_GAIN * found.error.sum() / k
-    is_split = jnp.any(pays & (split == index[:, None]), axis=1)
-    made = pays & ~is_split[keep] & ~is_split[freed]
+    # If the cluster to split is one of the pair, only its inner half joins the other.
+    own = (split == keep) | (split == freed)
+    keep, freed = jnp.where(split == keep, freed, keep), jnp.where(own, split, freed)
+    joiner = jnp.where(own[:, None], halves[0, split], means[freed])
+    joiner_hold = jnp.where(own, inner_hold[split], hold[freed])
+    gap = joiner - means[keep]
+    price = _merge_cost(hold[keep], joiner_hold, jnp.sum(gap**2, axis=1), cosine)
+    is_pair = index < jnp.isfinite(cost).sum()
+    pays = is_pair & (gain[split] - price > _LEAST_GAIN * found.error.sum() / k)
+    clash = (split == keep[:, None]) | (split == freed[:, None])
+    made = pays & ~jnp.any((clash | clash.T) & pays & (index < index[:, None]), axis=1)
 
-    share = hold[freed] / or_one(hold[keep] + hold[freed])
-    merged = means[keep] + share[:, None] * (means[freed] - means[keep])
-    places = jnp.where(made, jnp.stack([keep, split, freed]), k)
+    merged = means[keep] + (joiner_hold / or_one(hold[keep] + joiner_hold))[:, None] * gap
+    places = jnp.where(made, jnp.stack([keep, jnp.where(own, k, split), freed]), k)
     values = jnp.concatenate([(unit_rows(merged) if cosine else merged)[None], halves[:, split]])
     return means.at[places].set(values, mode="drop"), made.any()

@@ -42,8 +42,9 @@ def best_start(
         return _seed(x, w, origin, draws[0], plan), None
 
     def restart(draws: Array, shared: tuple) -> tuple[Array, Array]:
-        x, w, origin, *rest = shared
-        return _rough_lloyd(x, w, origin, _seed(x, w, origin, draws, plan), *rest, plan.cosine)
+        x, w, origin, active, limits, valid = shared
+        start = _seed(x, w, origin, draws, plan)
+        return _rough_lloyd(x, w, origin, start, active, limits, valid, plan.cosine)
 
     limits = limits._replace(tol=jnp.maximum(limits.tol, _SAMPLE_TOL if size else _TOL))
     chunked = in_chunks(restart, lanes_at_once(min(len(x), 2048) * plan.k))

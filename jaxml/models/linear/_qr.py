@@ -4,6 +4,7 @@ Rank is judged on columns scaled to equal length, so that units do not decide it
 the minimum-norm condition, which are in the user's units, are then further rows under ``R``.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -46,7 +47,8 @@ def triangle_where(needed: Array, rows: Rows, floor: Array, fit_intercept: bool)
     shapes = (d, d), (d, targets), (d,), (d, d), (d + targets,), (d + targets,)
     blank = Triangle(*(jnp.zeros(shape, floor.dtype) for shape in shapes))
     wanted = any_lane(needed) & (pool(needed.astype(floor.dtype), sharing=(rows, floor)) > 0)
-    return lane_by_lane(wanted, lambda *x: _triangle(*x, fit_intercept), blank, rows, floor)
+    factor = functools.partial(_triangle, fit_intercept=fit_intercept)
+    return lane_by_lane(wanted, factor, blank, rows, floor)
 
 
 def _triangle(rows: Rows, floor: Array, fit_intercept: bool) -> Triangle:

@@ -1,5 +1,7 @@
 """Choosing the route for each lane: Gram where conditioning allows, QR where it does not."""
 
+import functools
+
 import jax.numpy as jnp
 from jax import Array
 
@@ -53,7 +55,7 @@ def _solve_tall(
     use_qr = valid & ~trusted
     best, intercept = lane_by_lane(
         use_qr,
-        lambda *lane: _qr.solve(*lane, fit_intercept),
+        functools.partial(_qr.solve, fit_intercept=fit_intercept),
         (quick, moments.y_shift - matmul(quick.coef, rows.shift) + quick.offset),
         rows,
         _qr.triangle_where(use_qr, rows, floor, fit_intercept),

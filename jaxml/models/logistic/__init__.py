@@ -14,7 +14,6 @@ One-vs-all fits each class against the rest, and its ``J`` is the sum of those b
 """
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -97,7 +96,7 @@ def predict_proba(params: Params, X: Any) -> Array:
 def predict(params: Params, X: Any, *, threshold: Any = None) -> Array:
     """The likeliest class of each row, shape ``(n,)``; -1 where the scores are NaN.
 
-    With two classes, class 1 is chosen if its probability is at least ``threshold``, 0.5 by default.
+    With two classes, class 1 is chosen if its probability is at least ``threshold`` (or 0.5).
     """
     if threshold is not None and not params.binary:
         raise ValueError("threshold applies to two classes only. Use predict_proba for more.")
@@ -308,12 +307,10 @@ def _start(
 ) -> Params:
     shape = (columns,) if n_classes == 2 else (columns, n_classes)
     if init is None:
-        coef, intercept = np.zeros(shape), np.zeros(shape[1:])
-    elif not isinstance(init, Params):
+        return Params(cast(np.zeros(shape), dtype), cast(np.zeros(shape[1:]), dtype), multiclass)
+    if not isinstance(init, Params):
         raise ValueError(f"init must be logistic.Params, such as a fit's params, not {type(init)}.")
-    else:
-        init = _as_params(init)
-        coef, intercept = init.coef, init.intercept
-    if coef.shape != shape:
-        raise ValueError(f"init.coef has shape {coef.shape}, but this fit needs {shape}.")
-    return Params(cast(coef, dtype), cast(intercept, dtype), multiclass)
+    init = _as_params(init)
+    if init.coef.shape != shape:
+        raise ValueError(f"init.coef has shape {init.coef.shape}, but this fit needs {shape}.")
+    return Params(cast(init.coef, dtype), cast(init.intercept, dtype), multiclass)

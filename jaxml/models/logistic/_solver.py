@@ -6,6 +6,7 @@ finishes alone with Newton steps, if its Hessian fits in memory.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -131,6 +132,7 @@ def rebuild(rows: Rows, lam: Array, found: Solution) -> tuple[Array, Array, Arra
     problem = Problem.of(rows.shifted() if exact else rows.shifted_together(), lam)
     frozen = lax.stop_gradient(problem)
     curvature = frozen.evaluate(theta)[2]
+    precondition: Callable[[Array, Array], Array]
     if exact:
         hessian = frozen.hessian(theta)
         inverse = cholesky_inverse(hessian, 100 * epsilon(theta) * jnp.diagonal(hessian))

@@ -1,0 +1,31 @@
+# Each target sets up its own environment. Set DEVICE=cuda or DEVICE=tpu for an accelerator.
+PYTHON ?= python3
+VENV ?= .venv
+DEVICE ?=
+BIN := $(VENV)/bin
+comma := ,
+installed = $(VENV)/installed-$(1)$(if $(DEVICE),$(comma)$(DEVICE))
+
+.PHONY: demo test lint bench
+
+demo: $(call installed,sklearn)
+	$(BIN)/python examples/demo.py
+
+test: $(call installed,dev)
+	$(BIN)/pytest -q -n 2 $(ARGS)
+
+lint: $(call installed,dev)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(call installed,bench)
+	$(BIN)/python -m bench $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	touch $@

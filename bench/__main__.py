@@ -32,9 +32,17 @@ def run(name, scale, runs, quick, rate):
         figures = [f"{timing.warm:.3g}", f"{timing.first:.3g}", f"{timing.megabytes:.0f}", error]
         return ["", label, *figures, result]
 
-    peers = [index for index, each in enumerate(contenders) if each.role == "peer"]
-    fastest = peers[0] if quick else min(peers, key=lambda index: timed(index, 1).warm)
-    peer, ours = timed(fastest, runs), timed(0, 3 * runs)
+    libraries = {}
+    for index, each in enumerate(contenders):
+        if each.role == "peer":
+            libraries.setdefault(each.library, []).append(index)
+    chosen = [
+        ways[0] if quick or len(ways) == 1 else min(ways, key=lambda index: timed(index, 1).warm)
+        for ways in libraries.values()
+    ]
+    peers = {index: timed(index, runs) for index in chosen}
+    fastest = min(peers, key=lambda index: peers[index].warm)
+    peer, ours = peers.pop(fastest), timed(0, 3 * runs)
     ratio = peer.warm / ours.warm
     # Distortions that agree to a millionth are the same optimum, rounded.
     as_good = ours.error <= max(peer.error * (1 + 1e-6), workload.good_enough)
@@ -47,6 +55,7 @@ def run(name, scale, runs, quick, rate):
         [name, workload.title, "", "", "", workload.error_name, ""],
         row(f"jaxml {contenders[0].name}", ours, result),
         row(contenders[fastest].name, peer, "the fastest peer"),
+        *(row(contenders[index].name, timing) for index, timing in peers.items()),
     ]
     for index, each in enumerate(contenders):
         if each.role == "obvious":

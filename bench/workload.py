@@ -15,12 +15,14 @@ class Contender:
         role: ``"jaxml"``; ``"peer"``; ``"obvious"``, the JAX that a user would write; or
             ``"vmap"``, a plain ``jax.vmap`` of the fit without folds.
         threads: The limit on BLAS and OpenMP threads.
+        library: Whose peer it is. The table shows the fastest configuration of each.
     """
 
     role: str
     name: str
     run: Callable[[Any, int], Any]
     threads: int | None = None
+    library: str = "scikit-learn"
 
 
 @dataclasses.dataclass(frozen=True)

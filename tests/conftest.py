@@ -14,6 +14,23 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 jax.config.update("jax_num_cpu_devices", 2)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--optimised", action="store_true", help="compile as XLA does for users")
+
+
+def pytest_configure(config):
+    # Nearly all of the suite's time is compilation, which this makes three times quicker.
+    if not config.getoption("--optimised") and jax.__version_info__ < (0, 11):
+        flags = os.environ.get("XLA_FLAGS", "")
+        os.environ["XLA_FLAGS"] = f"{flags} --xla_cpu_use_fusion_emitters=false"
+
+
+@pytest.fixture(autouse=True)
+def optimisation(request):
+    wanted = request.config.getoption("--optimised") or request.node.get_closest_marker("heavy")
+    jax.config.update("jax_disable_most_optimizations", not wanted)
+
+
 @pytest.fixture
 def x64():
     with jax.enable_x64():

@@ -51,6 +51,7 @@ def test_best_restart_is_a_fixed_point_and_its_history_never_rises(init, distanc
     assert_close(fit.loss, 2 * (1 - cosines.max(axis=1)).mean(), 1e-5)
 
 
+@pytest.mark.heavy
 def test_many_rows_end_at_a_fixed_point_and_keep_a_cluster_that_the_sample_misses(r):
     centres = 100 * r.normal(size=(6, 5))
     labels = np.r_[np.arange(100_000) % 5, [5] * 4]

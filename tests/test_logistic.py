@@ -69,6 +69,7 @@ def test_bad_options_are_named():
 
 
 @pytest.mark.parametrize("name", ["breast_cancer", "wine", "digits"])
+@pytest.mark.heavy
 def test_raw_real_columns_match_scikit_learn(name):
     X, y = getattr(datasets, f"load_{name}")(return_X_y=True)
     for lam in (1, 100):

@@ -84,6 +84,7 @@ def fitted_in_bounded_memory(X, y, **options):
     return fit
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("multiclass", ["one-vs-all", "softmax"])
 def test_exercise_3_digits(multiclass, reference, published):
     digits = np.load(reference / "coursera" / "ex3data1.npz")
@@ -93,6 +94,7 @@ def test_exercise_3_digits(multiclass, reference, published):
         published("ex3.ova_accuracy_500", 100 * np.mean(logistic.predict(fit.params, X) == y))
 
 
+@pytest.mark.heavy
 def test_spam(reference):
     train, test = (loadmat(reference / "coursera" / f"spam{n}.mat") for n in ("Train", "Test"))
     fit = fitted_in_bounded_memory(f32(train["X"]), train["y"].ravel(), lam=1)
@@ -153,6 +155,7 @@ def test_uci_regressions(reference, published, dtype):
     published("wine_red.residual_sd", np.sqrt(2 * 1599 * fit.loss / 1587))
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize("name", ["s1", "s2", "s3", "s4", "a1", "a2", "a3", "unbalance"])
 def test_default_kmeans_finds_every_true_cluster(name, reference, published):
     X, labels = (

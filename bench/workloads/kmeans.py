@@ -87,7 +87,12 @@ def contenders(k, restarts):
             for way in ("lloyd", "elkan")
             for label, n in (("all threads", None), ("one thread", 1))
         ),
-        Contender("peer", "faiss, all rows", functools.partial(faiss_on_all_rows, k, restarts)),
+        Contender(
+            "peer",
+            "faiss, all rows",
+            functools.partial(faiss_on_all_rows, k, restarts),
+            library="faiss",
+        ),
     ]
 
 

@@ -73,6 +73,15 @@ def non_negative(name: str, x: Any, axis: str = "column") -> Check:
     return Check(name, x, (x >= 0) & (x < jnp.inf), "it must be finite and at least 0", axis)
 
 
+def refuse_misshapen_labels(y: Array) -> None:
+    """Refuse anything but one label for each row."""
+    if y.ndim != 1:
+        raise ValueError(
+            f"y must have shape ({len(y)},), one label for each row, not {y.shape}. "
+            "Use y.ravel() for a column, or y.argmax(axis=1) for one-hot labels."
+        )
+
+
 def labels_in_range(y: Array, n_classes: int, weights: Array) -> Check:
     """Every row that has weight is labelled with a whole number below ``n_classes``."""
     ok = (y >= 0) & (y < n_classes) & (y == jnp.round(y))

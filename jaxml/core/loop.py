@@ -1,13 +1,15 @@
 """The one loop that every iterative fit runs in."""
 
 from collections.abc import Callable
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxml.core.fit import Status
+from jaxml.core.lanes import any_lane, select
 
 S = TypeVar("S")
 
@@ -29,11 +31,12 @@ class Progress(NamedTuple):
 
 
 class Outcome(NamedTuple, Generic[S]):
-    """Where a loop ended, after how many iterations, and why."""
+    """Where a loop ended, after how many iterations, why, and what was recorded on the way."""
 
     state: S
     n_iter: Array
     status: Array
+    history: Any = None
 
 
 def iterate(
@@ -41,23 +44,37 @@ def iterate(
     state: S,
     max_iter: ArrayLike,
     valid: ArrayLike = True,
+    record: Callable[[S], Any] = lambda _: None,
+    entries: int = 0,
 ) -> Outcome[S]:
     """Call ``step(state, i)`` for i = 0, 1, ..., ``max_iter`` or until its progress says stop.
 
     Step 0 only assesses the start, and is not counted. Having it inside the loop means that the
-    pass over the data is compiled once. A lane that is not ``valid`` takes no step.
+    pass over the data is compiled once. A lane that is not ``valid`` takes no step. All lanes share
+    ``i``, so whatever is drawn from it, such as a mini-batch, is shared too.
+
+    The history stacks ``record(state)`` after each step, and repeats the last up to ``entries``.
     """
 
-    def advance(outcome: Outcome[S]) -> Outcome[S]:
-        i = outcome.n_iter + 1
-        state, progress = step(outcome.state, i)
+    def advance(carry: tuple[Array, Outcome[S], Any]) -> tuple[Array, Outcome[S], Any]:
+        i, old, history = carry
+        state, progress = step(old.state, i)
         status = jnp.where(i >= max_iter, Status.MAX_ITER, _RUNNING)
         status = jnp.where(progress.stalled, Status.STALLED, status)
         status = jnp.where(jnp.less_equal(progress.error, progress.tol), Status.CONVERGED, status)
         status = jnp.where(jnp.isfinite(progress.error), status, Status.DIVERGED)
-        return Outcome(state, i, status.astype(jnp.int32))
+        new = select(old.status == _RUNNING, Outcome(state, i, status.astype(jnp.int32)), old)
+        # Outside the selection, a step writes one entry and does not copy the rest.
+        if entries:
+            history = jax.tree.map(lambda past, x: past.at[i].set(x), history, record(new.state))
+        return i + 1, new, history
+
+    def blank(x: Array) -> Array:
+        return jnp.full((entries, *x.shape), jnp.nan, x.dtype)
 
     status = jnp.where(valid, _RUNNING, Status.INVALID_INPUT).astype(jnp.int32)
-    start = Outcome(state, jnp.int32(-1), status)
-    end = lax.while_loop(lambda outcome: outcome.status == _RUNNING, advance, start)
-    return end._replace(n_iter=jnp.maximum(end.n_iter, 0))
+    history = jax.tree.map(blank, record(state)) if entries else None
+    start = (jnp.int32(0), Outcome(state, jnp.int32(0), status), history)
+    _, end, history = lax.while_loop(lambda c: any_lane(c[1].status == _RUNNING), advance, start)
+    taken = jnp.minimum(jnp.arange(entries), end.n_iter)
+    return end._replace(history=jax.tree.map(lambda past: past[taken], history))

@@ -12,6 +12,7 @@ from jaxml.core.checks import clean
 from jaxml.core.implicit import zero_if_bad
 from jaxml.core.inputs import Data
 from jaxml.core.lanes import pool
+from jaxml.core.linalg import matmul
 
 T = TypeVar("T")
 
@@ -79,6 +80,12 @@ class Rows(NamedTuple):
     def shifted(self) -> "Rows":
         """Shifted to this lane's own middle. Lanes that differ in weights then share no product."""
         return self._replace(shift=self.typical(self.X))
+
+    def centred(self) -> "Rows":
+        """Shifted to this lane's own mean. A constant column becomes exactly 0."""
+        near = self.shifted()
+        mean = lax.stop_gradient(near).mean(lambda x, _, w: matmul(w, x))
+        return near._replace(shift=near.shift + mean)
 
     def shifted_together(self) -> "Rows":
         """Shifted once for all lanes that share ``X``, which keeps their pass one product."""

@@ -60,10 +60,11 @@ class Inputs(NamedTuple):
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _run(task: Task, static: Static, inputs: Inputs) -> Lanes:
+def _run(task: Task, static: Static, inputs: Inputs) -> tuple[Lanes, Array]:
+    """The lanes, and for each setting whether the model's hook stands by them."""
     model, X, y = task.model, inputs.X, inputs.y
 
-    def setting(varying: dict[str, Any], repeat: Array) -> Lanes:
+    def setting(varying: dict[str, Any], repeat: Array) -> tuple[Lanes, Array]:
         options = dict(static) | inputs.shared | varying
         if inputs.keys is not None:
             options["key"] = inputs.keys[repeat] if inputs.keys.ndim else inputs.keys
@@ -82,12 +83,13 @@ def _run(task: Task, static: Static, inputs: Inputs) -> Lanes:
             together = model.fit_folds(X, *model.targets(y), *folds, **options)
         fits = together[0] if together else jax.vmap(fit)(inputs.train)
         if together and task.metric == "loss":
-            train_score, score = together[1:]
+            train_score, score = together[1:3]
         else:
             train_score, score = jax.vmap(scores)(fits.params, inputs.train, inputs.test).T
         last_fit = jax.tree.map(lambda x: x[-1], fits) if task.keep_last_fit else None
         params = fits.params if task.keep_params else None
-        return Lanes(score, train_score, fits.status, params, last_fit)
+        trusted = together[3].all() if together else jnp.array(True)
+        return Lanes(score, train_score, fits.status, params, last_fit), trusted
 
     return jax.vmap(setting)(inputs.varying, inputs.repeat)
 
@@ -99,12 +101,14 @@ def run_group(
     folds: Folds,
     budget: float,
     advance: Callable[[int], object],
+    use_hook: bool = True,
 ) -> Lanes:
     """Every lane of a group, on the host, with the leading axes ``(settings, repeats, folds)``."""
     keys = data[2]
     repeats = len(keys) if keys is not None and keys.ndim else 1
     n_settings, n_folds = len(group.settings) * repeats, folds.count + task.keep_last_fit
-    members = folds.members() if task.model.fit_folds and n_folds <= _FEW_FOLDS else None
+    use_hook &= task.model.fit_folds is not None and n_folds <= _FEW_FOLDS
+    members = folds.members() if use_hook else None
 
     def inputs(settings: np.ndarray, which: np.ndarray) -> Inputs:
         setting, repeat = np.divmod(settings.astype(np.int32), repeats)
@@ -128,7 +132,10 @@ def run_group(
     for settings, tall in _spans(n_settings, height):
         parts = []
         for which, wide in _spans(n_folds, width):
-            part = jax.device_get(program(inputs(settings, which)))
+            part, trusted = jax.device_get(program(inputs(settings, which)))
+            if not trusted.all():
+                advance(-settings[0] * folds.count)
+                return run_group(task, group, data, folds, budget, advance, use_hook=False)
             parts.append(jax.tree.map(lambda x, at=np.s_[:tall, :wide]: x[at], part[:-1]))
             advance(tall * (min(which[0] + wide, folds.count) - which[0]))
         last_fit = jax.tree.map(lambda x, tall=tall: x[:tall], part.last_fit)

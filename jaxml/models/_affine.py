@@ -6,10 +6,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
+from jaxml.core.checks import Check, finite
 from jaxml.core.fit import nan_where
-from jaxml.core.inputs import Data, as_data, as_numbers, as_option, refuse_stacked
+from jaxml.core.inputs import Data, as_data, as_numbers, as_option, cast, refuse_stacked
 from jaxml.core.linalg import einsum
 from jaxml.core.rows import Rows, weigh
 
@@ -26,6 +28,23 @@ def as_scored(params: Any, X: Any, y: Any, weights: Any, lam: Any) -> tuple[Data
     """The data and penalty for ``loss`` or ``gradient``."""
     data = as_data(X, as_numbers("y", y), weights, params.coef, len(params.coef))
     return data, as_option("lam", lam, data.X.dtype, len(params.coef))
+
+
+def as_start(init: Any, kind: type, shape: tuple[int, ...], dtype: Any, **static: Any) -> Any:
+    """Parameters of this ``kind`` to descend from, whose ``coef`` has this shape."""
+    if init is None:
+        init = kind(np.zeros(shape), np.zeros(shape[1:]))
+    if not isinstance(init, kind):
+        raise ValueError(f"init must be this model's Params, such as a fit's, not {type(init)}.")
+    if np.shape(init.coef) != shape:
+        raise ValueError(f"init.coef has shape {np.shape(init.coef)}, but this fit needs {shape}.")
+    init = as_params(init, len(shape) > 1)
+    return kind(cast(init.coef, dtype), cast(init.intercept, dtype), **static)
+
+
+def start_checks(start: Any) -> list[Check]:
+    """The checks on ``init``."""
+    return [finite("init.coef", start.coef), finite("init.intercept", start.intercept)]
 
 
 def scores(params: Any, X: Array) -> Array:

@@ -1,4 +1,4 @@
-"""Newton's method and L-BFGS, as directions for ``descend``."""
+"""The directions that a line search can follow."""
 
 from collections.abc import Callable
 
@@ -8,8 +8,75 @@ from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
 from jaxml.core.lanes import select
-from jaxml.core.linalg import epsilon, inner, or_one
+from jaxml.core.linalg import epsilon, inner, matmul, or_one
 from jaxml.optimize.descent import Method, Point
+
+# Wolfe's conditions. A quasi-Newton update needs only that the slope has risen.
+_RISEN = (-float("inf"), 0.9)
+_NEARLY_LEVEL = (-0.1, 0.1)
+
+
+def _cautious_rate(point: Point) -> Array:
+    """With no curvature known, move the largest entry by a tenth."""
+    return 0.1 * or_one(jnp.abs(point.x).max()) / or_one(jnp.abs(point.gradient).max())
+
+
+def steepest(like: Array) -> Method:
+    """Gradient descent with Barzilai and Borwein's rates: the long one where it is safe."""
+
+    def turn(rate: Array, old: Point, new: Point) -> tuple[Array, Array]:
+        step, change = new.x - old.x, new.gradient - old.gradient
+        curvature = inner(step, change)
+        short, long = curvature / inner(change, change), inner(step, step) / curvature
+        known = (curvature > 0) & jnp.isfinite(short + long)
+        rate = jnp.where(rate > 0, rate, _cautious_rate(new))
+        rate = jnp.where(known, jnp.where(short < 0.5 * long, short, long), rate)
+        return rate, -rate * new.gradient
+
+    return Method(jnp.zeros((), like.dtype), turn, (-float("inf"), 0.999))
+
+
+def conjugate(like: Array) -> Method:
+    """Polak and Ribiere's conjugate gradients, restarted whenever they would not descend."""
+
+    def turn(last: Array, old: Point, new: Point) -> tuple[Array, Array]:
+        gradient = new.gradient
+        beta = inner(gradient, gradient - old.gradient) / or_one(inner(old.gradient, old.gradient))
+        direction = jnp.maximum(beta, 0) * last - gradient
+        direction = jnp.where(inner(direction, gradient) < 0, direction, -gradient)
+        # Expect to fall as far as along the last line.
+        rate = inner(new.x - old.x, old.gradient) / inner(direction, gradient)
+        rate = jnp.where((rate > 0) & jnp.isfinite(rate), rate, _cautious_rate(new))
+        return direction, rate * direction
+
+    return Method(jnp.zeros_like(like), turn, _NEARLY_LEVEL)
+
+
+def bfgs(like: Array) -> Method:
+    """BFGS for a vector, with a dense inverse Hessian that is zero until a curvature is seen."""
+
+    def turn(inverse: Array, old: Point, new: Point) -> tuple[Array, Array]:
+        step, change = new.x - old.x, new.gradient - old.gradient
+        curvature = inner(step, change)
+        first = curvature / inner(change, change) * jnp.eye(len(step), dtype=step.dtype)
+        start = jnp.where(inverse[0, 0] > 0, inverse, first)
+        image = matmul(start, change)
+        half = (1 + inner(change, image) / curvature) / 2 * step - image
+        update = jnp.outer(half, step / curvature)
+        usable = (curvature > 0) & jnp.isfinite(inner(half, step / curvature))
+        inverse = jnp.where(usable, start + update + update.T, inverse)
+        direction = -matmul(inverse, new.gradient)
+        descends = inner(direction, new.gradient) < 0
+        return inverse * descends, jnp.where(
+            descends, direction, -_cautious_rate(new) * new.gradient
+        )
+
+    return Method(jnp.zeros((like.size, like.size), like.dtype), turn, _RISEN)
+
+
+def plain_lbfgs(like: Array) -> Method:
+    """L-BFGS for a problem of which nothing is known."""
+    return lbfgs(lambda point, b: _cautious_rate(point) * b, like)._replace(flat=_RISEN)
 
 
 def newton(hessian: Callable[[Array], Array], like: Array) -> Method:

@@ -266,7 +266,7 @@ def _fit(start: Array, data: Data, limits: Limits, plan: Plan) -> Fit[Params]:
         "restart_losses": end.state.loss[None] if losses is None else losses,
     }
     if plan.history:
-        info["history"] = end.state.history
+        info["history"] = end.history
     return Fit(params, value, end.n_iter, end.status, info)
 
 

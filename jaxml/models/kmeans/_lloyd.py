@@ -43,7 +43,6 @@ class State(NamedTuple):
     proposal: Array
     active: Array
     loss_with_no_move: Array
-    history: Array
 
 
 def lloyd(
@@ -90,21 +89,16 @@ def lloyd(
         # A true fall can be smaller than the rounding of the sum, which must not show as a rise.
         rise_is_rounding = (found.loss > old.loss) & (found.loss <= (1 + 8 * eps) * old.loss)
         loss = jnp.where(rise_is_rounding, old.loss, found.loss)
-        history = jnp.where(jnp.arange(plan.history) >= i, loss, old.history)
-        new = State(
-            centroids, found.labels, found.mass, loss, proposal, active, loss_with_no_move, history
-        )
+        new = State(centroids, found.labels, found.mass, loss, proposal, active, loss_with_no_move)
         return new, Progress(error + 0 * loss, limits.tol)
 
-    unknown = jnp.full(plan.history + 1, jnp.nan, start.dtype)
     first = State(
         centroids=start,
         labels=jnp.full(len(live), -1, jnp.int32),
         mass=jnp.zeros(plan.k, start.dtype),
-        loss=unknown[0],
+        loss=jnp.array(jnp.nan, start.dtype),
         proposal=start,
         active=active,
         loss_with_no_move=jnp.array(jnp.inf, start.dtype),
-        history=unknown[1:],
     )
-    return iterate(step, first, limits.max_iter, valid)
+    return iterate(step, first, limits.max_iter, valid, lambda state: state.loss, plan.history)

@@ -26,15 +26,15 @@ def prepare(data: Data, fit_intercept: bool) -> tuple[Rows, Array]:
     return rows.shifted_together(), rows.pooled().typical(rows.y)
 
 
-def solve(data: Data, lam: Array, valid: Array, fit_intercept: bool) -> Solution:
-    """Solve one problem of any shape."""
+def solve(data: Data, lam: Array, valid: Array, fit_intercept: bool, may_use_qr: bool) -> Solution:
+    """Solve one problem of any shape. Without QR, an answer that says ``used_qr`` is unusable."""
     rows, y_shift = prepare(data, fit_intercept)
     lam = rows.per_row(lam)
+    tall = functools.partial(_solve_tall, valid=valid, fit_intercept=fit_intercept, qr=may_use_qr)
     if not is_wide(rows.X):
-        floor = jnp.zeros_like(rows.shift)
-        return _solve_tall(rows, _gram.moments(rows, y_shift), lam, floor, valid, fit_intercept)
+        return tall(rows, _gram.moments(rows, y_shift), lam, jnp.zeros_like(rows.shift))
     square, lam, floor, basis, factor = _wide.reduce(rows, lam)
-    found = _solve_tall(square, _gram.moments(square, y_shift), lam, floor, valid, fit_intercept)
+    found = tall(square, _gram.moments(square, y_shift), lam, floor)
     coef = matmul(found.coef, basis.T) * factor
     return found._replace(coef=coef, intercept=found.intercept - matmul(coef, rows.shift))
 
@@ -42,24 +42,27 @@ def solve(data: Data, lam: Array, valid: Array, fit_intercept: bool) -> Solution
 def solve_fold(
     data: Data, shift: Array, moments: Moments, lam: Array, valid: Array, fit_intercept: bool
 ) -> Solution:
-    """Solve a tall problem whose moments about ``shift`` are known."""
+    """Solve a tall problem whose moments about ``shift`` are known, without QR."""
     rows = prepare(data, fit_intercept=False)[0]._replace(shift=shift)
     floor = jnp.zeros_like(shift)
-    return _solve_tall(rows, moments, rows.per_row(lam), floor, valid, fit_intercept)
+    return _solve_tall(rows, moments, rows.per_row(lam), floor, valid, fit_intercept, qr=False)
 
 
 def _solve_tall(
-    rows: Rows, moments: Moments, lam: Array, floor: Array, valid: Array, fit_intercept: bool
+    rows: Rows,
+    moments: Moments,
+    lam: Array,
+    floor: Array,
+    valid: Array,
+    fit_intercept: bool,
+    qr: bool,
 ) -> Solution:
     quick, covariance, trusted = _gram.solve(rows, moments, lam, floor, valid, fit_intercept)
     use_qr = valid & ~trusted
-    best, intercept = lane_by_lane(
-        use_qr,
-        functools.partial(_qr.solve, fit_intercept=fit_intercept),
-        (quick, moments.y_shift - matmul(quick.coef, rows.shift) + quick.offset),
-        rows,
-        _qr.triangle_where(use_qr, rows, floor, fit_intercept),
-        lam,
-    )
+    best, intercept = quick, moments.y_shift - matmul(quick.coef, rows.shift) + quick.offset
+    if qr:
+        triangle = _qr.triangle_where(use_qr, rows, floor, fit_intercept)
+        by_qr = functools.partial(_qr.solve, fit_intercept=fit_intercept)
+        best, intercept = lane_by_lane(use_qr, by_qr, (best, intercept), rows, triangle, lam)
     objective = (best.error + inner(lam * best.coef, best.coef)) / 2
     return Solution(*best, intercept, objective, covariance, use_qr)

@@ -20,11 +20,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxml.core import checks
-from jaxml.core.fit import Fit, Status, failed, nan_where, report
-from jaxml.core.implicit import differentiable
+from jaxml.core.fit import Fit, report
 from jaxml.core.inputs import (
     Data,
     as_choice,
@@ -33,12 +32,12 @@ from jaxml.core.inputs import (
     as_numbers,
     as_option,
     as_training_data,
-    cast,
 )
-from jaxml.core.rows import Rows
 from jaxml.models import _affine
-from jaxml.models.logistic import _solver
-from jaxml.models.logistic._likelihood import SIGMOID, SOFTMAX, Terms, one_hot
+from jaxml.models._likelihood import SIGMOID, SOFTMAX, Terms, likeliest, probabilities
+from jaxml.models.logistic import _fitting
+from jaxml.models.logistic._solver import Stopping
+from jaxml.optimize.settings import Settings, refuse_without_method
 
 __all__ = [
     "STATIC_OPTIONS",
@@ -51,7 +50,7 @@ __all__ = [
     "predict_proba",
 ]
 
-STATIC_OPTIONS = ("n_classes", "multiclass")
+STATIC_OPTIONS = ("n_classes", "multiclass", "method", "stop", "history")
 
 _MULTICLASS = ("softmax", "one-vs-all")
 
@@ -127,9 +126,13 @@ def fit(
     lam: Any = 0.0,
     n_classes: int = 2,
     multiclass: str = "softmax",
+    method: Any = None,
     init: Params | None = None,
+    learning_rate: Any = None,
+    stop: str | None = "gradient",
     tol: Any = None,
     max_iter: Any = 5000,
+    history: bool | str = False,
 ) -> Fit[Params]:
     """Minimise ``J``.
 
@@ -140,10 +143,13 @@ def fit(
         lam: The penalty, a scalar or shape ``(d,)``. It is scikit-learn's ``1 / C``.
         n_classes: Never inferred. Two classes always make one sigmoid.
         multiclass: ``"softmax"``, whose intercepts sum to 0, or ``"one-vs-all"``.
+        method: Any method of :func:`jaxml.optimize.minimize`, in place of the model's own, which is
+            faster. With a learning rate it steps in the user's units.
+        learning_rate, stop, history: For a ``method``, as for ``minimize``.
         init: Parameters to start from; zeros by default.
         tol: Stop when no entry of the gradient, for centred columns of about unit size, exceeds
             this. The default is 1e-8 in float32 and 1e-12 in float64, plus the rounding error of
-            the gradient, which in float32 is usually about 1e-6.
+            the gradient, which in float32 is usually about 1e-6. A ``method`` has its own.
         max_iter: The most passes over the data.
 
     Returns:
@@ -151,18 +157,21 @@ def fit(
         are separable without a penalty there is no optimum: the parameters are finite,
         ``info["separable"]`` is true and the status is ``STALLED``.
     """
-    data = _labelled(as_training_data(X, as_numbers("y", y), weights))
+    data = as_training_data(X, as_numbers("y", y), weights)
+    checks.refuse_misshapen_labels(data.y)
     dtype, columns = data.X.dtype, data.X.shape[1]
     lam = as_option("lam", lam, dtype, columns)
     multiclass = as_choice("multiclass", multiclass, _MULTICLASS)
-    start = _start(init, columns, as_count("n_classes", n_classes, 2), multiclass, dtype)
-    default_tol = 1e-12 if dtype == np.float64 else 1e-8
-    stop = _solver.Stopping(
-        as_option("tol", default_tol if tol is None else tol, dtype),
-        as_option("tol", tol is None, dtype),
-        as_option("max_iter", max_iter, dtype),
-    )
-    result = _fit(start, data, lam, stop)
+    n_classes = as_count("n_classes", n_classes, 2)
+    shape = (columns,) if n_classes == 2 else (columns, n_classes)
+    start = _affine.as_start(init, Params, shape, dtype, multiclass=multiclass)
+    limits: Stopping | Settings
+    if method is None:
+        refuse_without_method(learning_rate, stop, history)
+        limits = Stopping.of(dtype, tol, max_iter)
+    else:
+        limits = Settings.of(dtype, method, learning_rate, stop, tol, max_iter, history)
+    result = _fit(start, data, lam, limits)
 
     def caveat() -> str:
         if not checks.concrete(result.info["separable"]):
@@ -172,7 +181,7 @@ def fit(
     return report(
         "logistic.fit",
         result,
-        lambda: checks.explain(_fit_checks(start, data, lam, stop), X),
+        lambda: checks.explain(_fit_checks(start, data, lam, limits), X),
         caveat,
     )
 
@@ -200,52 +209,20 @@ def _decision_function(params: Params, X: Array) -> Array:
 
 
 def _predict_proba(params: Params, X: Array) -> Array:
-    scores = _decision_function(params, X)
-    if params.binary:
-        return jax.nn.sigmoid(jnp.stack([-scores, scores], axis=1))
-    return jax.nn.softmax(scores if params.multiclass == "softmax" else jax.nn.log_sigmoid(scores))
+    return probabilities(jnp.atleast_2d(_affine.scores(params, X)), params.multiclass == "softmax")
 
 
 def _predict(params: Params, X: Array, threshold: Array) -> Array:
-    scores = _affine.scores(params, X)
-    if params.binary:
-        cut = jax.scipy.special.logit(threshold)
-        return jnp.where(jnp.isnan(scores + cut), -1, scores >= cut).astype(jnp.int32)
-    return jnp.where(jnp.isnan(scores).any(axis=0), -1, scores.argmax(axis=0)).astype(jnp.int32)
+    return likeliest(jnp.atleast_2d(_affine.scores(params, X)) - jax.scipy.special.logit(threshold))
 
 
 @jax.jit
-def _fit(start: Params, data: Data, lam: Array, stop: _solver.Stopping) -> Fit[Params]:
-    inputs = (data, lam)
-    start, data, lam, stop = checks.opaque(lax.stop_gradient((start, data, lam, stop)))
+def _fit(start: Params, data: Data, lam: Array, stop: Stopping | Settings) -> Fit[Params]:
+    data = checks.opaque(data)
     valid = checks.passes(_fit_checks(start, data, lam, stop))
-    one_vs_all = start.multiclass == "one-vs-all" and not start.binary
-    shape, fields = start.intercept.shape, (start.multiclass, start.binary)
-
-    def each_problem(function: Callable[..., Any], data: Data, lam: Array, state: Any) -> Any:
-        rows = Rows.of(data)
-        lam = rows.per_row(lam)
-        if not one_vs_all:
-            return function(rows, lam, state)
-        targets = one_hot(rows.y, *shape).astype(lam.dtype)
-        return jax.vmap(lambda y, state: function(rows._replace(y=y), lam, state))(targets, state)
-
-    def assemble(coef: Array, intercept: Array, value: Array) -> tuple[Params, Array]:
-        return Params(coef.reshape(*shape, -1).T, intercept.reshape(shape), *fields), value.sum()
-
-    def solve(rows: Rows, lam: Array, first: tuple[Array, Array]) -> tuple[_solver.Solution, Array]:
-        first = (jnp.atleast_2d(first[0]), jnp.atleast_1d(first[1]))
-        found = _solver.solve(rows, lam, first, stop, valid)
-        return found, _solver.separates(rows, lam, found)
-
-    def live(found: _solver.Solution, inputs: tuple[Data, Array]) -> tuple[Params, Array]:
-        return assemble(*each_problem(_solver.rebuild, *inputs, found))
-
-    found, separable = each_problem(solve, data, lam, (start.coef.T, start.intercept))
-    status = jnp.maximum(found.status, separable * Status.STALLED).max().astype(jnp.int32)
-    answer = nan_where(failed(status), assemble(found.coef, found.intercept, found.value))
-    params, value = differentiable(live, answer, status == Status.CONVERGED, found, inputs)
-    return Fit(params, value, found.n_iter.max(), status, {"separable": separable.any()})
+    if isinstance(stop, Settings):
+        return _fitting.by_method(start, data, lam, stop, valid)
+    return _fitting.by_own_solver(start, data, lam, stop, valid)
 
 
 def _checks(params: Params, data: Data, lam: Array) -> list[checks.Check]:
@@ -257,15 +234,9 @@ def _checks(params: Params, data: Data, lam: Array) -> list[checks.Check]:
 
 
 def _fit_checks(
-    start: Params, data: Data, lam: Array, stop: _solver.Stopping
+    start: Params, data: Data, lam: Array, stop: Stopping | Settings
 ) -> list[checks.Check]:
-    return [
-        *_checks(start, data, lam),
-        checks.non_negative("tol", stop.tol),
-        checks.non_negative("max_iter", stop.max_iter),
-        checks.finite("init.coef", start.coef),
-        checks.finite("init.intercept", start.intercept),
-    ]
+    return [*_checks(start, data, lam), *stop.checks(), *_affine.start_checks(start)]
 
 
 def _predict_checks(params: Params, X: Array, *thresholds: Array) -> list[checks.Check]:
@@ -287,30 +258,8 @@ def _apply(function: Callable[..., Array], params: Params, X: Any, *options: Arr
     return checks.run_checked(function, _predict_checks, params, rows, *options, table=X)
 
 
-def _labelled(data: Data) -> Data:
-    if data.y.ndim != 1:
-        raise ValueError(
-            f"y must have shape ({len(data.y)},), one label for each row, not {data.y.shape}. "
-            "Use y.ravel() for a column, or y.argmax(axis=1) for one-hot labels."
-        )
-    return data
-
-
 def _scored(params: Params, X: Any, y: Any, weights: Any, lam: Any) -> tuple[Params, Data, Array]:
     params = _as_params(params)
     data, lam = _affine.as_scored(params, X, y, weights, lam)
-    return params, _labelled(data), lam
-
-
-def _start(
-    init: Params | None, columns: int, n_classes: int, multiclass: str, dtype: np.dtype
-) -> Params:
-    shape = (columns,) if n_classes == 2 else (columns, n_classes)
-    if init is None:
-        return Params(cast(np.zeros(shape), dtype), cast(np.zeros(shape[1:]), dtype), multiclass)
-    if not isinstance(init, Params):
-        raise ValueError(f"init must be logistic.Params, such as a fit's params, not {type(init)}.")
-    init = _as_params(init)
-    if init.coef.shape != shape:
-        raise ValueError(f"init.coef has shape {init.coef.shape}, but this fit needs {shape}.")
-    return Params(cast(init.coef, dtype), cast(init.intercept, dtype), multiclass)
+    checks.refuse_misshapen_labels(data.y)
+    return params, data, lam

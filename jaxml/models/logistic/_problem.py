@@ -13,7 +13,7 @@ from jax import Array, lax
 from jaxml.core.lanes import pool
 from jaxml.core.linalg import Inverse, Pencil, einsum, epsilon, inner, matmul, or_one
 from jaxml.core.rows import Rows
-from jaxml.models.logistic._likelihood import SIGMOID, SOFTMAX, Likelihood
+from jaxml.models._likelihood import SIGMOID, SOFTMAX, Likelihood
 
 # Past this many columns, diagonalising their covariance costs more than the passes it saves.
 _WIDEST_PENCIL = 512

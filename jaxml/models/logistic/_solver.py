@@ -13,8 +13,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxml.core.blocks import lanes_at_once
+from jaxml.core.checks import Check, non_negative
 from jaxml.core.fit import Status
 from jaxml.core.implicit import root
+from jaxml.core.inputs import as_option
 from jaxml.core.lanes import if_any_lane, in_chunks, lane_by_lane
 from jaxml.core.linalg import cholesky_inverse, conjugate_gradients, einsum, epsilon
 from jaxml.core.rows import Rows
@@ -34,6 +36,20 @@ class Stopping(NamedTuple):
     tol: Array
     lenient: Array
     max_iter: Array
+
+    @classmethod
+    def of(cls, dtype: Any, tol: Any, max_iter: Any) -> "Stopping":
+        """From the user's options."""
+        default_tol = 1e-12 if dtype == jnp.float64 else 1e-8
+        return cls(
+            as_option("tol", default_tol if tol is None else tol, dtype),
+            as_option("tol", tol is None, dtype),
+            as_option("max_iter", max_iter, dtype),
+        )
+
+    def checks(self) -> list[Check]:
+        """The conditions on them."""
+        return [non_negative("tol", self.tol), non_negative("max_iter", self.max_iter)]
 
 
 class Solution(NamedTuple):
@@ -74,7 +90,7 @@ def _minimise(
         memory, direction = method.turn(memory, old, new)
         return memory, jnp.where(new.value > 2 * math.log(max(len(theta), 2)), -new.x, direction)
 
-    point, n_iter, status = descend(
+    point, n_iter, status, _ = descend(
         evaluate, method._replace(turn=turn), theta, stop.max_iter, valid
     )
     theta = balanced(point.x)
@@ -111,15 +127,15 @@ def solve(
     return lane_by_lane(valid & (far | slow), alone, shared, rows, lam, stop, shared)
 
 
-def separates(rows: Rows, lam: Array, found: Solution) -> Array:
+def separates(rows: Rows, lam: Array, coef: Array, intercept: Array, value: Array) -> Array:
     """Whether the unpenalised parameters alone put every row right, so that no optimum exists."""
-    free = jnp.where(lam == 0, found.coef, 0)
+    free = jnp.where(lam == 0, coef, 0)
 
     def doubtful(x: Array, y: Array, w: Array) -> Array:
-        scores = einsum("kd,nd->kn", free, x) + found.intercept[:, None]
+        scores = einsum("kd,nd->kn", free, x) + intercept[:, None]
         return jnp.where(likelihood_of(free).terms(scores, y).loss < 0.69, 0, w).sum()
 
-    possible = (found.status != Status.INVALID_INPUT) & (jnp.any(lam == 0) | (found.value < 1e-3))
+    possible = jnp.isfinite(value) & (jnp.any(lam == 0) | (value < 1e-3))
     return if_any_lane(
         possible, lambda: rows.mean(doubtful, width=len(free)) == 0, jnp.array(False)
     )

@@ -1,6 +1,6 @@
-"""Cross-entropy and its first two derivatives with respect to the scores.
+"""Each row's loss, and its derivatives with respect to the scores.
 
-Scores have shape ``(outputs, n)``. Each formula keeps its relative accuracy for a row that is
+Scores have shape ``(outputs, n)``. Each cross-entropy keeps its relative accuracy for a row that is
 almost certainly right, since on nearly separable data those rows are all there is.
 """
 
@@ -15,7 +15,7 @@ from jaxml.core.linalg import einsum
 
 
 class Terms(NamedTuple):
-    """Each row's loss, and its derivative ``p - y``."""
+    """Each row's loss, and its derivative: the prediction less the target."""
 
     loss: Array
     residual: Array
@@ -31,6 +31,13 @@ class Likelihood(NamedTuple):
 def one_hot(y: Array, classes: int) -> Array:
     """Shape ``(classes, n)``."""
     return jnp.arange(classes, dtype=y.dtype)[:, None] == y
+
+
+def error_terms(scores: Array, y: Array, huber: Array | None = None) -> Terms:
+    """Half the squared error, which past a size of ``huber`` goes on in a straight line."""
+    error = scores - y.T
+    residual = error if huber is None else jnp.clip(error, -huber, huber)
+    return Terms(jnp.sum(residual * (error - residual / 2), axis=0), residual)
 
 
 def _sigmoid_terms(scores: Array, y: Array) -> Terms:
@@ -73,3 +80,16 @@ def _softmax_hessian(scores: Array, x: Array, w: Array) -> Array:
 
 SIGMOID = Likelihood(_sigmoid_terms, _sigmoid_hessian)
 SOFTMAX = Likelihood(_softmax_terms, _softmax_hessian)
+
+
+def probabilities(scores: Array, softmax: bool) -> Array:
+    """Shape ``(n, classes)``. One score is for class 1; several sigmoids are scaled to sum to 1."""
+    if len(scores) == 1:
+        return jax.nn.sigmoid(jnp.concatenate([-scores, scores]).T)
+    return jax.nn.softmax(scores.T if softmax else jax.nn.log_sigmoid(scores.T))
+
+
+def likeliest(scores: Array) -> Array:
+    """Each row's class, or -1 where its scores are NaN."""
+    chosen = scores[0] >= 0 if len(scores) == 1 else scores.argmax(axis=0)
+    return jnp.where(jnp.isnan(scores).any(axis=0), -1, chosen).astype(jnp.int32)

@@ -1,0 +1,111 @@
+"""The optimiser that settings ask for, over the whole objective or over mini-batches."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array, lax
+from jax.flatten_util import ravel_pytree
+
+from jaxml.optimize import directions
+from jaxml.optimize.descent import Point, Records, Step, Walk, blank_point, line_search
+from jaxml.optimize.settings import Settings
+
+# Its matrix then takes 400 MB in float32.
+_LARGEST_BFGS = 10_000
+
+_DIRECTIONS = {
+    "lbfgs": directions.plain_lbfgs,
+    "bfgs": directions.bfgs,
+    "cg": directions.conjugate,
+    "gd": directions.steepest,
+}
+
+ValueAndGradient = Callable[..., tuple[Array, Any]]
+
+
+class _State(NamedTuple):
+    point: Point
+    memory: Any
+    records: Any = None
+
+
+def full_batch(objective: ValueAndGradient, start: Any, settings: Settings) -> Walk:
+    """Steps on ``objective(tree)``. The points are the tree, flattened."""
+    first, unravel = ravel_pytree(start)
+
+    @jax.jit  # so that finding its shapes and calling it share one trace
+    def evaluate(x: Array) -> Point:
+        value, tree = objective(unravel(x))
+        value, gradient = jnp.asarray(value, x.dtype), ravel_pytree(tree)[0].astype(x.dtype)
+        return Point(x, value, gradient, jnp.abs(gradient).max() + 0 * value, jnp.zeros_like(value))
+
+    if not settings.searches:
+        return _fixed_rate(evaluate, first, unravel, settings)
+    if settings.method == "bfgs" and first.size > _LARGEST_BFGS:
+        raise ValueError(
+            f"BFGS holds a square matrix, so it takes at most {_LARGEST_BFGS:,} parameters, not "
+            f"{first.size:,}. Use method='lbfgs'."
+        )
+    return line_search(evaluate, _DIRECTIONS[settings.method](first), first)
+
+
+def _fixed_rate(
+    evaluate: Callable[[Array], Point], first: Array, unravel: Callable, settings: Settings
+) -> Walk:
+    optimiser = settings.optimiser()
+
+    def value_at(tree: Any) -> Array:
+        return evaluate(ravel_pytree(tree)[0]).value
+
+    def advance(state: _State, _: Array) -> tuple[_State, Step]:
+        x, memory = state.memory
+        point = evaluate(x)
+        gradient = unravel(point.gradient)
+        extra = {"value": point.value, "grad": gradient, "value_fn": value_at}
+        updates, memory = optimiser.update(gradient, memory, unravel(x), **extra)
+        records = state.records.after(point)
+        state = _State(point, (x + ravel_pytree(updates)[0].astype(x.dtype), memory), records)
+        # An optax optimiser may well wander, or wait for a schedule, and still get on.
+        stalled = records.stalled & isinstance(settings.method, str)
+        return state, Step(point, stalled=stalled)
+
+    memory = (first, optimiser.init(unravel(first)))
+    return Walk(_State(blank_point(evaluate, first), memory, Records.none(first.dtype)), advance)
+
+
+def mini_batches(
+    objective: ValueAndGradient,
+    start: Any,
+    settings: Settings,
+    rows: int,
+    batch_size: int,
+    key: Array,
+) -> Walk:
+    """Steps that are each an epoch of ``objective(tree, row_numbers, shares)``, freshly shuffled.
+
+    The shares add up to 1, and are 0 on the padding of the last batch. A point's value is the mean
+    over its epoch, and it has no gradient.
+    """
+    optimiser, dtype = settings.optimiser(), jnp.result_type(*jax.tree.leaves(start))
+    size = min(batch_size, rows)
+    count = -(-rows // size)
+
+    def update(carry: tuple[Any, Any], batch: Array) -> tuple[tuple[Any, Any], Array]:
+        x, memory = carry
+        real = (batch >= 0).astype(dtype)
+        value, gradient = objective(x, jnp.maximum(batch, 0), real / real.sum())
+        updates, memory = optimiser.update(gradient, memory, x, value=value)
+        return (optax.apply_updates(x, updates), memory), value * (real.sum() / rows)
+
+    def advance(state: _State, i: Array) -> tuple[_State, Step]:
+        order = jax.random.permutation(jax.random.fold_in(key, i), rows)
+        batches = jnp.pad(order, (0, count * size - rows), constant_values=-1).reshape(count, size)
+        (x, memory), values = lax.scan(update, (state.point.x, state.memory), batches)
+        point = Point(x, values.sum(), None, 0 * values.sum(), None)
+        return _State(point, memory), Step(point)
+
+    zero = jnp.zeros((), dtype)
+    return Walk(_State(Point(start, zero, None, zero, None), optimiser.init(start)), advance)

@@ -25,7 +25,7 @@ class Slope(NamedTuple):
     Attributes:
         value, error: The estimate and its error bar, which is infinite if there is no estimate.
         step: The step that gave it.
-        nearby: The steepest secant seen, which gives a scale to a slope of 0.
+        nearby: The steepest secant at that step or beyond, which gives a scale to a slope of 0.
         kink: Whether the slopes to the left and right differ.
         rough: Whether the function is far noisier than its dtype.
     """
@@ -70,31 +70,42 @@ def slope(along: Callable[[float], float], size: float, eps: float, reach: float
         start = 4 * eps
 
     rungs: list[_Rung] = []
-    worst = noise = nearby = 0.0
-    best, error, rising = 0, math.inf, 0
+    worst = noise = 0.0
+    best, error, rising, moved = 0, math.inf, 0, False
     while math.isfinite((rung := _rung(along, start, len(rungs), size, eps)).residual):
         rungs.append(rung)
         top = start * RATIO ** (len(rungs) + 1)
-        nearby = max(nearby, *(abs(along(h) - along(0)) / top for h in (top, -top)))
+        moved |= _secant(along, top) > 0
         rising = rising + 1 if RATIO**3 * worst < rung.residual < RATIO**7 * worst else 0
         worst = max(worst, rung.residual, rung.floor)
         noise = max(noise, _plateau(rungs[-_PLATEAU:], size, eps * reach))
         best, error = _choose(rungs, noise)
         if len(rungs) <= _WARM_UP:
             continue
-        past_best = top >= 0.01 and nearby > 0 and len(rungs) - best > _PLATEAU + 2
+        past_best = top >= 0.01 and moved and len(rungs) - best > _PLATEAU + 2
         ample = top >= 1 and error < eps**0.75 * abs(rungs[best].slope)
         too_far = top > reach * (1e5 if worst <= _ROUNDING * size else 10)
         if rising >= 3 or past_best or ample or too_far:
             break
     if math.isinf(error):
-        return Slope(math.nan, math.inf, start, nearby)
+        return Slope(math.nan, math.inf, start, 0.0)
 
     chosen = rungs[best]
+    # Smaller steps are left out: over them, noise or a jump would pass for a steep slope.
+    steps = [start * RATIO ** (k + 2) for k in range(best, len(rungs))]
+    steps = steps[:1] + [step for step in steps if step <= 10 * reach]
+    if abs(chosen.slope) < 100 * error and steps[-1] < 0.01:  # as for x**4, which rises late
+        steps.append(min(1e4 * steps[-1], 0.01))
+    nearby = max(_secant(along, step) for step in steps)
     corners = [rung.corner for rung in rungs[best - 2 : best + 1]]
     kink = max(corners) - min(corners) < 0.1 * abs(chosen.corner) > 0.05 * error
     rough = noise > 1e5 * (chosen.floor + eps * abs(chosen.slope))
     return Slope(chosen.slope, error, chosen.step, nearby, kink, rough)
+
+
+def _secant(along: Callable[[float], float], step: float) -> float:
+    changes = [abs(along(h) - along(0)) for h in (step, -step)]
+    return max(filter(math.isfinite, changes), default=0.0) / step
 
 
 def _rung(along: Callable[[float], float], start: float, k: int, size: float, eps: float) -> _Rung:

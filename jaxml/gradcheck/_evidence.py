@@ -75,7 +75,9 @@ class Evidence:
         slack = max(1e-6, 100 * self._eps(name)) * size
         slack += 1e-6 * np.minimum(self._leaf_scale, 1e3 * size)
         if self.rounding is None:
-            return slack + 16 * self._eps(name) * (self._whole_scale + self.slopes.nearby)
+            # Along a direction, curvature adds up over the entries but rounding errors cancel.
+            bend = self.slopes.nearby / np.sqrt([len(probe.weights) for probe in self.probes])
+            return slack + 16 * self._eps(name) * (self._whole_scale + bend)
         # A few samples can all be lucky, so entries also get their leaf's usual share.
         usual = self._by_leaf(np.median, np.minimum(self.rounding / np.maximum(size, 1e-300), 1))
         slack += _SAFETY * np.maximum(self.rounding, usual * size)

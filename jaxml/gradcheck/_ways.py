@@ -180,19 +180,25 @@ def _blocks(subject: Subject, jacobian: Any) -> list[list[Any]]:
         ) from error
 
 
+def _is_real(block: Any) -> bool:
+    dtype = np.asarray(block).dtype
+    return dtype.kind in "biu" or jnp.issubdtype(dtype, jnp.floating)
+
+
 def _from_blocks(
     subject: Subject, first: list[list[Any]], blocks: Callable[[Moved], Any], dtype: np.dtype
 ) -> Way:
     for result, row in zip(subject.outputs.values, first, strict=True):
         for leaf, (value, block) in enumerate(zip(subject.inputs.values, row, strict=True)):
             shape, wanted = np.shape(block), result.shape + value.shape
+            given = f"the derivative given for params{subject.inputs.paths[leaf]}"
+            if not _is_real(block):
+                kind = block.dtype if hasattr(block, "dtype") else type(block).__name__
+                raise ValueError(f"{given} must be an array of real numbers, not {kind}.")
             if shape != wanted and len(wanted) > 1 and shape == (*wanted[:-2], *wanted[:-3:-1]):
                 raise Transposed(leaf)
-            if shape != wanted or block is None:
-                raise ValueError(
-                    f"the derivative given for params{subject.inputs.paths[leaf]} is "
-                    f"{'None' if block is None else f'of shape {shape}'}, not of shape {wanted}."
-                )
+            if shape != wanted:
+                raise ValueError(f"{given} is of shape {shape}, not of shape {wanted}.")
 
     def seen_by(view: Probe, leaf: int, block: Any) -> np.ndarray:
         value = subject.inputs.values[leaf]

@@ -1,0 +1,1 @@
+"""Planted bugs and correct gradients, put to three gradient checkers."""

@@ -51,11 +51,16 @@ def run(name, scale, runs, quick, rate):
         result += f", needs {workload.required}x: {verdict(as_good and ratio >= workload.required)}"
     if ours.flops:
         result += f"; {ours.flops / ours.warm / rate:.0%} of the matrix rate"
+
+    def against(timing):
+        first = f"; jaxml's first call no slower: {verdict(ours.first <= timing.first)}"
+        return f"jaxml {timing.warm / ours.warm:.1f}x" + first * workload.scales
+
     rows = [
         [name, workload.title, "", "", "", workload.error_name, ""],
         row(f"jaxml {contenders[0].name}", ours, result),
-        row(contenders[fastest].name, peer, "the fastest peer"),
-        *(row(contenders[index].name, timing) for index, timing in peers.items()),
+        row(contenders[fastest].name, peer, f"the fastest peer; {against(peer)}"),
+        *(row(contenders[index].name, timing, against(timing)) for index, timing in peers.items()),
     ]
     for index, each in enumerate(contenders):
         if each.role == "obvious":
@@ -66,7 +71,6 @@ def run(name, scale, runs, quick, rate):
             result = f"no slower than the sweep: {verdict(timing.warm <= ours.warm)}"
             rows.append(row(f"jaxml {each.name}", timing, result))
     if workload.scales:
-        rows[2][-1] += f"; jaxml's first call no slower: {verdict(ours.first <= peer.first)}"
         large = timed(0, runs, 10 * scale)
         growth = large.warm / ours.warm
         result = f"{growth:.1f} times as long, at most 12: {verdict(growth <= 12)}"

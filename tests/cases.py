@@ -2,12 +2,13 @@
 
 import dataclasses
 import functools
+import inspect
 from typing import Any
 
 import jax
 import numpy as np
 
-from jaxml.models import kmeans, linear, logistic
+from jaxml.models import kmeans, linear, logistic, mlp
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,10 +23,14 @@ class Case:
     option: str = "lam"
     values: tuple = (1, 4, 30)
     bad_value: float = -1
+    # Its default tolerance is too loose to pin parameters down.
+    needs_tol: bool = False
 
     @property
     def penalty(self):
-        return {"lam": self.values[0]} if self.option == "lam" else {}
+        """The options of the objective."""
+        robust = {"huber": self.options["huber"]} if "huber" in self.options else {}
+        return {"lam": self.values[0], **robust} if self.option == "lam" else {}
 
     def data(self, dtype=np.float32, seed=0):
         """``(X, y)`` or ``(X,)``, with columns off centre and of unequal size."""
@@ -41,8 +46,12 @@ class Case:
 
     def fit(self, *data, value=None, weights=None):
         value = self.values[0] if value is None else value
-        seeded = {"key": jax.random.key(0)} if "k" in self.options else {}
-        options = {**self.options, **seeded, self.option: value}
+        options = {**self.options, self.option: value}
+        if "key" in inspect.signature(self.model.fit).parameters:
+            options["key"] = jax.random.key(0)
+        if self.needs_tol:
+            wide = jax.config.jax_enable_x64 and data[0].dtype == np.float64
+            options["tol"] = 1e-11 if wide else 1e-6
         return self.model.fit(*data, weights=weights, **options)
 
     def answer(self, fit):
@@ -58,12 +67,18 @@ clustering = functools.partial(
     Case, model=kmeans, shape=(90, 6), target=None, option="max_iter", values=(50, 60, 70)
 )
 
+network = functools.partial(Case, model=mlp, shape=(60, 3), values=(3, 4, 6), needs_tol=True)
+
 CASES = [
     Case("linear", linear, (40, 3), "number"),
     Case("linear-wide-targets", linear, (12, 20), "numbers"),
+    Case("huber", linear, (40, 3), "number", {"huber": 0.7}),
+    Case("logistic-cg", logistic, (60, 3), "labels", {"n_classes": 3, "method": "cg"}),
     Case("logistic", logistic, (60, 3), "labels"),
     Case("softmax-lbfgs", logistic, (300, 24), "labels", {"n_classes": 4}),
     Case("one-vs-all", logistic, (60, 3), "labels", {"n_classes": 3, "multiclass": "one-vs-all"}),
     clustering("kmeans", options={"k": 3, "restarts": 2}),
     clustering("kmeans-cosine", options={"init": START, "distance": "cosine"}),
+    network("mlp", target="labels", options={"hidden": (2,), "n_classes": 3}),
+    network("mlp-regression", target="numbers", options={"hidden": (2, 1), "task": "regression"}),
 ]

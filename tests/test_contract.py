@@ -126,13 +126,18 @@ def test_weights_equal_repeated_and_deleted_rows(case, dtype, r):
         assert_close(weighted, function(params, *repeated, **case.penalty), TOL[dtype] / 10)
 
 
-def test_hand_derived_gradient_equals_autodiff(case, dtype, r):
+def test_hand_derived_gradient_passes_the_checker(case, dtype, r):
     data = case.data(dtype)
     best = case.fit(*data).params
     params = jax.tree.map(lambda x: x + r.normal(size=x.shape).astype(dtype) / 3, best)
     options = {"weights": r.random(len(data[0])), **case.penalty}
     by_hand = case.model.gradient(params, *data, **options)
     assert_close(by_hand, jax.grad(case.model.loss)(params, *data, **options), TOL[dtype] / 20)
+    jaxml.assert_gradient(
+        lambda params: case.model.loss(params, *data, **options),
+        params,
+        lambda params: case.model.gradient(params, *data, **options),
+    )
     at_best = case.model.gradient(best, *data, **case.penalty)
     assert_close(jax.tree.map(jnp.add, by_hand, at_best), by_hand, TOL[dtype])
 

@@ -7,7 +7,7 @@ import pytest
 from scipy.io import loadmat
 
 import jaxml
-from jaxml.models import kmeans, linear, logistic
+from jaxml.models import kmeans, linear, logistic, mlp
 from tests.truth import assert_close, f32, squared_distances
 
 # What float32 may add, relatively, to a published figure's own rounding.
@@ -31,12 +31,8 @@ def test_exercise_1(reference, published, dtype):
     X, y = course_table(reference, "ex1data1.txt", dtype)
     published("ex1.cost_zero", linear.loss(params_of(linear, [0, 0]), X, y))
     published("ex1.cost_test", linear.loss(params_of(linear, [-1, 2]), X, y))
-
-    def step(_, params):
-        return jax.tree.map(lambda p, g: p - 0.01 * g, params, linear.gradient(params, X, y))
-
-    descended = jax.lax.fori_loop(0, 1500, step, params_of(linear, [0, 0]))
-    published("ex1.gd_theta", theta(descended), ROUNDING[dtype])
+    descended = linear.fit(X, y, method="gd", learning_rate=0.01, stop=None, max_iter=1500)
+    published("ex1.gd_theta", theta(descended.params), ROUNDING[dtype])
     X, y = course_table(reference, "ex1data2.txt", dtype)
     params = linear.fit(X, y).params
     published("ex1.normal_theta", theta(params), ROUNDING[dtype])
@@ -92,6 +88,32 @@ def test_exercise_3_digits(multiclass, reference, published):
     fit = fitted_in_bounded_memory(X, y, lam=0.1, n_classes=10, multiclass=multiclass)
     if multiclass == "one-vs-all":
         published("ex3.ova_accuracy_500", 100 * np.mean(logistic.predict(fit.params, X) == y))
+
+
+def test_exercise_4(reference, published, dtype):
+    digits = np.load(reference / "coursera" / "ex3data1.npz")
+    X, y = digits["X"].astype(dtype), digits["y"] - 1
+    thetas = loadmat(reference / "coursera" / "ex4weights.mat")
+    layers = [mlp.Layer(thetas[name][:, 1:].T, thetas[name][:, 0]) for name in ("Theta1", "Theta2")]
+    params = mlp.Params(layers, activation="sigmoid", output="sigmoid")
+    published("ex3.nn_accuracy", 100 * np.mean(np.array(mlp.predict(params, X)) == y))
+    for lam in (0, 1, 3):
+        published(f"ex4.cost_lambda{lam}", mlp.loss(params, X, y, lam=lam), ROUNDING[dtype])
+    head = mlp.gradient(params, X, y).layers[0].intercept[:4]
+    published("ex4.grad_head", head, ROUNDING[dtype])
+
+
+@pytest.mark.heavy
+def test_exercise_4_training(reference, published):
+    digits = np.load(reference / "coursera" / "ex3data1.npz")
+    X, y = digits["X"], digits["y"] - 1
+    design = {"activation": "sigmoid", "output": "sigmoid", "epsilon": 0.12, "n_classes": 10}
+    fit = mlp.fit(X, y, key=jax.random.key(0), lam=1, **design)
+    optimum = published.entries["ex4.train_accuracy"]["converged"]
+    assert fit.converged
+    assert fit.loss == pytest.approx(optimum["cost"], rel=0.03)
+    accuracy = 100 * np.mean(mlp.predict(fit.params, X) == y)
+    assert accuracy == pytest.approx(optimum["accuracy"], abs=0.3)
 
 
 @pytest.mark.heavy

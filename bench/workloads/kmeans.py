@@ -32,10 +32,11 @@ def scikit_learn(algorithm, k, restarts, X, seed):
     return (model.fit(X).cluster_centers_,)
 
 
-def faiss_on_all_rows(k, restarts, X, seed):
+def faiss_on_all_rows(iterations, k, restarts, X, seed):
     model = faiss.Kmeans(
         X.shape[1],
         k,
+        niter=iterations,
         nredo=restarts,
         seed=seed,
         min_points_per_centroid=1,
@@ -87,11 +88,9 @@ def contenders(k, restarts):
             for way in ("lloyd", "elkan")
             for label, n in (("all threads", None), ("one thread", 1))
         ),
-        Contender(
-            "peer",
-            "faiss, all rows",
-            functools.partial(faiss_on_all_rows, k, restarts),
-            library="faiss",
+        *(
+            Contender("peer", name, functools.partial(faiss_on_all_rows, n, k, restarts), None, name)
+            for name, n in (("faiss, to convergence", 300), ("faiss, its default 25 steps", 25))
         ),
     ]
 

@@ -155,6 +155,10 @@ def line_search(evaluate: Evaluate, method: Method, start: Array) -> Walk:
             (state.memory, state.direction),
         )
         records = state.records.after(point)
+        if method.flat:
+            # Creeping by the last digit of x lowers the value for ever, and gets nowhere.
+            creeps = jnp.all(jnp.abs(point.x - old.x) <= 4 * eps * jnp.abs(old.x))
+            records = records._replace(idle=jnp.where(creeps, state.records.idle + 1, records.idle))
         state = _State(point, memory, direction, jnp.where(turns, 1, onward), records, line)
         return state, Step(trial, settled, records.stalled)
 

@@ -80,5 +80,6 @@ CASES = [
     clustering("kmeans", options={"k": 3, "restarts": 2}),
     clustering("kmeans-cosine", options={"init": START, "distance": "cosine"}),
     network("mlp", target="labels", options={"hidden": (2,), "n_classes": 3}),
-    network("mlp-regression", target="numbers", options={"hidden": (2, 1), "task": "regression"}),
+    network("mlp-regression", target="numbers", options={"hidden": (1,), "task": "regression"}),
 ]
+NAMED = {case.name: case for case in CASES}

@@ -49,7 +49,7 @@ def test_kmeans_with_an_accelerators_blocks_and_sums(monkeypatch, r):
     assert_lloyd_fixed_point(X, kmeans.fit(X, init=X[:4], relocate=True).params.centroids)
 
 
-@pytest.mark.parametrize("case", [CASES[0], CASES[2], CASES[6]], ids=lambda case: case.name)
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_rows_on_two_devices_give_the_same_fit(case):
     data = case.data()
     rows = NamedSharding(Mesh(jax.devices("cpu"), ("rows",)), PartitionSpec("rows"))

@@ -8,7 +8,7 @@ from jax.flatten_util import ravel_pytree
 
 import jaxml
 from jaxml.models import kmeans, linear, logistic
-from tests.cases import CASES
+from tests.cases import CASES, NAMED
 from tests.truth import assert_close
 
 STEP = 1e-5
@@ -42,7 +42,7 @@ def test_every_fit_matches_differences(case, x64, r):
     X, *rest = case.data(np.float64)
     inputs = {"X": X, "weights": r.uniform(0.5, 2, len(X))}
     if case.penalty:
-        inputs["lam"] = r.uniform(1, 2, X.shape[1])
+        inputs["lam"] = r.uniform(1, 2, X.shape[1]) if case.model in (linear, logistic) else 3.0
     if rest and rest[0].dtype.kind == "f":
         inputs["y"] = rest[0]
 
@@ -73,7 +73,7 @@ def test_repeated_eigenvalues_under_vmap_in_reverse_over_reverse():
     assert_close(bend(lams), 12 / (2 + lams) ** 3, 1e-5)
 
 
-@pytest.mark.parametrize("case", [CASES[0], CASES[3]], ids=lambda case: case.name)
+@pytest.mark.parametrize("case", [NAMED["linear"], NAMED["softmax-lbfgs"]], ids=lambda case: case.name)
 def test_float32_slope_at_a_zero_weight_and_with_a_scalar_lam(case):
     data = case.data()
     weights = np.ones(len(data[0]))
@@ -91,8 +91,9 @@ def test_float32_slope_at_a_zero_weight_and_with_a_scalar_lam(case):
         assert_close(by_weight[0], (function(2.0, weights, exact) - here) / STEP, 1e-3)
 
 
-@pytest.mark.parametrize("case", [CASES[0], CASES[2], CASES[6]], ids=lambda case: case.name)
-def test_a_failed_lane_has_a_nan_derivative_and_spoils_no_other(case):
+@pytest.mark.parametrize("name", ["linear", "logistic", "kmeans-cosine"])
+def test_a_failed_lane_has_a_nan_derivative_and_spoils_no_other(name):
+    case = NAMED[name]
     X, *rest = case.data()
     weights = np.ones((3, len(X)), np.float32)
     weights[1, 0], weights[2] = np.nan, 0
@@ -108,7 +109,7 @@ def test_a_failed_lane_has_a_nan_derivative_and_spoils_no_other(case):
 
 
 def test_a_fit_that_stopped_short_has_nan_derivatives_and_warns_under_grad():
-    X, y = CASES[2].data()
+    X, y = NAMED["logistic"].data()
 
     def function(lam):
         return logistic.fit(X, y, lam=lam, max_iter=1).params.coef[0]

@@ -8,7 +8,7 @@ from sklearn.multiclass import OneVsRestClassifier
 import jaxml
 from jaxml import Status
 from jaxml.models import logistic
-from tests.cases import CASES
+from tests.cases import NAMED
 from tests.truth import assert_close, f32
 
 LINE = f32([[-3], [-2], [-1], [1], [2], [3]])
@@ -83,7 +83,7 @@ def test_raw_real_columns_match_scikit_learn(name):
 
 
 def test_one_vs_all_matches_scikit_learn():
-    X, y = CASES[4].data()
+    X, y = NAMED["one-vs-all"].data()
     params = logistic.fit(X, y, lam=1, n_classes=3, multiclass="one-vs-all").params
     expected = OneVsRestClassifier(peer(1)).fit(np.float64(X), y)
     assert_close(logistic.decision_function(params, X), expected.decision_function(X), 1e-4)
@@ -109,7 +109,8 @@ def test_constant_and_repeated_columns_without_a_penalty(shape, r):
     y = X[:, 0] + r.logistic(size=len(X)) > 0
     params = logistic.fit(X, y).params
     assert params.coef[2] == 0
-    assert abs(params.coef[0] - params.coef[1]) < 0.1
+    # Any split between the twins is optimal, and rounding picks one. It must not run away.
+    assert np.abs(params.coef).max() < 5
     expected = peer(1e-6).fit(np.float64(X), y).predict_proba(X)
     assert_close(logistic.predict_proba(params, X), expected, 1e-4)
 
@@ -145,7 +146,7 @@ def test_a_failed_fit_predicts_no_class():
 
 
 def test_starts_good_and_bad_reach_the_same_optimum():
-    X, y = CASES[2].data()
+    X, y = NAMED["logistic"].data()
     best = logistic.fit(X, y, lam=1)
     assert logistic.fit(X, y, lam=1, init=best.params, tol=1e-5).n_iter == 0
     for size in (3, 100, 1e4):
@@ -154,7 +155,7 @@ def test_starts_good_and_bad_reach_the_same_optimum():
 
 
 def test_an_unreachable_tol_stalls_at_the_optimum():
-    X, y = CASES[3].data()
+    X, y = NAMED["softmax-lbfgs"].data()
     with pytest.warns(jaxml.ConvergenceWarning, match="STALLED"):
         fit = logistic.fit(X, y, lam=1, n_classes=4, tol=0)
     assert fit.n_iter < 500

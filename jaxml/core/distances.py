@@ -44,11 +44,21 @@ def unit_rows(x: Array) -> Array:
     return x / jnp.sqrt(jnp.sum(x * x, axis=-1, keepdims=True) + (largest == 0))
 
 
-def _first_least(values: Array) -> Array:
+def reaches(squares: Array, least: Array) -> Array:
+    """``squares == least``, for the least of them.
+
+    XLA may compute ``squares`` once for the minimum and again for this test, fusing multiplies and
+    adds differently, so that none would be equal.
+    """
+    return squares <= least * (1 + 4 * epsilon(least))
+
+
+def _first_least(squares: Array) -> Array:
     """``argmin`` over the first axis, as two float reductions, which a CPU vectorises."""
-    last = len(values) - 1
-    index = jnp.arange(last + 1, dtype=values.dtype)[:, None]
-    return jnp.where(values == values.min(axis=0), index, last).min(axis=0).astype(jnp.int32)
+    last = len(squares) - 1
+    index = jnp.arange(last + 1, dtype=squares.dtype)[:, None]
+    first = jnp.where(reaches(squares, squares.min(axis=0)), index, last).min(axis=0)
+    return first.astype(jnp.int32)
 
 
 def nearest(points: Array, active: Array, x: Array, origin: Array) -> Array:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxml.core.blocks import block_rows, lanes_at_once, row_sum
-from jaxml.core.distances import rough_squared_distances, unit_rows
+from jaxml.core.distances import reaches, rough_squared_distances, unit_rows
 from jaxml.core.lanes import in_chunks
 from jaxml.core.linalg import inner, matmul, or_one
 from jaxml.core.loop import Progress, iterate
@@ -92,7 +92,7 @@ def _rough_lloyd(
         def block(w: Array, rows: Array) -> tuple[Array, Array, Array]:
             distances = rough_squared_distances(centroids - origin, rows) + barred
             least = distances.min(axis=0)
-            members = jnp.where(distances == least, w, 0)
+            members = jnp.where(reaches(distances, least), w, 0)
             return members.sum(axis=1, keepdims=True), matmul(members, rows), inner(w, least)
 
         mass, sums, error = row_sum(block, w, moved, block=block_rows(max(start.shape)))

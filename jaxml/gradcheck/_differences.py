@@ -17,6 +17,8 @@ _SAFETY = 4
 _WARM_UP, _PLATEAU = 3, 7
 # Float32 rounding, summed over a computation, is at most this share of a value.
 _ROUNDING = 1e-5
+# From one rung to the next, a smooth function's residual grows by less than this.
+_ABRUPT = RATIO**7
 
 
 class Slope(NamedTuple):
@@ -26,6 +28,8 @@ class Slope(NamedTuple):
         value, error: The estimate and its error bar, which is infinite if there is no estimate.
         step: The step that gave it.
         nearby: The steepest secant at that step or beyond, which gives a scale to a slope of 0.
+        curvature: The size of the second derivative.
+        coarse, coarse_error: A rival estimate, across small jumps in the function; else NaN.
         kink: Whether the slopes to the left and right differ.
         rough: Whether the function is far noisier than its dtype.
     """
@@ -33,9 +37,17 @@ class Slope(NamedTuple):
     value: float
     error: float
     step: float
-    nearby: float
+    nearby: float = 0.0
+    curvature: float = 0.0
+    coarse: float = math.nan
+    coarse_error: float = math.nan
     kink: bool = False
     rough: bool = False
+
+    def per(self, unit: float) -> "Slope":
+        """With its slopes restated for a variable that moves by ``unit`` in a step of 1."""
+        names = ("value", "error", "nearby", "curvature", "coarse", "coarse_error")
+        return self._replace(**{name: getattr(self, name) / unit for name in names})
 
 
 class _Rung(NamedTuple):
@@ -54,7 +66,9 @@ def extrapolated(along: Callable[[float], float], step: float) -> float:
     return small + (small - large) / (RATIO**2 - 1)
 
 
-def slope(along: Callable[[float], float], size: float, eps: float, reach: float) -> Slope:
+def slope(
+    along: Callable[[float], float], size: float, eps: float, reach: float, at_zero: bool
+) -> Slope:
     """Differentiate ``along``, for which a step of 1 is as large as the parameter itself.
 
     Args:
@@ -62,45 +76,86 @@ def slope(along: Callable[[float], float], size: float, eps: float, reach: float
         size: The magnitude of the terms in ``along(0)``.
         eps: The precision in which it is computed.
         reach: The step, at least 1, that moves the parameter by 1 or more.
+        at_zero: Whether the parameter is 0, which hides its scale but allows any small step.
     """
     # Most functions are smooth at the larger first step, which saves twenty rungs.
     start = max(1e-8, 4 * eps)
     trial = [_rung(along, start, k, size, eps) for k in range(2)]
     if not all(rung.residual <= 1e3 * (rung.floor + eps * abs(rung.slope)) for rung in trial):
-        start = 4 * eps
+        start = min(4 * eps, 1e-11) if at_zero else 4 * eps
+    rungs, noise = _climb(along, start, size, eps, reach)
+    best, error = _choose(rungs, noise)
+    if math.isinf(error):
+        return Slope(math.nan, math.inf, start)
 
+    chosen = rungs[best]
+    # Smaller steps are left out: over them, noise or a jump would pass for a steep slope.
+    step, *larger = (start * RATIO ** (k + 2) for k in range(best, len(rungs)))
+    steps = [step, *(h for h in larger if h <= 10 * reach)]
+    if abs(chosen.slope) < 100 * error and steps[-1] < 0.01:  # as for x**4, which rises late
+        steps.append(min(1e4 * steps[-1], 0.01))
+    corners = [rung.corner for rung in rungs[best - 2 : best + 1]]
+    coarse, coarse_error = _across_stairs(rungs, best, flat=_secant(along, step) == 0)
+    return Slope(
+        chosen.slope,
+        error,
+        chosen.step,
+        nearby=max(_secant(along, h) for h in steps),
+        curvature=abs(along(step) - 2 * along(0) + along(-step)) / step**2,
+        coarse=coarse,
+        coarse_error=coarse_error,
+        kink=max(corners) - min(corners) < 0.1 * abs(chosen.corner) > 0.05 * error,
+        rough=noise > 1e5 * (chosen.floor + eps * abs(chosen.slope)),
+    )
+
+
+def _climb(
+    along: Callable[[float], float], start: float, size: float, eps: float, reach: float
+) -> tuple[list[_Rung], float]:
+    """Rungs, until larger steps can only be worse, and the noise that they show."""
     rungs: list[_Rung] = []
     worst = noise = 0.0
-    best, error, rising, moved = 0, math.inf, 0, False
+    rising, moved = 0, False
     while math.isfinite((rung := _rung(along, start, len(rungs), size, eps)).residual):
         rungs.append(rung)
         top = start * RATIO ** (len(rungs) + 1)
         moved |= _secant(along, top) > 0
-        rising = rising + 1 if RATIO**3 * worst < rung.residual < RATIO**7 * worst else 0
+        rising = rising + 1 if RATIO**3 * worst < rung.residual < _ABRUPT * worst else 0
         worst = max(worst, rung.residual, rung.floor)
         noise = max(noise, _plateau(rungs[-_PLATEAU:], size, eps * reach))
-        best, error = _choose(rungs, noise)
         if len(rungs) <= _WARM_UP:
             continue
-        past_best = top >= 0.01 and moved and len(rungs) - best > _PLATEAU + 2
+        best, error = _choose(rungs, noise)
+        # A gradual rise is f's own shape. Far beyond it, a bounded f would look like noise.
+        usual = max(noise, *(max(each.residual, each.floor) for each in rungs[: best + 1]))
+        curved = worst > 100 * usual and _first_jump(rungs, best) is None
+        past_best = top >= 0.01 and moved and (curved or len(rungs) - best > _PLATEAU + 2)
         ample = top >= 1 and error < eps**0.75 * abs(rungs[best].slope)
         too_far = top > reach * (1e5 if worst <= _ROUNDING * size else 10)
         if rising >= 3 or past_best or ample or too_far:
             break
-    if math.isinf(error):
-        return Slope(math.nan, math.inf, start, 0.0)
+    return rungs, noise
 
-    chosen = rungs[best]
-    # Smaller steps are left out: over them, noise or a jump would pass for a steep slope.
-    steps = [start * RATIO ** (k + 2) for k in range(best, len(rungs))]
-    steps = steps[:1] + [step for step in steps if step <= 10 * reach]
-    if abs(chosen.slope) < 100 * error and steps[-1] < 0.01:  # as for x**4, which rises late
-        steps.append(min(1e4 * steps[-1], 0.01))
-    nearby = max(_secant(along, step) for step in steps)
-    corners = [rung.corner for rung in rungs[best - 2 : best + 1]]
-    kink = max(corners) - min(corners) < 0.1 * abs(chosen.corner) > 0.05 * error
-    rough = noise > 1e5 * (chosen.floor + eps * abs(chosen.slope))
-    return Slope(chosen.slope, error, chosen.step, nearby, kink, rough)
+
+def _first_jump(rungs: list[_Rung], after: int) -> int | None:
+    """The first rung past ``after`` whose residual grew faster than a smooth function's can."""
+    worst = 0.0
+    for k, rung in enumerate(rungs):
+        if k > after and rung.residual > _ABRUPT * max(worst, rung.floor):
+            return k
+        worst = max(worst, rung.residual, rung.floor)
+    return None
+
+
+def _across_stairs(rungs: list[_Rung], best: int, flat: bool) -> tuple[float, float]:
+    """If f is a staircase, as when it rounds coarsely inside, its slope over many stairs."""
+    if (jump := _first_jump(rungs, best)) is not None:
+        above = rungs[jump:]
+        chosen, error = _choose(above, 0)
+        differs = abs(above[chosen].slope - rungs[best].slope) > error / _SAFETY
+        if differs or (flat and above[0].step < 0.01):
+            return above[chosen].slope, error
+    return math.nan, math.nan
 
 
 def _secant(along: Callable[[float], float], step: float) -> float:

@@ -65,19 +65,24 @@ class Evidence:
             result[:, inside] = reduce(values[:, inside], axis=1, keepdims=True)
         return result
 
-    def _eps(self, name: str) -> float:
-        return max(epsilon(self.dtypes[name]), np.any(self.slopes.rough) * epsilon(np.float32))
+    def _eps(self, dtype: np.dtype) -> float:
+        return max(epsilon(dtype), np.any(self.slopes.rough) * epsilon(np.float32))
+
+    def _share(self, dtype: np.dtype) -> float:
+        """The share of the slopes around it below which a slope counts as zero."""
+        return min(4 * self._eps(dtype) ** 0.5, _RESOLUTION)
 
     def slack(self, name: str) -> np.ndarray:
         """How far rounding may have moved a correct derivative."""
         size = np.maximum(np.abs(self.numeric), np.abs(np.nan_to_num(self.values[name])))
         # Even in float64, a function may hold constants that were computed in float32.
-        slack = max(1e-6, 100 * self._eps(name)) * size
+        slack = max(1e-6, 100 * self._eps(self.dtypes[name])) * size
         slack += 1e-6 * np.minimum(self._leaf_scale, 1e3 * size)
         if self.rounding is None:
             # Along a direction, curvature adds up over the entries but rounding errors cancel.
-            bend = self.slopes.nearby / np.sqrt([len(probe.weights) for probe in self.probes])
-            return slack + 16 * self._eps(name) * (self._whole_scale + bend)
+            bend = np.maximum(self.slopes.nearby, self.slopes.curvature / 4)
+            bend /= np.sqrt([len(probe.weights) for probe in self.probes])
+            return slack + 16 * self._eps(self.dtypes[name]) * (self._whole_scale + bend)
         # A few samples can all be lucky, so entries also get their leaf's usual share.
         usual = self._by_leaf(np.median, np.minimum(self.rounding / np.maximum(size, 1e-300), 1))
         slack += _SAFETY * np.maximum(self.rounding, usual * size)
@@ -93,24 +98,26 @@ class Evidence:
 
     def refuted(self, name: str) -> np.ndarray:
         """Where the differences prove a way wrong."""
-        return self.gap(name) > self.tolerance(name)
+        on_stairs = np.abs(self.values[name] - self.slopes.coarse) <= self.slopes.coarse_error
+        return (self.gap(name) > self.tolerance(name)) & ~on_stairs
 
     def confirmed(self, name: str) -> np.ndarray:
         """Where the differences are sharp enough to have caught a mistake, and caught none."""
         # A slope of zero has no size of its own: it is judged by the slopes around it.
         around = np.maximum(self._whole_scale, self.slopes.nearby)
         enough = _RESOLUTION * self._leaf_scale
-        sharp = self.slopes.error <= np.maximum(enough, 4 * epsilon(self.dtype) ** 0.5 * around)
-        close = self.gap(name) <= np.maximum(enough, 4 * self._eps(name) ** 0.5 * around)
+        sharp = self.slopes.error <= np.maximum(enough, self._share(self.dtype) * around)
+        close = self.gap(name) <= np.maximum(enough, self._share(self.dtypes[name]) * around)
         close |= self.gap(name) <= self.slopes.error
         exactly_flat = (self.slopes.nearby == 0) & (self.values[name] == 0)
         exactly_flat &= np.isfinite(self.slopes.error)
+        close &= self.gap(name) <= self.tolerance(name)
         return ~self.kinks & ((sharp & close) | exactly_flat)
 
     def contradict(self, first: str, second: str) -> np.ndarray:
         """Where two ways are too far apart for both to be right, whatever the differences say."""
         a, b = self.values[first], self.values[second]
-        eps = max(self._eps(first), self._eps(second))
+        eps = max(self._eps(self.dtypes[first]), self._eps(self.dtypes[second]))
         allowed = self.slack(first) + self.slack(second) + 1e3 * eps * self._whole_scale
         allowed += 1e-3 * np.maximum(np.abs(a), np.abs(b))
         return ~self.kinks & np.isfinite(self.slopes.error) & (np.abs(a - b) > allowed)

@@ -35,7 +35,10 @@ def recognise(evidence: Evidence, name: str, gradients: Gradients | None, inputs
     if slip := _scaled(evidence, name, inside, f"{only}: there it"):
         return slip
     if wrong.any(axis=0).sum() == 1 < inputs.values[leaves[0]].size:
-        return Slip("entry", "only this entry is wrong, as when a bias is penalised")
+        probe = evidence.probes[wrong.any(axis=0).argmax()]
+        if probe.is_entry:
+            hint = ", as when a bias is penalised" * (probe.first == 0)
+            return Slip("entry", f"only this entry is wrong{hint}")
     return Slip("leaf", only) if len(inputs.values) > 1 else Slip(None)
 
 

@@ -65,12 +65,12 @@ class Subject:
         """The derivative of each view along a probe."""
         readings, eps = self._along(probe), epsilon(self.dtype)
         sizes = [np.abs(leaf) for leaf in self._here]
+        reach = max(1, 1 / probe.unit)
+        at_zero = not self.inputs.values[probe.leaf].reshape(-1)[probe.span].any()
 
         def of_view(number: int, view: Probe) -> Slope:
             size = view._replace(weights=np.abs(view.weights)).dot(sizes)
-            one = slope(lambda t: readings(t)[number], size, eps, max(1, 1 / probe.unit))
-            value, error, nearby = (x / probe.unit for x in (one.value, one.error, one.nearby))
-            return one._replace(value=value, error=error, nearby=nearby)
+            return slope(lambda t: readings(t)[number], size, eps, reach, at_zero).per(probe.unit)
 
         return [of_view(*pair) for pair in enumerate(self.views)]
 

@@ -43,10 +43,12 @@ def _gather(subject: Subject, found: dict[str, Contestant], rng: np.random.Gener
 
     def evidence_for(probes: list[Probe]) -> Evidence:
         slopes.extend(map(subject.slopes, probes[len(slopes) :]))
-        fields: Any = [np.transpose([[s[i] for s in each] for each in slopes]) for i in range(6)]
+        table = np.array(slopes).T
+        fields: dict[str, Any] = dict(zip(Slope._fields, table, strict=True))
+        fields |= {flag: fields[flag].astype(bool) for flag in ("kink", "rough")}
         return Evidence(
             probes,
-            Slope(*fields),
+            Slope(**fields),
             {name: each.best.values(probes) for name, each in found.items()},
             {name: each.best.dtype for name, each in found.items()},
             _ways.rounding(subject, found, probes, rng),

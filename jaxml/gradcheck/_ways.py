@@ -195,6 +195,8 @@ def _from_blocks(
             if not _is_real(block):
                 kind = block.dtype if hasattr(block, "dtype") else type(block).__name__
                 raise ValueError(f"{given} must be an array of real numbers, not {kind}.")
+            if subject.outputs.size == 1 and shape == value.shape:
+                continue
             if shape != wanted and len(wanted) > 1 and shape == (*wanted[:-2], *wanted[:-3:-1]):
                 raise Transposed(leaf)
             if shape != wanted:

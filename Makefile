@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 comma := ,
 installed = $(VENV)/installed-$(1)$(if $(DEVICE),$(comma)$(DEVICE))
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench bench-gradients
 
 demo: $(call installed,sklearn)
 	$(BIN)/python examples/demo.py
@@ -22,6 +22,9 @@ lint: $(call installed,dev)
 
 bench: $(call installed,bench)
 	$(BIN)/python -m bench $(ARGS)
+
+bench-gradients: $(call installed,bench)
+	$(BIN)/python -m bench.gradcheck $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -51,7 +51,7 @@ class Case:
             options["key"] = jax.random.key(0)
         if self.needs_tol:
             wide = jax.config.jax_enable_x64 and data[0].dtype == np.float64
-            options["tol"] = 1e-11 if wide else 1e-6
+            options["tol"] = 1e-13 if wide else 1e-6
         return self.model.fit(*data, weights=weights, **options)
 
     def answer(self, fit):

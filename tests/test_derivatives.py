@@ -73,7 +73,9 @@ def test_repeated_eigenvalues_under_vmap_in_reverse_over_reverse():
     assert_close(bend(lams), 12 / (2 + lams) ** 3, 1e-5)
 
 
-@pytest.mark.parametrize("case", [NAMED["linear"], NAMED["softmax-lbfgs"]], ids=lambda case: case.name)
+@pytest.mark.parametrize(
+    "case", [NAMED["linear"], NAMED["softmax-lbfgs"]], ids=lambda case: case.name
+)
 def test_float32_slope_at_a_zero_weight_and_with_a_scalar_lam(case):
     data = case.data()
     weights = np.ones(len(data[0]))

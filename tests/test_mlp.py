@@ -66,7 +66,9 @@ def test_adam_steps_match_scikit_learn(r, x64):
     for _ in range(6):
         peer.partial_fit(X, y)
     options = {"method": optax.adam(0.01, eps=1e-30), "batch_size": 30, "standardize": False}
-    fit = mlp.fit(X, y, key=KEY, init=start, n_classes=3, lam=0.7, max_iter=6, history=True, **options)
+    fit = mlp.fit(
+        X, y, key=KEY, init=start, n_classes=3, lam=0.7, max_iter=6, history=True, **options
+    )
     assert (fit.status, fit.n_iter) == (Status.COMPLETED, 6)
     assert_close(mlp.predict_proba(fit.params, X), peer.predict_proba(X), 1e-9)
     assert_close(fit.info["history"], peer.loss_curve_[1:], 1e-9)
@@ -138,7 +140,9 @@ def test_a_sweep_over_lam_rate_and_keys_equals_single_fits(moons):
 
 def test_a_rate_that_is_too_large_diverges(moons):
     with pytest.warns(jaxml.ConvergenceWarning, match="DIVERGED.*learning_rate"):
-        fit = mlp.fit(*moons, key=KEY, task="regression", method="gd", learning_rate=9, batch_size=8)
+        fit = mlp.fit(
+            *moons, key=KEY, task="regression", method="gd", learning_rate=9, batch_size=8
+        )
     assert jnp.isnan(fit.params.layers[0].coef).all()
 
 

@@ -89,7 +89,9 @@ def contenders(k, restarts):
             for label, n in (("all threads", None), ("one thread", 1))
         ),
         *(
-            Contender("peer", name, functools.partial(faiss_on_all_rows, n, k, restarts), None, name)
+            Contender(
+                "peer", name, functools.partial(faiss_on_all_rows, n, k, restarts), None, name
+            )
             for name, n in (("faiss, to convergence", 300), ("faiss, its default 25 steps", 25))
         ),
     ]

@@ -153,7 +153,11 @@ def _pose(design: Params, inputs: tuple[_Frame, Data, Array, Any]) -> Problem:
         return finished(net, *net.backpropagate(x, rows.y[batch], weights))
 
     def readout(u: Layers, value: Array) -> tuple[Params, Array]:
-        return with_layers(design, frame.unshifted(frame.scaled(u))), value * unit
+        *hidden, (weights, biases) = frame.unshifted(frame.scaled(u))
+        if design.output == "softmax":
+            # It ignores what the biases share, which would otherwise have no derivative.
+            biases = biases - biases.mean()
+        return with_layers(design, [*hidden, (weights, biases)]), value * unit
 
     def held_out_loss(u: Layers) -> Array:
         net = network_at(u)

@@ -119,7 +119,7 @@ class Probe(NamedTuple):
         second = self._replace(first=self.first + middle, weights=self.weights[middle:])
         return self._replace(weights=self.weights[:middle]), second
 
-    def index(self, layout: Layout) -> tuple[int, ...] | None:
+    def place(self, layout: Layout) -> tuple[int, ...] | None:
         """The entry's place in its leaf; None for a direction."""
         shape = layout.values[self.leaf].shape
         return tuple(map(int, np.unravel_index(self.first, shape))) if self.is_entry else None

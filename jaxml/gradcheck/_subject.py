@@ -42,7 +42,8 @@ class Subject:
         if len(self.inputs.floats) < len(self.inputs.given):
             self.notes.append("leaves that are not floating-point are held fixed")
         self.native_dtype = narrowest(self.inputs.dtype, self.outputs.dtype)
-        self.native = Precision(jax.config.jax_enable_x64 or self.outputs.dtype == float, False)
+        x64 = jax.dtypes.canonicalize_dtype(np.float64) == np.float64
+        self.native = Precision(x64 or self.outputs.dtype == float, False)
         self.working, self._run = self._best_precision()
         self.dtype = narrowest(
             float if self.working.wide else self.inputs.dtype,

@@ -194,9 +194,9 @@ def _largest(values: np.ndarray) -> tuple[int, int]:
 def _place(subject: Subject, view: int, probe: Probe) -> dict[str, Any]:
     seen, output = subject.views[view], None
     if subject.outputs.size > 1:
-        index, output = seen.index(subject.outputs), f"f{subject.outputs.paths[seen.leaf]}"
+        index, output = seen.place(subject.outputs), f"f{subject.outputs.paths[seen.leaf]}"
         output = f"a random mix of {output}" if index is None else output + str(list(index) or "")
-    path, index = subject.inputs.paths[probe.leaf], probe.index(subject.inputs)
+    path, index = subject.inputs.paths[probe.leaf], probe.place(subject.inputs)
     return {"path": path, "index": index, "output": output}
 
 

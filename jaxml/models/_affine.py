@@ -30,7 +30,7 @@ def as_scored(params: Any, X: Any, y: Any, weights: Any, lam: Any) -> tuple[Data
     return data, as_option("lam", lam, data.X.dtype, len(params.coef))
 
 
-def as_start(init: Any, kind: type, shape: tuple[int, ...], dtype: Any, **static: Any) -> Any:
+def as_start(init: Any, kind: Any, shape: tuple[int, ...], dtype: Any, **static: Any) -> Any:
     """Parameters of this ``kind`` to descend from, whose ``coef`` has this shape."""
     if init is None:
         init = kind(np.zeros(shape), np.zeros(shape[1:]))

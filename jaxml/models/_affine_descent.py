@@ -66,7 +66,7 @@ def fit(
     settings: Settings,
     valid: Array,
     residual_unit: Any = 1.0,
-    options: tuple[Array, ...] = (),
+    options: tuple[Any, ...] = (),
 ) -> Fit:
     """Descend from the parameters ``start``. ``residual_unit`` is the size of a large residual."""
     frozen, penalty, start, residual_unit = lax.stop_gradient((data, lam, start, residual_unit))

@@ -252,8 +252,10 @@ def _predict(params: Params, X: Array) -> Array:
 
 def _activations(params: Params, X: Array) -> tuple[Array, ...]:
     *hidden, scores = (signal.T for signal in network(params).forward(X))
-    squash = {"softmax": jax.nn.softmax, "sigmoid": jax.nn.sigmoid, "linear": jnp.asarray}
-    return (*hidden, squash[params.output](scores))
+    if params.output == "linear":
+        return (*hidden, scores)
+    squash = jax.nn.softmax if params.output == "softmax" else jax.nn.sigmoid
+    return (*hidden, squash(scores))
 
 
 def _deltas(params: Params, data: Data, lam: Array) -> tuple[Array, ...]:

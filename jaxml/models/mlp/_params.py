@@ -70,7 +70,7 @@ def as_params(params: Any, dtype: Any = None) -> Params:
     """One network whose layers fit together, as arrays."""
     if not isinstance(params, Params) or not len(params.layers):
         raise ValueError(f"expected mlp.Params with at least one layer, not {params!r:.80}.")
-    layers = []
+    layers: list[Layer] = []
     for number, layer in enumerate(params.layers):
         coef, intercept = as_numbers("coef", layer.coef), as_numbers("intercept", layer.intercept)
         single = coef.ndim == 2 and intercept.shape == coef.shape[1:]
@@ -111,7 +111,7 @@ def random_layers(
         raise ValueError(f"the network has {ends[-1]:,} parameters; the limit is 2**31 - 1.")
     # Drawn in float32, a key gives the same start in either precision.
     draws = jax.random.uniform(key, (ends[-1],), jnp.float32, -1, 1).astype(dtype)
-    layers = []
+    layers: list[tuple[Array, Array]] = []
     for (units, inputs), part in zip(shapes, jnp.split(draws, ends[:-1]), strict=True):
         rectified = activation == "relu" and len(layers) < len(shapes) - 1
         bound = (6 / (inputs - 1 + (0 if rectified else units))) ** 0.5

@@ -1,9 +1,10 @@
 """Classical machine learning as pure JAX functions, for fitting thousands of models at once."""
 
-from jaxml import models, optimize
+from jaxml import models, optimize, parallel, sgd
 from jaxml.core.fit import ConvergenceWarning, Fit, Status
 from jaxml.experiment import Splits, SweepResult, sweep
 from jaxml.gradcheck import assert_gradient, check_gradient
+from jaxml.storage import load, save
 
 __all__ = [
     "ConvergenceWarning",
@@ -13,7 +14,11 @@ __all__ = [
     "SweepResult",
     "assert_gradient",
     "check_gradient",
+    "load",
     "models",
     "optimize",
+    "parallel",
+    "save",
+    "sgd",
     "sweep",
 ]

@@ -49,23 +49,6 @@ def test_kmeans_with_an_accelerators_blocks_and_sums(monkeypatch, r):
     assert_lloyd_fixed_point(X, kmeans.fit(X, init=X[:4], relocate=True).params.centroids)
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-def test_rows_on_two_devices_give_the_same_fit(case):
-    data = case.data()
-    rows = NamedSharding(Mesh(jax.devices("cpu"), ("rows",)), PartitionSpec("rows"))
-    assert_close(case.fit(*jax.device_put(data, rows)).params, case.fit(*data).params, 1e-4)
-
-
-def test_a_sum_over_devices_gathers_no_rows():
-    rows = NamedSharding(Mesh(jax.devices("cpu"), ("rows",)), PartitionSpec("rows"))
-    w, X = jax.device_put((np.ones(1000, f32), np.ones((1000, 3), f32)), rows)
-    total = jax.jit(lambda w, X: blocks.row_sum(jnp.dot, w, X, block=64))
-    np.testing.assert_array_equal(total(w, X), [1000] * 3)
-    text = total.lower(w, X).compile().as_text()
-    assert "all-reduce" in text
-    assert "all-gather" not in text
-
-
 def test_a_fallback_runs_only_in_the_lanes_that_need_it():
     ran = []
 

@@ -42,3 +42,21 @@ def assert_lloyd_fixed_point(X, centroids, tol=1e-5):
     labels = squared_distances(X, centroids).argmin(axis=1)
     means = [np.float64(X)[labels == j].mean(axis=0) for j in range(len(centroids))]
     assert_close(centroids, np.array(means), tol)
+
+
+def assert_identical(actual, expected):
+    """The same structure, types, dtypes and bits."""
+    leaves, structure = jax.tree.flatten(expected)
+    assert jax.tree.structure(actual) == structure
+    for a, e in zip(jax.tree.leaves(actual), leaves, strict=True):
+        assert type(a) is type(e)
+        if not hasattr(e, "dtype"):
+            assert repr(a) == repr(e)
+            continue
+        assert (a.dtype, a.shape) == (e.dtype, e.shape)
+        if e.dtype == object:
+            assert_identical(a.tolist(), e.tolist())
+        elif jax.dtypes.issubdtype(e.dtype, jax.dtypes.prng_key):
+            assert (a == e).all()
+        else:
+            assert np.asarray(a).tobytes() == np.asarray(e).tobytes()

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxml.core.devices import shard_count
 from jaxml.core.lanes import join_chunks
 from jaxml.core.linalg import matmul
 
@@ -91,8 +92,8 @@ def row_scan(
 ) -> tuple[T, U]:
     """``row_sum`` and ``row_map`` in one pass: ``function`` gives a sum and a result a row."""
     rows = (weights, *arrays)
-    devices = max(jax.typeof(leaf).sharding.mesh.size for leaf in jax.tree.leaves(rows))
-    if devices <= 1 or len(weights) % devices:
+    devices = shard_count(rows)
+    if devices == 1:
         return _scan(function, add, block, rows)
     shards = jax.tree.map(lambda x: x.reshape(devices, -1, *x.shape[1:]), rows)
     sums, each = jax.vmap(functools.partial(_scan, function, add, block))(shards)

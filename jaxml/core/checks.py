@@ -26,11 +26,17 @@ class Check(NamedTuple):
     axis: str = "row"
 
 
-def concrete(x: Any) -> np.ndarray | None:
-    """The value of ``x`` if it is known, as it is under eager ``grad``; otherwise None."""
+def concrete(x: Any) -> Any:
+    """The value of ``x`` if it is known, as it is under eager ``grad``; otherwise None.
+
+    It is NumPy's, unless part of it lies with another process.
+    """
     if isinstance(x, jax.core.Tracer):
         x = lax.stop_gradient(x)
-    return None if isinstance(x, jax.core.Tracer) else np.asarray(x)
+    if isinstance(x, jax.core.Tracer):
+        return None
+    elsewhere = isinstance(x, Array) and not (x.is_fully_addressable or x.is_fully_replicated)
+    return x if elsewhere else np.asarray(x)
 
 
 def opaque(tree: T) -> T:
@@ -71,6 +77,23 @@ def finite(name: str, x: Array) -> Check:
 def non_negative(name: str, x: Any, axis: str = "column") -> Check:
     """Every value is finite and at least zero."""
     return Check(name, x, (x >= 0) & (x < jnp.inf), "it must be finite and at least 0", axis)
+
+
+def positive(name: str, x: Any) -> Check:
+    """The value is finite and above zero."""
+    return Check(name, x, (x > 0) & (x < jnp.inf), "it must be finite and above 0")
+
+
+def directions(name: str, X: Array, excused: Array | bool = False) -> Check:
+    """No row is all zeros."""
+    size = jnp.abs(X).max(axis=1)
+    remedy = "a row of zeros has no direction for cosine distance. Remove it"
+    return Check(name, size, (size != 0) | excused, remedy)
+
+
+def all_finite(tree: Any) -> Array:
+    """Whether no leaf holds a NaN or an infinity."""
+    return jnp.all(jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]))
 
 
 def refuse_misshapen_labels(y: Array) -> None:
@@ -120,16 +143,20 @@ def column_label(table: Any, column: int) -> str:
     return f"column {column}" + ("" if names is None else f" ({names[column]!r})")
 
 
-def explain(checks: Iterable[Check], table: Any = None) -> None:
-    """Raise a ValueError for the first check that fails. ``table`` is X as the user gave it."""
+def explain(checks: Iterable[Check], table: Any = None, numbers: Any = None) -> None:
+    """Raise a ValueError for the first check that fails.
+
+    ``table`` is X as the user gave it, and ``numbers`` are the places in it of the rows checked.
+    """
     for check in checks:
         ok, values = concrete(check.ok), concrete(check.values)
         if ok is None or values is None or ok.all():
             continue
         place = ""
         if ok.ndim:
-            index = int(np.argmin(ok))
-            place, values = f" in {check.axis} {index}", values[index]
+            index = int(ok.argmin())
+            place = f" in {check.axis} {index if numbers is None else numbers[index]}"
+            values = np.asarray(values[index])
         if values.ndim:
             column = int(np.argmin(np.abs(values) <= largest_value(values.dtype)))
             place += ", " + column_label(table if check.name == "X" else None, column)

@@ -12,6 +12,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxml.core.checks import concrete
+from jaxml.core.containers import container
 
 P = TypeVar("P")
 
@@ -46,7 +47,7 @@ class ConvergenceWarning(UserWarning):
     """A fit stopped short of what was asked."""
 
 
-@jax.tree_util.register_dataclass
+@container("Fit")
 @dataclasses.dataclass(frozen=True)
 class Fit(Generic[P]):
     """What every ``fit`` returns. Under ``vmap`` each leaf gains the lanes' axes in front.
@@ -103,9 +104,12 @@ def report(
     status = Status(int(code))
     if status == Status.INVALID_INPUT:
         explain()
-    message = caveat()
-    if not message and status > Status.COMPLETED:
-        message = f"ended as {status.name}: {status.advice}"
-    if message:
-        warnings.warn(f"{name}: {message}.", ConvergenceWarning, stacklevel=3)
+    warn_of(name, status, caveat(), depth=1)
     return fit
+
+
+def warn_of(name: str, status: Status, caveat: str = "", depth: int = 0) -> None:
+    """Warn whoever called the public function ``name``, through ``depth`` calls in between."""
+    if caveat or status > Status.COMPLETED:
+        message = caveat or f"ended as {status.name}: {status.advice}"
+        warnings.warn(f"{name}: {message}.", ConvergenceWarning, stacklevel=3 + depth)

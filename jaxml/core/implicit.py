@@ -48,6 +48,17 @@ def _differentiable_jvp(live: Callable[[Any, Any], T], primals: Any, tangents: A
     return differentiable(live, *primals), jax.tree.map(lambda x: _nan_unless(converged, x), change)
 
 
+def without_derivative(answer: T, inputs: Any) -> T:
+    """``answer``, whose derivative in the float ``inputs`` is NaN, and not a silent 0."""
+
+    def live(answer: T, inputs: Any) -> T:
+        moved = sum(leaf.sum() for leaf in jax.tree.leaves(inputs))
+        return jax.tree.map(lambda x: x + moved.astype(x.dtype), answer)
+
+    answer = lax.stop_gradient(answer)
+    return differentiable(live, answer, jnp.array(False), answer, inputs)
+
+
 def _nan_unless(ok: Array, tangent: Array) -> Array:
     """NaN in both modes unless ``ok``, but a lane that nothing depends on spoils no gradient."""
 

@@ -4,6 +4,7 @@ Host data stays in NumPy until the compiled call, and every spelling of a number
 dtype, so nothing here compiles. Shapes are checked here; values in ``checks``.
 """
 
+import math
 import numbers
 from collections.abc import Collection
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ import numpy as np
 from jax import Array
 
 from jaxml.core.checks import column_label, concrete
+from jaxml.core.devices import with_auto_axes
 
 
 class Data(NamedTuple):
@@ -33,7 +35,7 @@ def as_numbers(name: str, value: Any) -> Any:
     if np.ma.isMaskedArray(value):
         value = np.ma.filled(value.astype(np.result_type(value.dtype, np.float32)), np.nan)
     try:
-        array = value if isinstance(value, Array) else np.asarray(value)
+        array = with_auto_axes(value) if isinstance(value, Array) else np.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} is not rectangular: its rows differ in length.") from error
     if array.dtype.kind in "OUST" and isinstance(array, np.ndarray):
@@ -76,16 +78,20 @@ def cast(array: Any, dtype: np.dtype) -> Array:
     """Convert without a warning: what overflows becomes infinite, which the checks name."""
     with np.errstate(over="ignore"):
         if isinstance(array, np.ndarray) and array.nbytes > 2**20:
-            return _aligned(array, dtype)
+            return _in_place_for_xla(array, dtype)
         return array if array.dtype == dtype else array.astype(dtype)
 
 
-def _aligned(array: np.ndarray, dtype: np.dtype) -> Any:
-    """XLA on a CPU uses memory on a 64-byte boundary in place, and is slow to copy the rest."""
+def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Blank memory on a 64-byte boundary, which XLA on a CPU uses in place. Its copies are slow."""
+    memory = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
+    return np.ndarray(shape, dtype, memory, offset=-memory.ctypes.data % 64)
+
+
+def _in_place_for_xla(array: np.ndarray, dtype: np.dtype) -> Any:
     if array.dtype == dtype and array.flags.c_contiguous and array.ctypes.data % 64 == 0:
         return array
-    memory = np.empty(array.size * np.dtype(dtype).itemsize + 64, np.uint8)
-    copy = np.ndarray(array.shape, dtype, memory, offset=-memory.ctypes.data % 64)
+    copy = aligned(array.shape, dtype)
     copy[...] = array
     return copy
 
@@ -130,14 +136,25 @@ def as_training_data(X: Any, y: Any, weights: Any) -> Data:
     data = as_data(X_numbers, y_numbers, weights)
     for name, array, source in (("X", X_numbers, X), ("y", y_numbers, y)):
         if isinstance(array, np.ndarray) and not np.can_cast(array.dtype, data.X.dtype):
-            _refuse_flattened(name, array.reshape(len(array), -1), data, source)
+            refuse_flattened(name, array, data, source)
     return data
 
 
-def _refuse_flattened(name: str, table: np.ndarray, data: Data, source: Any) -> None:
+def keeping_labels(data: Data, y: Any) -> Data:
+    """With targets given as whole numbers left so, since a user's code may index by them."""
+    given = None if y is None else as_numbers("y", y)
+    if given is None or given.dtype.kind not in "biu":
+        return data
+    if isinstance(given, np.ndarray) and (given.min() < -(2**31) or given.max() >= 2**31):
+        return data
+    return data._replace(y=given.astype(np.int32) if isinstance(given, np.ndarray) else given)
+
+
+def refuse_flattened(name: str, array: np.ndarray, data: Data, source: Any) -> None:
+    """Refuse an ``array`` with a column whose variation would not survive in ``data``."""
     if data.X.dtype == np.float64:
         return
-    weights = concrete(data.weights)
+    table, weights = array.reshape(len(array), -1), concrete(data.weights)
     live = np.arange(len(table)) if weights is None else np.flatnonzero(weights)
     if not live.size:
         return

@@ -9,10 +9,11 @@ from jax import Array, lax
 
 from jaxml.core.blocks import block_rows, row_sum
 from jaxml.core.checks import clean
+from jaxml.core.devices import shard_count
 from jaxml.core.implicit import zero_if_bad
 from jaxml.core.inputs import Data
 from jaxml.core.lanes import pool
-from jaxml.core.linalg import matmul
+from jaxml.core.linalg import matmul, or_one
 
 T = TypeVar("T")
 
@@ -87,6 +88,11 @@ class Rows(NamedTuple):
         mean = lax.stop_gradient(near).mean(lambda x, _, w: matmul(w, x))
         return near._replace(shift=near.shift + mean)
 
+    def spread(self) -> Array:
+        """A normal column's standard deviation, but about the size of a sparse column's entries."""
+        squares, sizes = self.mean(lambda x, _, w: (matmul(w, x * x), matmul(w, jnp.abs(x))))
+        return 0.8 * squares / or_one(sizes)
+
     def shifted_together(self) -> "Rows":
         """Shifted once for all lanes that share ``X``, which keeps their pass one product."""
         return self._replace(shift=self.pooled().typical(self.X))
@@ -94,8 +100,16 @@ class Rows(NamedTuple):
 
 def pick_rows(weights: Array, fractions: Array) -> Array:
     """The rows found at these fractions, in (0, 1], of the way through the total weight."""
-    cumulative = jnp.cumsum(weights)
-    picked = jnp.searchsorted(cumulative, fractions * cumulative[-1])
+    shards = shard_count(weights)
+    cumulative = jnp.cumsum(weights.reshape(shards, -1), axis=1)
+    if shards == 1:
+        picked = jnp.searchsorted(cumulative[0], fractions * cumulative[0, -1])
+    else:
+        # Each device counts its own rows that come before, so that none needs the others'.
+        ends = jnp.cumsum(cumulative[:, -1])
+        targets = fractions * ends[-1] - (ends - cumulative[:, -1])[:, None]
+        picked = jax.vmap(jnp.searchsorted)(cumulative, targets).sum(axis=0, dtype=jnp.int32)
+        picked = jnp.minimum(picked, len(weights) - 1)
     # A parallel cumsum can rise by rounding at a row of weight 0, which must never be picked.
     return jnp.where(weights[picked] > 0, picked, weights.argmax())
 

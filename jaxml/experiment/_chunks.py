@@ -11,10 +11,12 @@ import numpy as np
 from jax import Array
 
 from jaxml.core.blocks import on_cpu
+from jaxml.core.devices import Devices, map_lanes
 from jaxml.core.fit import Fit
 from jaxml.experiment._contract import Metric, Model
 from jaxml.experiment._grid import Group, Static
 from jaxml.experiment._splits import Folds
+from jaxml.storage.checkpoint import Checkpoint, named_leaves, with_leaves
 
 # Up to this many folds stay together in every chunk, which lets a model's hook see them all.
 _FEW_FOLDS = 32
@@ -33,6 +35,7 @@ class Task:
     metric: str | Metric
     keep_params: bool
     keep_last_fit: bool
+    devices: Devices
 
 
 class Lanes(NamedTuple):
@@ -62,9 +65,9 @@ class Inputs(NamedTuple):
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _run(task: Task, static: Static, inputs: Inputs) -> tuple[Lanes, Array]:
     """The lanes, and for each setting whether the model's hook stands by them."""
-    model, X, y = task.model, inputs.X, inputs.y
 
-    def setting(varying: dict[str, Any], repeat: Array) -> tuple[Lanes, Array]:
+    def setting(lane: tuple[dict[str, Any], Array], inputs: Inputs) -> tuple[Lanes, Array]:
+        model, X, y, (varying, repeat) = task.model, inputs.X, inputs.y, lane
         options = dict(static) | inputs.shared | varying
         if inputs.keys is not None:
             options["key"] = inputs.keys[repeat] if inputs.keys.ndim else inputs.keys
@@ -91,7 +94,8 @@ def _run(task: Task, static: Static, inputs: Inputs) -> tuple[Lanes, Array]:
         trusted = together[3].all() if together else jnp.array(True)
         return Lanes(score, train_score, fits.status, params, last_fit), trusted
 
-    return jax.vmap(setting)(inputs.varying, inputs.repeat)
+    shared = inputs._replace(varying={}, repeat=None)
+    return map_lanes(setting, (inputs.varying, inputs.repeat), shared, task.devices)
 
 
 def run_group(
@@ -100,6 +104,7 @@ def run_group(
     data: tuple[Array, Any, Any],
     folds: Folds,
     budget: float,
+    saved: Checkpoint,
     advance: Callable[[int], object],
     use_hook: bool = True,
 ) -> Lanes:
@@ -126,16 +131,27 @@ def run_group(
     def compiled(lanes: int) -> Any:
         return _run.lower(task, group.static, inputs(*map(np.arange, shape(lanes)))).compile()
 
-    lanes, program = _within_budget(compiled, min(n_settings * n_folds, most_lanes()), budget)
+    most = most_lanes() * max(len(task.devices), 1)
+    lanes, program = _within_budget(compiled, min(n_settings * n_folds, most), budget)
     height, width = shape(lanes)
+
+    def chunk(settings: np.ndarray, which: np.ndarray) -> tuple[Lanes, np.ndarray]:
+        name = f"{group.settings[0]} {use_hook} {settings[0]}+{height} {which[0]}+{width}"
+        finished = saved.progress or {}
+        if name in finished:
+            return with_leaves(program.out_info, finished[name])
+        result = jax.device_get(program(inputs(settings, which)))
+        saved.record(finished | {name: named_leaves(result)})
+        return result
+
     strips = []
     for settings, tall in _spans(n_settings, height):
         parts = []
         for which, wide in _spans(n_folds, width):
-            part, trusted = jax.device_get(program(inputs(settings, which)))
+            part, trusted = chunk(settings, which)
             if not trusted.all():
                 advance(-settings[0] * folds.count)
-                return run_group(task, group, data, folds, budget, advance, use_hook=False)
+                return run_group(task, group, data, folds, budget, saved, advance, use_hook=False)
             parts.append(jax.tree.map(lambda x, at=np.s_[:tall, :wide]: x[at], part[:-1]))
             advance(tall * (min(which[0] + wide, folds.count) - which[0]))
         last_fit = jax.tree.map(lambda x, tall=tall: x[:tall], part.last_fit)

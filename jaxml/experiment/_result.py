@@ -3,16 +3,16 @@
 import dataclasses
 from typing import Any
 
-import jax
 import numpy as np
 
+from jaxml.core.containers import container
 from jaxml.core.fit import Fit, Status, failed
 
 _MOST_PRINTED = 20
 _STATIC = {"static": True}
 
 
-@jax.tree_util.register_dataclass
+@container("SweepResult")
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class SweepResult:
     """The outcome of :func:`jaxml.sweep`. Arrays are NumPy's, with axes in the order of ``grid``.

@@ -4,14 +4,14 @@ import dataclasses
 import numbers
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxml.core import checks
+from jaxml.core.containers import container
 from jaxml.core.inputs import as_count, as_numbers
 
 
-@jax.tree_util.register_dataclass
+@container("Splits")
 @dataclasses.dataclass(frozen=True)
 class Splits:
     """Any validation scheme: a holdout, or repeated, grouped or nested folds.

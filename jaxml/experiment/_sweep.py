@@ -3,22 +3,26 @@
 import dataclasses
 import functools
 import math
+import os
 import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import NamedSharding, PartitionSpec
 
 from jaxml.core import checks
+from jaxml.core.devices import as_devices, mesh_of
 from jaxml.core.fit import ConvergenceWarning, Fit, Status, failed, stopped_short
-from jaxml.core.inputs import as_count, as_flag, as_key, as_numbers, as_training_data
+from jaxml.core.inputs import as_count, as_flag, as_key, as_training_data, keeping_labels
 from jaxml.experiment import _grid
 from jaxml.experiment._chunks import Lanes, Task, most_lanes, run_group
 from jaxml.experiment._contract import Metric, Model, direction
 from jaxml.experiment._result import SweepResult
 from jaxml.experiment._splits import as_folds
+from jaxml.storage.checkpoint import Checkpoint
 
 
 def sweep(
@@ -38,6 +42,8 @@ def sweep(
     keep_params: bool = False,
     memory_budget: float = 2**30,
     progress: bool | None = None,
+    devices: Sequence[Any] | None = None,
+    checkpoint: str | os.PathLike | None = None,
 ) -> SweepResult:
     """Fit and score every setting on every fold, and refit the best.
 
@@ -61,6 +67,8 @@ def sweep(
         keep_params: Whether to return every lane's parameters.
         memory_budget: The working bytes that a chunk may take beyond those of a single lane.
         progress: Whether to show a bar. By default a long run does, at a terminal or in a notebook.
+        devices: Spread the lanes over these, such as ``jax.local_devices()``. Each gets the data.
+        checkpoint: A file in which to keep each finished chunk, and from which to resume.
 
     Returns:
         The scores, the best setting and its fit. A setting with a diverged, invalid or NaN lane
@@ -89,10 +97,15 @@ def sweep(
     lanes = math.prod(shape) * repeats * folds.count
     # In a small sweep, refitting every setting as one more fold is cheaper than compiling a refit.
     along = len(groups) == repeats == 1 and folds.count >= 4 and 1.25 * lanes <= most_lanes()
-    task = Task(model, metric, as_flag("keep_params", keep_params), as_flag("refit", refit) & along)
-    data = (*jax.device_put((table, targets)), keys)
-    with _progress_bar(lanes, progress) as bar:
-        runs = [run_group(task, group, data, folds, memory_budget, bar.update) for group in groups]
+    kept = as_flag("keep_params", keep_params), as_flag("refit", refit) & along
+    task = Task(model, metric, *kept, () if devices is None else as_devices(devices))
+    job = {"model": model, "X": table, "y": targets, "grid": list(axes.items()), "options": options}
+    job |= {"weights": weights, "cv": [folds.fold_of_row, folds.splits], "metric": metric}
+    job |= {"key or repeats": keys, "keep_params or refit": kept}
+    everywhere = NamedSharding(mesh_of(task.devices), PartitionSpec()) if task.devices else None
+    data = (*jax.device_put((table, targets), everywhere), keys)
+    with Checkpoint(checkpoint, **job) as saved, _progress_bar(lanes, progress) as bar:
+        runs = [run_group(task, x, data, folds, memory_budget, saved, bar.update) for x in groups]
 
     order = np.argsort(np.concatenate([group.settings for group in groups]))
     score, train_score, status = (
@@ -129,7 +142,7 @@ def sweep(
         place = order.reshape(shape)[result.best_index]
         fit = jax.tree.map(lambda x: jax.device_put(x[place, 0]), runs[0].last_fit)
     if fit is None or int(fit.status) > Status.COMPLETED:
-        fit = fit_best(data[0])
+        fit = fit_best(table if task.devices else data[0])
     return dataclasses.replace(result, fit=fit)
 
 
@@ -150,12 +163,7 @@ def _host_data(X: Any, y: Any, weights: Any) -> tuple[Any, Any, np.ndarray]:
         raise ValueError("sweep runs on the host. Inside jit, vmap or grad, vmap the model's fit.")
     weights = np.asarray(data.weights)
     checks.explain(checks.some_weight(weights))
-    if y is None:
-        return data.X, None, weights
-    # A user's model may index with its labels, so they stay whole numbers if JAX can hold them.
-    given = np.asarray(as_numbers("y", y))
-    whole = given.dtype.kind in "biu" and given.min() >= -(2**31) and given.max() < 2**31
-    return data.X, given.astype(np.int32) if whole else np.asarray(data.y), weights
+    return data.X, jax.device_get(keeping_labels(data, jax.device_get(y)).y), weights
 
 
 def _progress_bar(lanes: int, show: bool | None) -> Any:

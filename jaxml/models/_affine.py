@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -78,8 +77,3 @@ def objective_gradient(
     coef, intercept = rows.mean(block)
     coef = (coef + rows.per_row(lam) * params.coef.T).T
     return nan_where(~valid, dataclasses.replace(params, coef=coef, intercept=intercept))
-
-
-def all_finite(tree: Any) -> Array:
-    """Whether no leaf holds a NaN or an infinity."""
-    return jnp.all(jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]))

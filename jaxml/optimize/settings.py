@@ -91,9 +91,8 @@ class Settings:
         found = [checks.non_negative("max_iter", self.max_iter)]
         if self.tol is not None:
             found.append(checks.non_negative("tol", self.tol))
-        if (rate := self.learning_rate) is not None:
-            ok = (rate > 0) & (rate < float("inf"))
-            found.append(checks.Check("learning_rate", rate, ok, "it must be finite and above 0"))
+        if self.learning_rate is not None:
+            found.append(checks.positive("learning_rate", self.learning_rate))
         return found
 
 

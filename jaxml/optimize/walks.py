@@ -76,6 +76,12 @@ def _fixed_rate(
     return Walk(_State(blank_point(evaluate, first), memory, Records.none(first.dtype)), advance)
 
 
+def deal(key: Array, rows: int, size: int) -> Array:
+    """Shuffled row numbers, shape ``(batches, size)``, padded at the end with -1."""
+    order = jax.random.permutation(key, rows)
+    return jnp.pad(order, (0, -rows % size), constant_values=-1).reshape(-1, size)
+
+
 def mini_batches(
     objective: ValueAndGradient,
     start: Any,
@@ -90,8 +96,6 @@ def mini_batches(
     over its epoch, and it has no gradient.
     """
     optimiser, dtype = settings.optimiser(), jnp.result_type(*jax.tree.leaves(start))
-    size = min(batch_size, rows)
-    count = -(-rows // size)
 
     def update(carry: tuple[Any, Any], batch: Array) -> tuple[tuple[Any, Any], Array]:
         x, memory = carry
@@ -101,8 +105,7 @@ def mini_batches(
         return (optax.apply_updates(x, updates), memory), value * (real.sum() / rows)
 
     def advance(state: _State, i: Array) -> tuple[_State, Step]:
-        order = jax.random.permutation(jax.random.fold_in(key, i), rows)
-        batches = jnp.pad(order, (0, count * size - rows), constant_values=-1).reshape(count, size)
+        batches = deal(jax.random.fold_in(key, i), rows, min(batch_size, rows))
         (x, memory), values = lax.scan(update, (state.point.x, state.memory), batches)
         point = Point(x, values.sum(), None, 0 * values.sum(), None)
         return _State(point, memory), Step(point)

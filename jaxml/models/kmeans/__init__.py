@@ -16,7 +16,7 @@ For cosine distance, rows and centroids are first scaled to length 1, so each te
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -25,6 +25,8 @@ from jax import Array, lax
 
 from jaxml.core import checks
 from jaxml.core.blocks import block_rows, row_map
+from jaxml.core.containers import container
+from jaxml.core.devices import as_devices
 from jaxml.core.distances import nearest, safe_sqrt, squared_distances
 from jaxml.core.fit import Fit, Status, failed, nan_where, report
 from jaxml.core.implicit import differentiable
@@ -47,15 +49,25 @@ from jaxml.core.rows import Rows
 from jaxml.models.kmeans._clusters import Assignment, assign, centres, in_space
 from jaxml.models.kmeans._lloyd import Limits, Plan, lloyd
 from jaxml.models.kmeans._restarts import best_start
+from jaxml.models.kmeans._stream import fit_stream
 
-__all__ = ["STATIC_OPTIONS", "Params", "fit", "gradient", "loss", "predict", "transform"]
+__all__ = [
+    "STATIC_OPTIONS",
+    "Params",
+    "fit",
+    "fit_stream",
+    "gradient",
+    "loss",
+    "predict",
+    "transform",
+]
 
-STATIC_OPTIONS = ("k", "restarts", "distance", "empty", "relocate", "history")
+STATIC_OPTIONS = ("k", "restarts", "distance", "empty", "relocate", "history", "devices")
 
-_DISTANCES = ("euclidean", "cosine")
+DISTANCES = ("euclidean", "cosine")
 
 
-@jax.tree_util.register_dataclass
+@container("kmeans.Params")
 @dataclasses.dataclass(frozen=True)
 class Params:
     """A clustering.
@@ -109,6 +121,7 @@ def fit(
     tol: Any = 0.0,
     max_iter: Any = 1000,
     history: bool = False,
+    devices: Sequence[Any] | None = None,
 ) -> Fit[Params]:
     """Find a fixed point of Lloyd's algorithm on all rows.
 
@@ -131,6 +144,7 @@ def fit(
         max_iter: The most iterations, for the competition and again for the finish. It cannot be
             traced if ``history`` is on.
         history: Whether to record the distortion at each iteration of the finishing run.
+        devices: Spread the restarts over these, such as ``jax.local_devices()``.
 
     Returns:
         A fit that is differentiable with respect to ``X`` and ``weights``. Its ``info`` holds
@@ -143,7 +157,7 @@ def fit(
         k = as_count("k", k, 1)
         init, start = as_choice("init", init, ("k-means++", "random")), as_key(key)
     else:
-        init, start = "given", _given(init, k, restarts, data)
+        init, start = "given", as_centroids(init, k, restarts, data)
         k = len(start)
     if k > len(data.X):
         raise ValueError(f"k is {k}, but X has only {len(data.X)} rows.")
@@ -151,10 +165,11 @@ def fit(
         k=k,
         init=init,
         restarts=as_count("restarts", 10 if restarts is None else restarts, 1) if seeded else 1,
-        cosine=as_choice("distance", distance, _DISTANCES) == "cosine",
+        cosine=as_choice("distance", distance, DISTANCES) == "cosine",
         drop=as_choice("empty", empty, ("repair", "drop")) == "drop",
         relocate=as_flag("relocate", seeded if relocate is None else relocate),
         history=as_count("max_iter", max_iter, 0) + 1 if as_flag("history", history) else 0,
+        devices=() if devices is None else as_devices(devices),
     )
     limits = Limits(
         as_option("n_active", k if n_active is None else n_active, dtype),
@@ -244,7 +259,7 @@ def _fit(start: Array, data: Data, limits: Limits, plan: Plan) -> Fit[Params]:
 
     occupied = end.state.mass > 0
     centroids = end.state.centroids[jnp.argsort(~occupied)]
-    count, distance = occupied.sum(dtype=jnp.int32), _DISTANCES[plan.cosine]
+    count, distance = occupied.sum(dtype=jnp.int32), DISTANCES[plan.cosine]
 
     def padded(centroids: Array, count: Array) -> Params:
         used = jnp.arange(plan.k)[:, None] < count
@@ -270,19 +285,13 @@ def _fit(start: Array, data: Data, limits: Limits, plan: Plan) -> Fit[Params]:
     return Fit(params, value, end.n_iter, end.status, info)
 
 
-def _directions(name: str, X: Array, excused: Array | bool = False) -> checks.Check:
-    size = jnp.abs(X).max(axis=1)
-    remedy = "a row of zeros has no direction for cosine distance. Remove it"
-    return checks.Check(name, size, (size != 0) | excused, remedy)
-
-
 def _row_checks(params: Params, X: Array) -> list[checks.Check]:
-    directions = [_directions("X", X)] if params.distance == "cosine" else []
+    directions = [checks.directions("X", X)] if params.distance == "cosine" else []
     return [*checks.new_rows(params, X), *directions]
 
 
 def _data_checks(data: Data, cosine: bool) -> list[checks.Check]:
-    directions = [_directions("X", data.X, data.weights == 0)] if cosine else []
+    directions = [checks.directions("X", data.X, data.weights == 0)] if cosine else []
     return [*checks.weighted_rows(data.X, data.weights), *directions]
 
 
@@ -299,13 +308,17 @@ def _fit_checks(start: Array, data: Data, limits: Limits, plan: Plan) -> list[ch
         checks.non_negative("tol", limits.tol),
         checks.non_negative("max_iter", limits.max_iter),
     ]
-    if plan.init == "given":
-        found.append(checks.usable_rows("init", start))
-        found += [_directions("init", start)] if plan.cosine else []
-    return found
+    return found + (start_checks(start, plan.cosine) if plan.init == "given" else [])
 
 
-def _given(init: Any, k: int | None, restarts: int | None, data: Data) -> Array:
+def start_checks(start: Array, cosine: bool) -> list[checks.Check]:
+    """The checks on given centroids."""
+    directions = [checks.directions("init", start)] if cosine else []
+    return [checks.usable_rows("init", start), *directions]
+
+
+def as_centroids(init: Any, k: int | None, restarts: int | None, data: Data) -> Array:
+    """Given centroids, for these data."""
     start = as_numbers("init", init.centroids if isinstance(init, Params) else init)
     rows = max(len(start) if start.ndim else 1, 1) if k is None else as_count("k", k, 1)
     if start.shape != (rows, data.X.shape[1]):
@@ -318,7 +331,7 @@ def _given(init: Any, k: int | None, restarts: int | None, data: Data) -> Array:
 def _as_params(params: Params) -> Params:
     centroids = as_numbers("centroids", params.centroids)
     refuse_stacked(centroids.ndim == 2, centroids=centroids)
-    return Params(centroids, as_choice("distance", params.distance, _DISTANCES))
+    return Params(centroids, as_choice("distance", params.distance, DISTANCES))
 
 
 def _apply(function: Callable[[Params, Array], Array], params: Params, X: Any) -> Array:

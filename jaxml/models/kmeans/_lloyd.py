@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jaxml.core.devices import Devices
 from jaxml.core.lanes import if_any_lane
 from jaxml.core.linalg import epsilon, inner, or_one
 from jaxml.core.loop import Outcome, Progress, iterate
@@ -23,6 +24,7 @@ class Plan(NamedTuple):
     drop: bool
     relocate: bool
     history: int
+    devices: Devices
 
 
 class Limits(NamedTuple):
@@ -45,6 +47,12 @@ class State(NamedTuple):
     loss_with_no_move: Array
 
 
+def within_rounding(old: Array, new: Array, mass: Array, error: Array) -> Array:
+    """Whether no centroid has moved by more than its mean's rounding."""
+    radius = jnp.sqrt(error / or_one(mass))[:, None]
+    return jnp.all(jnp.abs(new - old) <= epsilon(old) * (2 * jnp.abs(old) + 256 * radius))
+
+
 def lloyd(
     rows: Rows, start: Array, active: Array, limits: Limits, valid: Array, plan: Plan
 ) -> Outcome[State]:
@@ -55,10 +63,8 @@ def lloyd(
         centroids, active = old.proposal, old.active
         found = assign(rows, centroids, active, plan.cosine)
         proposal, _ = centres(centroids, found.mass, found.pull, plan.cosine)
-        radius = jnp.sqrt(found.error / or_one(found.mass))[:, None]
-        rounding = eps * (2 * jnp.abs(centroids) + 256 * radius)
         fixed = inner(rows.weights, found.labels != old.labels) == 0
-        fixed &= jnp.all(jnp.abs(proposal - centroids) <= rounding)
+        fixed &= within_rounding(centroids, proposal, found.mass, found.error)
         fall = jnp.where(i == 0, 1, 1 - found.loss / or_one(old.loss))
         error = jnp.where(fixed, 0, jnp.maximum(fall, eps**2))
 

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxml.core.blocks import block_rows, lanes_at_once, row_sum
+from jaxml.core.devices import map_lanes
 from jaxml.core.distances import reaches, rough_squared_distances, unit_rows
 from jaxml.core.lanes import in_chunks
 from jaxml.core.linalg import inner, matmul, or_one
@@ -48,7 +49,7 @@ def best_start(
 
     limits = limits._replace(tol=jnp.maximum(limits.tol, _SAMPLE_TOL if size else _TOL))
     chunked = in_chunks(restart, lanes_at_once(min(len(x), 2048) * plan.k))
-    ends, losses = jax.vmap(chunked, (0, None))(draws, (x, w, origin, active, limits, valid))
+    ends, losses = map_lanes(chunked, draws, (x, w, origin, active, limits, valid), plan.devices)
     return ends[losses.argmin()], losses
 
 

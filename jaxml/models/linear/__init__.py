@@ -23,6 +23,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxml.core import checks
+from jaxml.core.containers import container
 from jaxml.core.fit import Fit, Status, failed, nan_where, report
 from jaxml.core.implicit import differentiable
 from jaxml.core.inputs import Data, as_flag, as_matrix, as_numbers, as_option, as_training_data
@@ -31,14 +32,24 @@ from jaxml.core.rows import weigh
 from jaxml.models import _affine, _affine_descent
 from jaxml.models._likelihood import Terms, error_terms
 from jaxml.models.linear import _derivative, _gram, _solver
+from jaxml.models.linear._stream import fit_stream
 from jaxml.optimize.settings import Settings, refuse_without_method
 
-__all__ = ["STATIC_OPTIONS", "Params", "fit", "fit_folds", "gradient", "loss", "predict"]
+__all__ = [
+    "STATIC_OPTIONS",
+    "Params",
+    "fit",
+    "fit_folds",
+    "fit_stream",
+    "gradient",
+    "loss",
+    "predict",
+]
 
 STATIC_OPTIONS = ("fit_intercept", "method", "stop", "history")
 
 
-@jax.tree_util.register_dataclass
+@container("linear.Params")
 @dataclasses.dataclass(frozen=True)
 class Params:
     """A linear model.
@@ -244,7 +255,7 @@ def _fit(data: Data, lam: Array, fit_intercept: bool, may_use_qr: bool) -> Fit[P
 
 def _result(found: _gram.Solution, y: Array, valid: Array) -> Fit[Params]:
     answer = (_params(found.coef, found.intercept, y), found.objective)
-    status = jnp.where(_affine.all_finite(answer), Status.CONVERGED, Status.DIVERGED)
+    status = jnp.where(checks.all_finite(answer), Status.CONVERGED, Status.DIVERGED)
     status = jnp.where(valid, status, Status.INVALID_INPUT)
     params, value = nan_where(failed(status), answer)
     return Fit(params, value, jnp.int32(1), status.astype(jnp.int32), {"used_qr": found.used_qr})

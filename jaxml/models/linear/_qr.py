@@ -11,11 +11,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
-from jaxml.core.blocks import block_rows, row_sum
-from jaxml.core.checks import clean
 from jaxml.core.lanes import any_lane, lane_by_lane, pool
 from jaxml.core.linalg import epsilon, matmul, or_one
 from jaxml.core.rows import Rows
+from jaxml.core.triangle import row_triangle
 from jaxml.models.linear._gram import Estimate, correct
 
 # A singular value under this many epsilons of the largest is rounding, not signal.
@@ -53,21 +52,7 @@ def triangle_where(needed: Array, rows: Rows, floor: Array, fit_intercept: bool)
 
 def _triangle(rows: Rows, floor: Array, fit_intercept: bool) -> Triangle:
     d = rows.X.shape[1]
-    shift = jnp.concatenate([rows.typical(rows.X), rows.typical(rows.y)]) * fit_intercept
-    width = len(shift) + fit_intercept
-
-    def block(w: Array, x: Array, y: Array) -> Array:
-        v = jnp.concatenate([clean(x), y], axis=1) - shift
-        # Eliminating a leading column of ones centres the others.
-        v = jnp.pad(v, ((0, 0), (int(fit_intercept), 0)), constant_values=1) * jnp.sqrt(w)[:, None]
-        return jnp.linalg.qr(jnp.pad(v, ((0, max(width - len(v), 0)), (0, 0))), mode="r")
-
-    def merge(a: Array, b: Array) -> Array:
-        return jnp.linalg.qr(jnp.concatenate([a, b]), mode="r")
-
-    size = max(block_rows(width), 8 * width)
-    full = row_sum(block, rows.weights, rows.X, rows.y, block=size, add=merge)
-    full = full / jnp.sqrt(rows.total)
+    full, shift = row_triangle(rows, fit_intercept)
     mean = full[0, 1:] / full[0, 0] if fit_intercept else jnp.zeros_like(shift)
     first = int(fit_intercept)
     R, z = full[first : first + d, first : first + d], full[first : first + d, first + d :]

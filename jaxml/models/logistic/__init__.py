@@ -23,6 +23,7 @@ import numpy as np
 from jax import Array
 
 from jaxml.core import checks
+from jaxml.core.containers import container
 from jaxml.core.fit import Fit, report
 from jaxml.core.inputs import (
     Data,
@@ -37,6 +38,7 @@ from jaxml.models import _affine
 from jaxml.models._likelihood import SIGMOID, SOFTMAX, Terms, likeliest, probabilities
 from jaxml.models.logistic import _fitting
 from jaxml.models.logistic._solver import Stopping
+from jaxml.models.logistic._stream import fit_stream
 from jaxml.optimize.settings import Settings, refuse_without_method
 
 __all__ = [
@@ -44,6 +46,7 @@ __all__ = [
     "Params",
     "decision_function",
     "fit",
+    "fit_stream",
     "gradient",
     "loss",
     "predict",
@@ -52,10 +55,10 @@ __all__ = [
 
 STATIC_OPTIONS = ("n_classes", "multiclass", "method", "stop", "history")
 
-_MULTICLASS = ("softmax", "one-vs-all")
+MULTICLASS = ("softmax", "one-vs-all")
 
 
-@jax.tree_util.register_dataclass
+@container("logistic.Params")
 @dataclasses.dataclass(frozen=True)
 class Params:
     """A logistic model.
@@ -161,7 +164,7 @@ def fit(
     checks.refuse_misshapen_labels(data.y)
     dtype, columns = data.X.dtype, data.X.shape[1]
     lam = as_option("lam", lam, dtype, columns)
-    multiclass = as_choice("multiclass", multiclass, _MULTICLASS)
+    multiclass = as_choice("multiclass", multiclass, MULTICLASS)
     n_classes = as_count("n_classes", n_classes, 2)
     shape = (columns,) if n_classes == 2 else (columns, n_classes)
     start = _affine.as_start(init, Params, shape, dtype, multiclass=multiclass)
@@ -246,7 +249,7 @@ def _predict_checks(params: Params, X: Array, *thresholds: Array) -> list[checks
 
 
 def _as_params(params: Params) -> Params:
-    as_choice("multiclass", params.multiclass, _MULTICLASS)
+    as_choice("multiclass", params.multiclass, MULTICLASS)
     params = _affine.as_params(params, not params.binary)
     as_count("the number of classes in params", params.n_classes, 2)
     return params

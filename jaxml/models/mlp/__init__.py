@@ -52,6 +52,7 @@ from jaxml.models.mlp._params import (
     random_layers,
     with_layers,
 )
+from jaxml.models.mlp._stream import fit_stream
 from jaxml.optimize.settings import Settings
 
 __all__ = [
@@ -62,6 +63,7 @@ __all__ = [
     "decision_function",
     "deltas",
     "fit",
+    "fit_stream",
     "gradient",
     "init",
     "loss",

@@ -111,6 +111,15 @@ def check_epsilon(epsilon: Array | None) -> list[checks.Check]:
     return [checks.Check("epsilon", epsilon, ok, "it must be above 0, to break the symmetry")]
 
 
+def check_start(init: Params | None) -> list[checks.Check]:
+    """The checks on ``init``."""
+    return [
+        checks.finite(f"init.layers[{number}].{name}", leaf)
+        for number, layer in enumerate(init.layers if init else ())
+        for name, leaf in vars(layer).items()
+    ]
+
+
 def _check_data(design: Params, units: int, data: Data, lam: Array) -> list[checks.Check]:
     if design.output == "linear":
         targets = checks.usable_rows("y", data.y, data.weights)
@@ -133,9 +142,7 @@ def check_fitting(
     if plan.batch_size is not None:
         epochs = settings.max_iter
         found.append(checks.Check("max_iter", epochs, epochs >= 1, "it must be at least 1 epoch"))
-    for number, layer in enumerate(init.layers if init else ()):
-        found.append(checks.finite(f"init.layers[{number}].coef", layer.coef))
-        found.append(checks.finite(f"init.layers[{number}].intercept", layer.intercept))
+    found += check_start(init)
     if options.validation is not None:
         found += _check_validation(options.validation, options.patience, data.weights > 0)
     return found

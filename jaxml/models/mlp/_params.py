@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxml.core.containers import container
 from jaxml.core.inputs import as_choice, as_count, as_numbers, cast, refuse_stacked
 from jaxml.models.mlp._network import ACTIVATIONS, OUTPUTS, Layers, Network
 
@@ -17,7 +18,7 @@ _STATIC = {"static": True}
 _MOST_PARAMETERS = 2**31 - 1
 
 
-@jax.tree_util.register_dataclass
+@container("mlp.Layer")
 @dataclasses.dataclass(frozen=True)
 class Layer:
     """Scores ``a @ coef + intercept``, with ``coef`` of shape ``(in, out)``."""
@@ -26,7 +27,7 @@ class Layer:
     intercept: Array
 
 
-@jax.tree_util.register_dataclass
+@container("mlp.Params")
 @dataclasses.dataclass(frozen=True)
 class Params:
     """A network.

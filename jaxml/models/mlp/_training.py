@@ -44,7 +44,7 @@ class Options(NamedTuple):
     patience: Array
 
 
-class _Frame(NamedTuple):
+class Frame(NamedTuple):
     """Rows are less ``shift``, and targets less ``y_shift``; weights are scaled instead of them."""
 
     shift: Array
@@ -63,6 +63,19 @@ class _Frame(NamedTuple):
         weights, biases = layers[0]
         layers = [(weights, biases - sign * matmul(weights, self.shift)), *layers[1:]]
         return [*layers[:-1], (layers[-1][0], layers[-1][1] + sign * self.y_shift)]
+
+    def params(self, u: Layers, design: Params) -> Params:
+        """From the optimiser's coordinates to the user's parameters."""
+        *hidden, (weights, biases) = self.unshifted(self.scaled(u))
+        if design.output == "softmax":
+            # It ignores what the biases share, which would otherwise have no derivative.
+            biases = biases - biases.mean()
+        return with_layers(design, [*hidden, (weights, biases)])
+
+    def shifted(self, rows: Rows, design: Params) -> Rows:
+        """The rows and targets that a ``scaled`` network is for."""
+        y_shift = self.y_shift.reshape(rows.y.shape[1:]) if design.output == "linear" else 0
+        return rows._replace(shift=self.shift, y=rows.y - y_shift)
 
 
 def held_out(data: Data, validation: Array, key: Array) -> Array:
@@ -91,12 +104,8 @@ def train(
         marks = held_out(*lax.stop_gradient((data, options.validation)), key)
         watched = (data.weights * marks, options.patience)
         data = data._replace(weights=data.weights * (1 - marks))
-    frame = _frame(*lax.stop_gradient((data, options.lam)), plan)
-    if init is None:
-        first = jax.random.fold_in(key, 0), plan.sizes, plan.design.activation
-        start = random_layers(*first, options.epsilon, data.X.dtype)
-    else:
-        start = frame.scaled(frame.unshifted(network(init).layers, -1), inverse=True)
+    frame = frame_of(*lax.stop_gradient((data, options.lam)), plan)
+    start = first_layers(key, init, options.epsilon, frame, plan)
     batches = None
     if plan.batch_size is not None:
         batches = Batches(len(data.X), plan.batch_size, jax.random.fold_in(key, 1))
@@ -104,33 +113,36 @@ def train(
     return solve(functools.partial(_pose, plan.design), inputs, start, settings, valid, batches)
 
 
-def _frame(data: Data, lam: Array, plan: Plan) -> _Frame:
+def first_layers(
+    key: Array, init: Params | None, epsilon: Array | None, frame: Frame, plan: Plan
+) -> Layers:
+    """The start, in the optimiser's coordinates."""
+    if init is not None:
+        return frame.scaled(frame.unshifted(network(init).layers, -1), inverse=True)
+    key = jax.random.fold_in(key, 0)
+    return random_layers(key, plan.sizes, plan.design.activation, epsilon, frame.shift.dtype)
+
+
+def frame_of(data: Data, lam: Array, plan: Plan) -> Frame:
+    """The coordinates that suit these rows."""
     zeros, one = jnp.zeros_like(data.X[0]), jnp.ones_like(lam)
     if not plan.standardize:
-        return _Frame(zeros, zeros + 1, 0 * one, one)
+        return Frame(zeros, zeros + 1, 0 * one, one)
     rows = Rows.of(data).centred()
     y_shift, y_unit = 0 * one, one
     if plan.design.output == "linear":
         targets = Rows.of(Data(data.y.reshape(len(data.y), -1), None, data.weights)).centred()
-        y_shift, y_unit = targets.shift, or_one(_spread(targets).max())
+        y_shift, y_unit = targets.shift, or_one(targets.spread().max())
     # With the penalty in it, a column that hardly varies does not make the objective stiff.
-    gain = lax.rsqrt(or_one(_spread(rows) ** 2 + rows.per_row(lam) / y_unit**2))
-    return _Frame(rows.shift, gain, y_shift, y_unit)
+    gain = lax.rsqrt(or_one(rows.spread() ** 2 + rows.per_row(lam) / y_unit**2))
+    return Frame(rows.shift, gain, y_shift, y_unit)
 
 
-def _spread(rows: Rows) -> Array:
-    """A normal column's standard deviation, but about the size of a sparse column's entries."""
-    squares, sizes = rows.mean(lambda x, _, w: (matmul(w, x * x), matmul(w, jnp.abs(x))))
-    return 0.8 * squares / or_one(sizes)
-
-
-def _pose(design: Params, inputs: tuple[_Frame, Data, Array, Any]) -> Problem:
+def _pose(design: Params, inputs: tuple[Frame, Data, Array, Any]) -> Problem:
     frame, data, lam, watched = inputs
 
     def rows_of(weights: Array) -> Rows:
-        rows = Rows.of(data._replace(weights=weights))
-        y_shift = frame.y_shift.reshape(data.y.shape[1:]) if design.output == "linear" else 0
-        return rows._replace(shift=frame.shift, y=rows.y - y_shift)
+        return frame.shifted(Rows.of(data._replace(weights=weights)), design)
 
     def network_at(u: Layers) -> Network:
         return Network(frame.scaled(u), design.activation, design.output)
@@ -153,11 +165,7 @@ def _pose(design: Params, inputs: tuple[_Frame, Data, Array, Any]) -> Problem:
         return finished(net, *net.backpropagate(x, rows.y[batch], weights))
 
     def readout(u: Layers, value: Array) -> tuple[Params, Array]:
-        *hidden, (weights, biases) = frame.unshifted(frame.scaled(u))
-        if design.output == "softmax":
-            # It ignores what the biases share, which would otherwise have no derivative.
-            biases = biases - biases.mean()
-        return with_layers(design, [*hidden, (weights, biases)]), value * unit
+        return frame.params(u, design), value * unit
 
     def held_out_loss(u: Layers) -> Array:
         net = network_at(u)

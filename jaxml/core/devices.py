@@ -1,0 +1,75 @@
+"""Meshes of devices, and arrays whose rows or lanes are spread over them."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+T = TypeVar("T")
+
+AXIS = "devices"
+Devices = tuple[Any, ...]
+
+
+def as_devices(devices: Sequence[Any]) -> Devices:
+    """A static list of distinct devices."""
+    listed = isinstance(devices, list | tuple | np.ndarray) and len(devices) > 0
+    if not listed or len({x for x in devices if isinstance(x, jax.Device)}) < len(devices):
+        raise ValueError(f"devices must list distinct devices, as jax.devices(), not {devices!r}.")
+    return tuple(devices)
+
+
+def mesh_of(devices: Devices) -> Mesh:
+    """One axis, along which XLA places what is not placed by hand."""
+    return Mesh(np.array(devices), (AXIS,), axis_types=(AxisType.Auto,))
+
+
+def by_rows(devices: Devices) -> NamedSharding:
+    """Equal runs of the first axis, one on each device."""
+    return NamedSharding(mesh_of(devices), PartitionSpec(AXIS))
+
+
+def shard_count(rows: Any) -> int:
+    """Into how many equal runs the rows of these arrays are cut. Inside ``shard_map`` it is 1."""
+    leaves = jax.tree.leaves(rows)
+    meshes = [jax.typeof(leaf).sharding.mesh for leaf in leaves]
+    count = max(math.prod(mesh.shape[axis] for axis in mesh.auto_axes) for mesh in meshes)
+    return 1 if len(leaves[0]) % count else count
+
+
+def with_auto_axes(array: Any) -> Any:
+    """The array as it lies, if need be under a mesh with which eager ``grad`` works."""
+    sharding = None if isinstance(array, jax.core.Tracer) else getattr(array, "sharding", None)
+    if not isinstance(sharding, NamedSharding) or not sharding.mesh.explicit_axes:
+        return array
+    mesh = sharding.mesh.update(axis_types=(AxisType.Auto,) * len(sharding.mesh.axis_names))
+    return jax.device_put(array, NamedSharding(mesh, sharding.spec))
+
+
+def pad_rows(rows: T, count: int) -> T:
+    """Each leaf with its last row repeated, up to a multiple of ``count`` rows."""
+
+    def pad(x: Any) -> Any:
+        return jnp.concatenate([x, jnp.repeat(x[-1:], -len(x) % count, axis=0)])
+
+    return jax.tree.map(lambda x: pad(x) if len(x) % count else x, rows)
+
+
+def map_lanes(function: Callable[[Any, Any], T], lanes: Any, shared: Any, devices: Devices) -> T:
+    """``vmap`` of ``function(lane, shared)``, with each device, if any, running its own lanes."""
+    batched = jax.vmap(function, (0, None))
+    if not devices:
+        return batched(lanes, shared)
+    split, count = PartitionSpec(AXIS), len(jax.tree.leaves(lanes)[0])
+    spread = jax.shard_map(
+        batched,
+        mesh=mesh_of(devices),
+        in_specs=(split, PartitionSpec()),
+        out_specs=split,
+        check_vma=False,
+    )
+    return jax.tree.map(lambda x: x[:count], spread(pad_rows(lanes, len(devices)), shared))

@@ -1,0 +1,83 @@
+"""Saving and loading any fit, parameters or sweep result. ``docs/saving.md`` has the format."""
+
+import json
+import os
+import uuid
+import warnings
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxml.storage._encoding import Reader, Writer
+
+__all__ = ["load", "save"]
+
+FORMAT_VERSION = 1
+
+
+def save(path: str | os.PathLike, tree: Any) -> None:
+    """Write ``tree`` to one ``.npz`` file at exactly ``path``, bit for bit and without pickle.
+
+    The file is replaced in one step, so a crash leaves either the old one or the new.
+
+    Args:
+        path: Its folder must exist.
+        tree: Any pytree of arrays, keys, numbers and text. Of a function only the name is kept, and
+            of your own class only its name and children: :func:`load` then needs ``like``.
+    """
+    writer = Writer()
+    manifest = {"format": "jaxml", "version": FORMAT_VERSION, "tree": writer.write(tree, "tree")}
+    text = np.frombuffer(json.dumps(manifest).encode(), np.uint8)
+    target = Path(path).resolve()
+    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("xb") as file:
+            np.savez(file, manifest=text, allow_pickle=False, **writer.arrays)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def load(path: str | os.PathLike, like: Any = None) -> Any:
+    """Read what :func:`save` wrote. No code in the file is run.
+
+    With x64 off, JAX cannot hold 64-bit arrays, so they come back as NumPy's, with a warning.
+
+    Args:
+        path: The file.
+        like: A tree of the same structure, which supplies what a file cannot hold: your own
+            classes and functions. Its arrays are not used.
+    """
+    with open(path, "rb") as file:
+        try:
+            arrays = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
+        except (zipfile.BadZipFile, ValueError, EOFError, OSError, RuntimeError) as error:
+            raise ValueError(f"{path} is damaged, cut short or not a jaxml file.") from error
+    try:
+        manifest = json.loads(bytes(arrays["manifest"]))
+        ours, newer = manifest["format"] == "jaxml", manifest["version"] > FORMAT_VERSION
+    except (KeyError, TypeError, ValueError):
+        ours = newer = False
+    if not ours:
+        raise ValueError(f"{path} is an archive, but not one that jaxml.save wrote.")
+    if newer:
+        raise ValueError(
+            f"{path} has format version {manifest['version']}, and this jaxml reads up to "
+            f"{FORMAT_VERSION}. Upgrade jaxml."
+        )
+    reader = Reader(arrays)
+    try:
+        tree = reader.read(manifest["tree"], like, "tree")
+    except (KeyError, TypeError) as error:
+        raise ValueError(f"{path} is damaged: its manifest does not match its contents.") from error
+    if reader.kept_wide:
+        warnings.warn(
+            f"{path} holds 64-bit arrays, which stay NumPy's because x64 is off. To compute in "
+            "float64, call jax.config.update('jax_enable_x64', True) first.",
+            stacklevel=2,
+        )
+    return tree

@@ -1,0 +1,157 @@
+import dataclasses
+import json
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pandas as pd
+import pytest
+
+import jaxml
+from jaxml.core.containers import CONTAINERS
+from jaxml.models import linear, logistic
+from tests.cases import CASES, NAMED
+from tests.saved import VERSION_1
+from tests.truth import assert_identical
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "saved.npz"
+
+
+def reloaded(path, tree, like=None):
+    jaxml.save(path, tree)
+    return jaxml.load(path, like)
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_every_fit_comes_back_bit_for_bit(case, path):
+    data = case.data()
+    fit = case.fit(*data)
+    found = reloaded(path, fit)
+    assert_identical(found, fit)
+    assert_identical(*(case.model.predict(each.params, data[0]) for each in (found, fit)))
+
+
+def test_a_sweep_with_mixed_shapes_and_a_failed_lane(path):
+    X, y = NAMED["logistic"].data()
+    grid = {"lam": [1, float("nan"), np.ones(3)], "n_classes": [2, 3]}
+    result = jaxml.sweep(logistic, X, y, grid=grid, cv=2, keep_params=True)
+    found = reloaded(path, result)
+    assert repr(found) == repr(result)
+    assert_identical(found, result)
+
+
+@pytest.mark.parametrize("name", VERSION_1)
+def test_version_1_files_open_whole(name):
+    assert_identical(jaxml.load(Path(__file__).parent / "saved" / f"{name}.npz"), VERSION_1[name]())
+
+
+def test_every_container_has_a_fixture():
+    files = (Path(__file__).parent / "saved").glob("*.npz")
+    text = "".join(bytes(dict(np.load(file))["manifest"]).decode() for file in files)
+    assert [name for name in CONTAINERS if f'"name": "{name}"' not in text] == []
+
+
+def test_random_bits_of_every_dtype_survive(path, r):
+    names = "bool int8 uint16 int32 float16 bfloat16 float8_e4m3fn float32 complex64".split()
+    raw = r.integers(256, size=(3, 8), dtype=np.uint8)
+    tree = {n: jnp.asarray((raw % 2 if n == "bool" else raw).view(jnp.dtype(n))) for n in names}
+    tree["scalar"] = jnp.bfloat16(1.5)
+    assert_identical(reloaded(path, tree), tree)
+
+
+def test_float64_is_never_narrowed(path):
+    with jax.enable_x64():
+        fit = linear.fit(*NAMED["linear"].data(np.float64))
+        assert_identical(reloaded(path, fit), fit)
+    with pytest.warns(UserWarning, match="x64 is off"):
+        coef = jaxml.load(path).params.coef
+    assert_identical(coef, np.asarray(fit.params.coef))
+
+
+class Pair(NamedTuple):
+    left: jax.Array
+    right: object
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass
+class Mine:
+    pair: Pair
+
+
+def test_like_supplies_classes_and_functions_but_no_array(path):
+    def tree(x):
+        return {"own": [Mine(Pair(jnp.full(2, x), jnp.tanh))], "adam": optax.adam(1).init(x)}
+
+    assert_identical(reloaded(path, tree(jnp.ones(())), like=tree(0.0)), tree(jnp.ones(())))
+    with pytest.raises(ValueError, match=r"tree\['own'\]\[0\] is the class Mine.*like="):
+        jaxml.load(path)
+    with pytest.raises(ValueError, match=r"\.pair\.right is the function tanh.*like="):
+        jaxml.load(path, like={"own": [Mine(Pair(0, 0))]})
+    other = NamedTuple("Pair", [("first", int), ("second", int)])  # noqa: UP014
+    with pytest.raises(ValueError, match="saved with the fields"):
+        jaxml.load(path, like={"own": [Mine(other(0, 0))]})
+
+
+@pytest.mark.parametrize("value", [{1}, pd.DataFrame({"a": [1]}), np.ma.masked_all(2)], ids=type)
+def test_what_would_be_lost_is_refused_and_the_old_file_kept(path, value):
+    jaxml.save(path, 1)
+    with pytest.raises(ValueError, match=r"tree\['x'\] is a \w+, which cannot be saved"):
+        jaxml.save(path, {"x": value})
+    with pytest.raises(ValueError, match="being traced"):
+        jax.jit(lambda x: jaxml.save(path, x))(1.0)
+    assert jaxml.load(path) == 1
+
+
+def test_a_write_that_fails_leaves_the_old_file_and_no_other(path, monkeypatch):
+    def full(_):
+        raise OSError("no space left")
+
+    jaxml.save(path, "old")
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match="no space"):
+        jaxml.save(path, "new")
+    assert jaxml.load(path) == "old"
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_no_cut_or_changed_byte_goes_unnoticed(path):
+    tree = {"x": np.arange(5.0)}
+    jaxml.save(path, tree)
+    whole = path.read_bytes()
+    for place in range(len(whole)):
+        path.write_bytes(whole[:place])
+        with pytest.raises(ValueError, match="cut short"):
+            jaxml.load(path)
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
+        try:
+            found = jaxml.load(path)
+        except ValueError as error:
+            found = tree if str(path) in str(error) else None
+        assert_identical(found, tree)
+
+
+def test_foreign_and_newer_files(path):
+    def write(**manifest):
+        text = json.dumps({"format": "jaxml", "version": 1} | manifest)
+        np.savez(path, manifest=np.frombuffer(text.encode(), np.uint8))
+
+    for make, message in [
+        (lambda: path.write_text("a,b\n1,2\n"), "not a jaxml file"),
+        (lambda: np.savez(path, x=np.array([{}])), "not a jaxml file"),
+        (lambda: np.savez(path, x=np.ones(3)), "not one that jaxml.save wrote"),
+        (lambda: write(format="other"), "not one that jaxml.save wrote"),
+        (lambda: write(version=2), "version 2.*Upgrade"),
+        (lambda: write(tree={"type": "container", "name": "new", "fields": {}}), "newer jaxml"),
+        (lambda: write(tree={"type": "jax", "entry": "array0"}), "damaged"),
+    ]:
+        make()
+        with pytest.raises(ValueError, match=message):
+            jaxml.load(path)

@@ -7,9 +7,11 @@ import sys
 import jax
 import sklearn
 
+from bench import scale_out
 from bench.measure import matrix_rate, measure
 from bench.workloads import WORKLOADS
 
+NAMES = [*WORKLOADS, *scale_out.SECTIONS]
 HEADER = ["workload", "who", "warm s", "first s", "peak MB", "error", "result"]
 
 
@@ -80,12 +82,12 @@ def run(name, scale, runs, quick, rate):
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    parser.add_argument("workloads", nargs="*", help=f"all by default: {', '.join(WORKLOADS)}")
+    parser.add_argument("workloads", nargs="*", help=f"all by default: {', '.join(NAMES)}")
     parser.add_argument("--scale", type=float, default=1, help="multiply the rows by this")
     parser.add_argument("--runs", type=int, default=3, help="warm runs; jaxml has 3 times more")
     parser.add_argument("--smoke", action="store_true", help="only show that it runs")
     args = parser.parse_args()
-    if unknown := set(args.workloads) - set(WORKLOADS):
+    if unknown := set(args.workloads) - set(NAMES):
         parser.error(f"no such workload: {', '.join(sorted(unknown))}")
     scale, runs = (0.02, 0) if args.smoke else (args.scale, args.runs)
 
@@ -94,15 +96,18 @@ def main():
     device = jax.devices()[0]
     rate = matrix_rate(2048 if device.platform == "cpu" else 8192)
     table = [HEADER]
-    for name in args.workloads or WORKLOADS:
+    names = args.workloads or NAMES
+    for name in filter(WORKLOADS.__contains__, names):
         table += run(name, scale, runs, args.smoke, rate)
     print(
         f"\n{device.device_kind}, {os.cpu_count()} cores, {rate / 1e9:.0f} GFLOP/s in matrix "
         f"products; JAX {jax.__version__}, scikit-learn {sklearn.__version__}; rows x {scale:g}\n"
     )
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for line in table:
+    for line in table if len(table) > 1 else ():
         print("  ".join(cell.ljust(w) for cell, w in zip(line, widths, strict=True)).rstrip())
+    for name in filter(scale_out.SECTIONS.__contains__, names):
+        print("", *scale_out.SECTIONS[name](scale), sep="\n")
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.sparse
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxml import Status
 from jaxml.core import blocks, lanes
@@ -14,7 +13,6 @@ from jaxml.core.inputs import as_training_data
 from jaxml.core.loop import Progress, iterate
 from jaxml.core.rows import pick_rows
 from jaxml.models import kmeans
-from tests.cases import CASES
 from tests.truth import assert_close, assert_lloyd_fixed_point, f32
 
 

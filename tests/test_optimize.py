@@ -216,3 +216,12 @@ def test_huber_matches_scipy_and_ignores_how_far_an_outlier_is(r, dtype):
         assert_close(ravel_pytree(each.params)[0], truth, TOL[dtype])
     with pytest.raises(ValueError, match="huber is 0"):
         linear.fit(X, y, huber=0)
+
+
+@pytest.mark.heavy
+def test_one_nan_among_many_entries_of_the_gradient_never_converges():
+    def gradient(x):
+        return (2 * x).at[3].set(np.nan)
+
+    with pytest.warns(ConvergenceWarning, match="DIVERGED"):
+        minimize(lambda x: x @ x, np.zeros(10_000), gradient=gradient)

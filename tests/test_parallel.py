@@ -1,6 +1,3 @@
-import math
-import re
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +5,7 @@ import pytest
 from jax.sharding import NamedSharding, PartitionSpec
 
 import jaxml
+from bench.exchanges import exchanges
 from jaxml import parallel
 from jaxml.models import kmeans, linear, logistic
 from tests.cases import CASES, NAMED
@@ -23,15 +21,6 @@ def via(request):
 
 def squared_error(w, X, y):
     return (X @ w - y) ** 2 / 2
-
-
-def largest_exchange(function, *args):
-    """The most entries in any array that the compiled program sends between devices."""
-    text = jax.jit(function).lower(*args).compile().as_text()
-    kinds = "all-gather|all-reduce|all-to-all|collective-permute|reduce-scatter"
-    results = re.findall(rf"= (.*?) (?:{kinds})(?:-start)?\(", text)
-    shapes = re.findall(r"\[([\d,]*)\]", " ".join(results))
-    return max(math.prod(map(int, filter(None, shape.split(",")))) for shape in shapes)
 
 
 def test_mean_and_gradient_are_not_scaled_by_the_device_count(via):
@@ -89,7 +78,7 @@ def test_it_plugs_into_minimize_and_its_derivative(via):
 
 def test_a_step_exchanges_one_gradient(via):
     rows = parallel.shard(np.ones((20_000, 7)), np.ones(20_000))
-    assert largest_exchange(parallel.value_and_grad(squared_error, via), np.ones(7), *rows) <= 10
+    assert sum(exchanges(parallel.value_and_grad(squared_error, via), np.ones(7), *rows)) <= 4 * 10
 
 
 def test_bad_input_is_named():
@@ -128,7 +117,7 @@ def test_a_fit_gathers_no_rows(name):
         return case.fit(*(X, y)[: len(data)], weights=weights)
 
     # The largest is the k-means sample, of 4,096 rows.
-    assert largest_exchange(fit, *parallel.shard(*data)) < rows // jax.device_count() // 2
+    assert max(exchanges(fit, *parallel.shard(*data))) < 2 * rows // jax.device_count()
 
 
 def test_a_mesh_with_explicit_axes_works_under_grad():

@@ -59,7 +59,17 @@ def test_every_container_has_a_fixture():
 
 
 def test_random_bits_of_every_dtype_survive(path, r):
-    names = "bool int8 uint16 int32 float16 bfloat16 float8_e4m3fn float32 complex64".split()
+    names = [
+        "bool",
+        "int8",
+        "uint16",
+        "int32",
+        "float16",
+        "bfloat16",
+        "float8_e4m3fn",
+        "float32",
+        "complex64",
+    ]
     raw = r.integers(256, size=(3, 8), dtype=np.uint8)
     tree = {n: jnp.asarray((raw % 2 if n == "bool" else raw).view(jnp.dtype(n))) for n in names}
     tree["scalar"] = jnp.bfloat16(1.5)

@@ -50,6 +50,11 @@ def with_auto_axes(array: Any) -> Any:
     return jax.device_put(array, NamedSharding(mesh, sharding.spec))
 
 
+def one_row(array: Any, index: Any) -> Any:
+    """``array[index]``. For a single index, XLA would first gather every device's rows."""
+    return array[jnp.stack([index, index])].max(axis=0)
+
+
 def pad_rows(rows: T, count: int) -> T:
     """Each leaf with its last row repeated, up to a multiple of ``count`` rows."""
 

@@ -53,7 +53,7 @@ def without_derivative(answer: T, inputs: Any) -> T:
 
     def live(answer: T, inputs: Any) -> T:
         moved = sum(leaf.sum() for leaf in jax.tree.leaves(inputs))
-        return jax.tree.map(lambda x: x + moved.astype(x.dtype), answer)
+        return jax.tree.map(lambda x: x + jnp.asarray(moved, x.dtype), answer)
 
     answer = lax.stop_gradient(answer)
     return differentiable(live, answer, jnp.array(False), answer, inputs)

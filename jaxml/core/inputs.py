@@ -19,11 +19,11 @@ from jaxml.core.devices import with_auto_axes
 
 
 class Data(NamedTuple):
-    """A table, its targets if it has any, and its row weights, all of one float dtype."""
+    """A table, its targets if it has any, and its row weights, as NumPy or JAX arrays."""
 
-    X: Array
+    X: Any
     y: Any
-    weights: Array
+    weights: Any
 
 
 def as_numbers(name: str, value: Any) -> Any:

@@ -30,6 +30,11 @@ def inner(a: Array, b: Array) -> Array:
     return jnp.sum(a * b)
 
 
+def max_norm(x: Array) -> Array:
+    """The largest magnitude; infinite for a NaN, which ``max`` of a large array can drop."""
+    return jnp.where(jnp.isnan(x), jnp.inf, jnp.abs(x)).max()
+
+
 def or_one(x: Array) -> Array:
     """``x`` with 1 wherever it is not positive, ready to divide by."""
     return jnp.where(x > 0, x, 1)

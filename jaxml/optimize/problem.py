@@ -26,7 +26,7 @@ class Problem(NamedTuple):
         readout: Given the value too, gives the user's parameters and loss.
         gradient_unit: The size of a large gradient, if known, for the default tolerance.
         watch: When to stop early.
-        on_batch: As ``objective``, on some rows: see ``mini_batches``.
+        on_batch, penalty: The objective on some rows: see ``mini_batches``.
     """
 
     objective: Callable[[Any], tuple[Array, Any]]
@@ -34,6 +34,7 @@ class Problem(NamedTuple):
     gradient_unit: ArrayLike | None = None
     watch: Watch | None = None
     on_batch: Any = None
+    penalty: Any = None
 
 
 class Batches(NamedTuple):
@@ -83,7 +84,7 @@ def _on_all_rows(problem: Problem, start: Any, settings: Settings, valid: Array)
 def _by_epochs(
     problem: Problem, start: Any, settings: Settings, valid: Array, batches: Batches
 ) -> End:
-    walk = mini_batches(problem.on_batch, start, settings, *batches)
+    walk = mini_batches(problem.on_batch, problem.penalty, start, settings, *batches)
     # An epoch assesses the parameters as it goes, so the loop's step 0 is the first of them.
     counted = dataclasses.replace(
         settings, max_iter=settings.max_iter - 1, entries=max(settings.entries - 1, 0)

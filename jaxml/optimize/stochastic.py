@@ -121,7 +121,7 @@ def start(params: Any, rule: Rule) -> State:
 def step(state: State, cost: Array, gradient: Any, weight: Array) -> State:
     """Follow the gradient of a batch that has this cost and weight. No weight, no move."""
     optimiser = state.rule.optimiser(state.learning_rate)
-    memory = jax.tree.structure(optimiser.init(state.params)).unflatten(state.memory)
+    memory = jax.tree.unflatten(jax.tree.structure(optimiser.init(state.params)), state.memory)
     updates, memory = optimiser.update(gradient, memory, state.params)
     moved = (optax.apply_updates(state.params, updates), jax.tree.leaves(memory))
     params, memory = select(weight > 0, moved, (state.params, state.memory))

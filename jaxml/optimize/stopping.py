@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 
 from jaxml.core.fit import Status
 from jaxml.core.lanes import if_any_lane, select
-from jaxml.core.linalg import epsilon, or_one
+from jaxml.core.linalg import epsilon, max_norm, or_one
 from jaxml.core.loop import Progress, iterate
 from jaxml.optimize.descent import Point, Step, Walk
 from jaxml.optimize.settings import Settings
@@ -147,7 +147,7 @@ def _change_test(
 ) -> tuple[Array, ArrayLike]:
     assert settings.stop
     old, new = (ravel_pytree(pair[settings.stop.endswith("loss")])[0] for pair in (before, after))
-    change, eps = jnp.abs(new - old).max(), epsilon(new)
+    change, eps = max_norm(new - old), epsilon(new)
     if settings.stop.startswith("relative"):
         change = change / or_one(jnp.maximum(jnp.abs(old), jnp.abs(new)).max())
     return change, 10 * eps if settings.tol is None else settings.tol

@@ -9,6 +9,7 @@ import optax
 from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
+from jaxml.core.linalg import max_norm
 from jaxml.optimize import directions
 from jaxml.optimize.descent import Point, Records, Step, Walk, blank_point, line_search
 from jaxml.optimize.settings import Settings
@@ -40,7 +41,7 @@ def full_batch(objective: ValueAndGradient, start: Any, settings: Settings) -> W
     def evaluate(x: Array) -> Point:
         value, tree = objective(unravel(x))
         value, gradient = jnp.asarray(value, x.dtype), ravel_pytree(tree)[0].astype(x.dtype)
-        return Point(x, value, gradient, jnp.abs(gradient).max() + 0 * value, jnp.zeros_like(value))
+        return Point(x, value, gradient, max_norm(gradient) + 0 * value, jnp.zeros_like(value))
 
     if not settings.searches:
         return _fixed_rate(evaluate, first, unravel, settings)
@@ -84,6 +85,7 @@ def deal(key: Array, rows: int, size: int) -> Array:
 
 def mini_batches(
     objective: ValueAndGradient,
+    penalty: Callable[[Any], Array],
     start: Any,
     settings: Settings,
     rows: int,
@@ -92,8 +94,9 @@ def mini_batches(
 ) -> Walk:
     """Steps that are each an epoch of ``objective(tree, row_numbers, shares)``, freshly shuffled.
 
-    The shares add up to 1, and are 0 on the padding of the last batch. A point's value is the mean
-    over its epoch, and it has no gradient.
+    The shares add up to 1, and are 0 on the padding of the last batch. The objective's gradient has
+    the ``penalty`` in it, but its value does not: that costs a tenth of a step, so a point's value
+    is the mean over its epoch plus the penalty at the end. It has no gradient.
     """
     optimiser, dtype = settings.optimiser(), jnp.result_type(*jax.tree.leaves(start))
 
@@ -101,13 +104,14 @@ def mini_batches(
         x, memory = carry
         real = (batch >= 0).astype(dtype)
         value, gradient = objective(x, jnp.maximum(batch, 0), real / real.sum())
-        updates, memory = optimiser.update(gradient, memory, x, value=value)
+        updates, memory = optimiser.update(gradient, memory, x, value=value + penalty(x))
         return (optax.apply_updates(x, updates), memory), value * (real.sum() / rows)
 
     def advance(state: _State, i: Array) -> tuple[_State, Step]:
         batches = deal(jax.random.fold_in(key, i), rows, min(batch_size, rows))
         (x, memory), values = lax.scan(update, (state.point.x, state.memory), batches)
-        point = Point(x, values.sum(), None, 0 * values.sum(), None)
+        value = values.sum() + penalty(x)
+        point = Point(x, value, None, 0 * value, None)
         return _State(point, memory), Step(point)
 
     zero = jnp.zeros((), dtype)

@@ -103,7 +103,7 @@ def _summed(row_loss: Callable, gradient: Callable | None, params: Any, data: Da
 
 def _by_shard_map(function: Callable, devices: Devices, params: Any, data: Data) -> Any:
     whole = PartitionSpec()
-    specs = {"in_specs": (whole, PartitionSpec(AXIS)), "out_specs": whole}
+    specs: dict[str, Any] = {"in_specs": (whole, PartitionSpec(AXIS)), "out_specs": whole}
     return jax.shard_map(function, mesh=mesh_of(devices), check_vma=False, **specs)(params, data)
 
 

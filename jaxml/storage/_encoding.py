@@ -125,7 +125,7 @@ class Reader:
         array = self.arrays[node["entry"]]
         array = array.view(jnp.dtype(node["dtype"])) if "dtype" in node else array
         if node["type"] == "key":
-            return jax.random.wrap_key_data(array, impl=node["impl"])
+            return jax.random.wrap_key_data(jnp.asarray(array), impl=node["impl"])
         if node["type"] == "scalar":
             return array[()]
         if node["type"] == "jax":

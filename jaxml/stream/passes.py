@@ -46,6 +46,25 @@ def _passes(demands: Demands, data: Data) -> jax.Array:
     return checks.passes(demands.checks(data))
 
 
+def sample(
+    source: Source, demands: Demands, size: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """A uniform sample of ``X`` and its weights, padded with weight 0 if there are too few rows."""
+    like = source.first.data.X
+    X, weights = np.zeros((size, like.shape[1]), like.dtype), np.zeros(size, like.dtype)
+    priorities = np.ones(size)
+    for chunk in source.sample_pass():
+        demands.enforce(source, chunk)
+        drawn = rng.random(len(chunk.numbers))
+        few = np.flatnonzero(drawn < priorities[-1])
+        priorities = np.concatenate([priorities, drawn[few]])
+        least = np.argsort(priorities)[:size]
+        X = np.concatenate([X, chunk.data.X[few]])[least]
+        weights = np.concatenate([weights, chunk.data.weights[few]])[least]
+        priorities = priorities[least]
+    return X, weights
+
+
 class Place(NamedTuple):
     """How far a job has got.
 

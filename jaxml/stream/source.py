@@ -190,10 +190,7 @@ def _as_table(X: Any, y: Any, weights: Any, supervised: bool) -> Data:
 
 def _as_batch(parts: list[Any], start: int, place: str) -> _Batch:
     try:
-        X, y, weights = (
-            x if x is None else _on_host(name, x)
-            for name, x in zip(Data._fields, parts, strict=True)
-        )
+        X, y, weights = map(_on_host, Data._fields, parts)
         if X.ndim != 2 or not X.shape[1]:
             raise ValueError(f"X must be a table of shape (rows, columns), not {X.shape}.")
         weights = np.ones(len(X), np.float32) if weights is None else weights
@@ -205,7 +202,9 @@ def _as_batch(parts: list[Any], start: int, place: str) -> _Batch:
     return _Batch(Data(X, y, weights), start, place, columns)
 
 
-def _on_host(name: str, value: Any) -> np.ndarray:
+def _on_host(name: str, value: Any) -> Any:
+    if value is None and name != "X":
+        return None
     array = checks.concrete(as_numbers(name, value))
     if array is None:
         raise ValueError(f"{name} is traced, but a stream is read by the host. Use fit under jit.")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxml.core.devices import Devices
+from jaxml.core.devices import Devices, one_row
 from jaxml.core.lanes import if_any_lane
 from jaxml.core.linalg import epsilon, inner, or_one
 from jaxml.core.loop import Outcome, Progress, iterate
@@ -72,11 +72,12 @@ def lloyd(
         if plan.drop:
             active &= ~empty
         else:
-            farthest = (found.distances * live).argmax()
+            distances = found.distances * live
+            farthest = in_space(one_row(rows.X, distances.argmax()), plan.cosine)
             slot = empty.argmax()
-            repair = empty[slot] & (found.distances[farthest] > plan.cosine * (4 * eps) ** 2)
+            repair = empty[slot] & (distances.max() > plan.cosine * (4 * eps) ** 2)
             place = repair & (jnp.arange(plan.k) == slot)
-            proposal = jnp.where(place[:, None], in_space(rows.X[farthest], plan.cosine), proposal)
+            proposal = jnp.where(place[:, None], farthest, proposal)
             error = jnp.where(repair, 1, error)
 
         loss_with_no_move = old.loss_with_no_move

@@ -17,7 +17,7 @@ from jaxml.models import kmeans
 from jaxml.models.kmeans._clusters import assign, centres, in_space
 from jaxml.models.kmeans._lloyd import within_rounding
 from jaxml.stream.descent import Dealer
-from jaxml.stream.passes import Demands, Place, run
+from jaxml.stream.passes import Demands, Place, run, sample
 from jaxml.stream.source import Chunk, Source
 
 
@@ -98,9 +98,9 @@ def fit_stream(
     centroids = np.concatenate([kept, np.repeat(kept[:1], len(start) - len(kept), axis=0)])
     history = end.history.astype(start.dtype)
     leaves = centroids, history[-1], np.int32(at.passes - (not dealer)), np.int32(end.status)
-    centroids, *rest = jax.device_put(leaves)
+    centroids, loss, n_iter, status = jax.device_put(leaves)
     info = jax.device_put({"history": history, "n_clusters": np.int32(len(kept))})
-    fit = Fit(kmeans.Params(centroids, distance), *rest, info=info | {"n_rows": at.rows})
+    fit = Fit(kmeans.Params(centroids, distance), loss, n_iter, status, info | {"n_rows": at.rows})
     shortfall = f"found {len(kept)} clusters, not {len(start)}; lower k" * (len(kept) < len(start))
     return report("kmeans.fit_stream", fit, lambda: None, lambda: shortfall)
 
@@ -123,8 +123,8 @@ class _Sums(NamedTuple):
 
     def joined(self, part: "_Sums") -> "_Sums":
         farther = part if part.far_distance > self.far_distance else self
-        totals = (a + b for a, b in zip(self[:3], part[:3], strict=True))
-        return self._make([*totals, farther.far_row, farther.far_distance, None])
+        totals = self.mass + part.mass, self.pull + part.pull, self.error + part.error
+        return _Sums(*totals, farther.far_row, farther.far_distance, None)
 
 
 class _State(NamedTuple):
@@ -145,20 +145,10 @@ def _start(source: Source, demands: Demands, k: Any, key: Any, init: Any, distan
         checks.explain(kmeans.start_checks(start, demands.directions))
         return np.asarray(in_space(start, demands.directions))
     k, rng = as_count("k", k, 1), np.random.default_rng(Dealer.of(key, 1).seed)
-    size = max(4096, 64 * k)
-    # The rows with the least random priorities are a uniform sample of all so far.
-    kept = [data.X[:0], data.weights[:0], np.zeros(0)]
-    for chunk in source.sample_pass():
-        demands.enforce(source, chunk)
-        priorities = rng.random(len(chunk.numbers))
-        few = np.flatnonzero(priorities < (kept[2].max() if len(kept[2]) == size else 1))
-        new = (chunk.data.X[few], chunk.data.weights[few], priorities[few])
-        both = [np.concatenate(pair) for pair in zip(kept, new, strict=True)]
-        kept = [x[np.argsort(both[2])[:size]] for x in both]
-    if len(kept[0]) < k:
-        raise ValueError(f"k is {k}, but the sample to start from has only {len(kept[0])} rows.")
-    padded = [np.pad(x, [(0, size - len(x))] + [(0, 0)] * (x.ndim - 1)) for x in kept[:2]]
-    return np.asarray(_seeded(*padded, as_key(key), k, init, distance))
+    X, weights = sample(source, demands, max(4096, 64 * k), rng)
+    if (found := np.count_nonzero(weights)) < k:
+        raise ValueError(f"k is {k}, but the sample to start from has only {found} rows.")
+    return np.asarray(_seeded(X, weights, as_key(key), k, init, distance))
 
 
 @functools.partial(jax.jit, static_argnums=(3, 4, 5))

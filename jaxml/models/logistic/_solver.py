@@ -18,7 +18,7 @@ from jaxml.core.fit import Status
 from jaxml.core.implicit import root
 from jaxml.core.inputs import as_option
 from jaxml.core.lanes import if_any_lane, in_chunks, lane_by_lane
-from jaxml.core.linalg import cholesky_inverse, conjugate_gradients, einsum, epsilon
+from jaxml.core.linalg import cholesky_inverse, conjugate_gradients, einsum, epsilon, max_norm
 from jaxml.core.rows import Rows
 from jaxml.models.logistic._problem import Problem, balanced, likelihood_of
 from jaxml.optimize.descent import Point, descend
@@ -77,7 +77,7 @@ def _minimise(
         value, gradient, curvature = problem.evaluate(theta)
         size = jnp.minimum(jnp.linalg.norm(theta * scale), 1e4)
         tol = stop.tol + stop.lenient * epsilon(theta) * curvature * (40 + 4 * size)
-        return Point(theta, value, gradient, jnp.abs(gradient / scale).max(), tol, curvature)
+        return Point(theta, value, gradient, max_norm(gradient / scale), tol, curvature)
 
     if exact:
         method = newton(problem.hessian, theta)

@@ -16,7 +16,7 @@ from jaxml.core.fit import Fit
 from jaxml.core.inputs import Data
 from jaxml.core.linalg import matmul, or_one
 from jaxml.core.rows import Rows
-from jaxml.models.mlp._network import Layers, Network, penalised
+from jaxml.models.mlp._network import Layers, Network, penalised, penalty
 from jaxml.models.mlp._params import Params, network, random_layers, with_layers
 from jaxml.optimize.problem import Batches, Problem, solve
 from jaxml.optimize.settings import Settings
@@ -162,7 +162,11 @@ def _pose(design: Params, inputs: tuple[Frame, Data, Array, Any]) -> Problem:
         # Against the mean weight, not the batch's own, a batch's gradient is unbiased.
         weights = shares * rows.weights[batch] * (len(rows.X) / rows.total)
         net, x = network_at(u), clean(rows.X[batch]) - rows.shift
-        return finished(net, *net.backpropagate(x, rows.y[batch], weights))
+        loss, gradient = net.backpropagate(x, rows.y[batch], weights)
+        return loss / unit, finished(net, loss, gradient)[1]
+
+    def penalty_at(u: Layers) -> Array:
+        return penalty(frame.scaled(u), lam) / unit
 
     def readout(u: Layers, value: Array) -> tuple[Params, Array]:
         return frame.params(u, design), value * unit
@@ -172,4 +176,4 @@ def _pose(design: Params, inputs: tuple[Frame, Data, Array, Any]) -> Problem:
         return rows_of(watched[0]).mean(net.loss_sum, net.width)
 
     watch = None if watched is None else Watch(held_out_loss, watched[1])
-    return Problem(objective, readout, _GRADIENT_UNIT, watch, on_batch)
+    return Problem(objective, readout, _GRADIENT_UNIT, watch, on_batch, penalty_at)

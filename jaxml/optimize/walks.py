@@ -95,8 +95,8 @@ def mini_batches(
     """Steps that are each an epoch of ``objective(tree, row_numbers, shares)``, freshly shuffled.
 
     The shares add up to 1, and are 0 on the padding of the last batch. The objective's gradient has
-    the ``penalty`` in it, but its value does not: that costs a tenth of a step, so a point's value
-    is the mean over its epoch plus the penalty at the end. It has no gradient.
+    the ``penalty`` in it, but its value does not: that costs a tenth of a step, so it is added only
+    for a history or a stopping test. A point's value is its epoch's mean, and it has no gradient.
     """
     optimiser, dtype = settings.optimiser(), jnp.result_type(*jax.tree.leaves(start))
 
@@ -105,13 +105,13 @@ def mini_batches(
         real = (batch >= 0).astype(dtype)
         value, gradient = objective(x, jnp.maximum(batch, 0), real / real.sum())
         updates, memory = optimiser.update(gradient, memory, x, value=value + penalty(x))
+        value += penalty(x) if settings.entries or settings.stop else 0
         return (optax.apply_updates(x, updates), memory), value * (real.sum() / rows)
 
     def advance(state: _State, i: Array) -> tuple[_State, Step]:
         batches = deal(jax.random.fold_in(key, i), rows, min(batch_size, rows))
         (x, memory), values = lax.scan(update, (state.point.x, state.memory), batches)
-        value = values.sum() + penalty(x)
-        point = Point(x, value, None, 0 * value, None)
+        point = Point(x, values.sum(), None, 0 * values.sum(), None)
         return _State(point, memory), Step(point)
 
     zero = jnp.zeros((), dtype)

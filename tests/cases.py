@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxml.models import kmeans, linear, logistic, mlp
+from jaxml.models import cbr, kmeans, knn, landmarks, linear, logistic, lwr, mlp, pca, svm
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,7 +30,26 @@ class Case:
     def penalty(self):
         """The options of the objective."""
         robust = {"huber": self.options["huber"]} if "huber" in self.options else {}
-        return {"lam": self.values[0], **robust} if self.option == "lam" else {}
+        return {self.option: self.values[0], **robust} if self.option in ("lam", "C") else {}
+
+    @property
+    def keeps_rows(self):
+        """Whether its parameters hold the training rows, so that only its outputs compare."""
+        return self.model in (cbr, knn, landmarks, lwr) or self.name == "svm-rbf"
+
+    def apply(self, params, X):
+        """Its predictions, or its features."""
+        return (getattr(self.model, "predict", None) or self.model.transform)(params, X)
+
+    def scorers(self):
+        """Those of ``loss`` and ``gradient`` that it has."""
+        names = ["loss"] if self.keeps_rows else ["loss", "gradient"]
+        return [getattr(self.model, name) for name in names if hasattr(self.model, name)]
+
+    def failed(self, params):
+        """Whether what was learned is NaN."""
+        nans = [np.isnan(leaf).all() for leaf in jax.tree.leaves(params)]
+        return any(nans) if self.keeps_rows else all(nans)
 
     def data(self, dtype=np.float32, seed=0):
         """``(X, y)`` or ``(X,)``, with columns off centre and of unequal size."""
@@ -47,16 +66,23 @@ class Case:
     def fit(self, *data, value=None, weights=None):
         value = self.values[0] if value is None else value
         options = {**self.options, self.option: value}
+        if self.model is cbr:
+            options = {"similarity": cbr.Near(value)}
         if "key" in inspect.signature(self.model.fit).parameters:
             options["key"] = jax.random.key(0)
         if self.needs_tol:
             wide = jax.config.jax_enable_x64 and data[0].dtype == np.float64
-            options["tol"] = 1e-13 if wide else 1e-6
+            options["tol"] = (1e-13 if wide else 1e-6) * (20 if self.model is svm else 1)
         return self.model.fit(*data, weights=weights, **options)
 
     def answer(self, fit):
         """The parameters and loss, with clusters in a fixed order."""
-        if "k" not in self.options:
+        if self.keeps_rows:
+            output = getattr(self.model, "decision_function", self.apply)
+            output = getattr(self.model, "predict_proba", output)
+            values = output(fit.params, self.data(seed=9)[0])
+            return values.max(axis=1) if self.model is landmarks else values, fit.loss
+        if self.model is not kmeans:
             return fit.params, fit.loss
         centroids = fit.params.centroids
         return centroids[centroids.argmax(axis=1).argsort()], fit.loss
@@ -68,6 +94,9 @@ clustering = functools.partial(
 )
 
 network = functools.partial(Case, model=mlp, shape=(60, 3), values=(3, 4, 6), needs_tol=True)
+machine = functools.partial(
+    Case, model=svm, shape=(60, 3), target="labels", option="C", values=(1, 2, 3), needs_tol=True
+)
 
 CASES = [
     Case("linear", linear, (40, 3), "number"),
@@ -81,5 +110,12 @@ CASES = [
     clustering("kmeans-cosine", options={"init": START, "distance": "cosine"}),
     network("mlp", target="labels", options={"hidden": (2,), "n_classes": 3}),
     network("mlp-regression", target="numbers", options={"hidden": (1,), "task": "regression"}),
+    machine("svm-linear", options={"kernel": "linear", "n_classes": 3}),
+    machine("svm-rbf"),
+    Case("knn", knn, (60, 3), "labels", {"vote": "distance"}, "feature_weights"),
+    Case("lwr", lwr, (60, 3), "numbers", {"k": 30}, "bandwidth", (3, 4, 30)),
+    Case("cbr", cbr, (60, 3), "number", option="scale"),
+    Case("pca", pca, (90, 6), None, {"k": 2}, "ddof", (1, 0, 2)),
+    Case("landmarks", landmarks, (90, 6), None, option="sigma", values=(3, 4, 30)),
 ]
 NAMED = {case.name: case for case in CASES}

@@ -1,6 +1,7 @@
 """What every model promises."""
 
 import dataclasses
+import functools
 import inspect
 import re
 
@@ -13,6 +14,7 @@ import pytest
 
 import jaxml
 from jaxml import Status
+from jaxml.models import cbr, svm
 from tests.cases import CASES
 from tests.truth import assert_close, lane
 
@@ -48,8 +50,10 @@ def test_fit_keeps_the_dtype_and_reports_its_objective(case, dtype):
     fit = case.fit(*data)
     assert fit.status == Status.CONVERGED
     assert {leaf.dtype for leaf in jax.tree.leaves((fit.params, fit.loss))} == {np.dtype(dtype)}
-    assert_close(fit.loss, case.model.loss(fit.params, *data, **case.penalty), TOL[dtype] / 10)
-    assert case.model.predict(fit.params, data[0]).shape[0] == len(data[0])
+    minimises = case.penalty or not case.keeps_rows
+    objective = case.model.loss(fit.params, *data, **case.penalty) if minimises else 0
+    assert_close(fit.loss, objective, TOL[dtype] / 10)
+    assert case.apply(fit.params, data[0]).shape[0] == len(data[0])
     with pytest.raises(dataclasses.FrozenInstanceError):
         fit.loss = 0
 
@@ -72,7 +76,7 @@ def test_jit_equals_eager_and_reports_bad_values_by_status(case):
     assert_same(case, compiled(float(case.values[0]), *data), case.fit(*data))
     broken = compiled(float(case.bad_value), *data)
     assert broken.status == Status.INVALID_INPUT
-    assert all(np.isnan(leaf).all() for leaf in jax.tree.leaves(broken.params))
+    assert case.failed(broken.params)
 
 
 def test_nested_vmap_equals_a_loop_and_a_bad_lane_stays_alone(case, r):
@@ -80,7 +84,7 @@ def test_nested_vmap_equals_a_loop_and_a_bad_lane_stays_alone(case, r):
     weights = r.integers(3, size=(4, len(X))).astype(np.float32)
     X[5, 1], X[6] = np.nan, 1e12
     weights[:, 5:7] = 0
-    weights[2, 5], weights[3, 0] = 1, -1
+    weights[2, 5], weights[3, 0] = (np.nan if case.model is cbr else 1), -1
     values = np.array([*case.values * 3, case.bad_value, np.nan], np.float32)
 
     def fit(value, weights):
@@ -90,24 +94,24 @@ def test_nested_vmap_equals_a_loop_and_a_bad_lane_stays_alone(case, r):
     invalid = np.ones((11, 4), bool)
     invalid[:9, :2] = False
     np.testing.assert_array_equal(fits.status == Status.INVALID_INPUT, invalid)
-    assert all(np.isnan(leaf[invalid]).all() for leaf in jax.tree.leaves(fits.params))
+    assert case.failed(lane(fits.params, invalid))
     for i, j in np.ndindex(3, 2):
         assert_same(case, lane(fits, (i, j)), fit(values[i], weights[j]))
 
 
 def test_vmap_over_data_sets_equals_a_loop(case):
     sets = [case.data(seed=seed) for seed in range(3)]
-    sets[2][0][0, 0] = np.inf
+    sets[2][case.model is cbr][0] = np.inf
     stacked = [np.stack(part) for part in zip(*sets, strict=True)]
     fits = jax.vmap(case.fit)(*stacked)
     assert fits.status[2] == Status.INVALID_INPUT
-    predictions = jax.vmap(case.model.predict)(fits.params, stacked[0])
+    predictions = jax.vmap(case.apply)(fits.params, stacked[0])
     for i in range(2):
         one = lane(fits, i)
         assert_same(case, one, case.fit(*sets[i]))
-        assert_close(predictions[i], case.model.predict(one.params, sets[i][0]), 1e-5)
+        assert_close(predictions[i], case.apply(one.params, sets[i][0]), 1e-5)
     with pytest.raises(ValueError, match="stacked"):
-        case.model.predict(fits.params, sets[0][0])
+        case.apply(fits.params, sets[0][0])
 
 
 def test_weights_equal_repeated_and_deleted_rows(case, dtype, r):
@@ -120,12 +124,13 @@ def test_weights_equal_repeated_and_deleted_rows(case, dtype, r):
         x.T[..., counts == 0] = np.resize([np.nan, 1e14, -np.inf, 1e38], (counts == 0).sum())
     fit = case.fit(*junk, weights=counts)
     assert_same(case, fit, case.fit(*repeated), dtype)
-    params = jax.tree.map(lambda x: x + r.normal(size=x.shape).astype(dtype) / 3, fit.params)
-    for function in (case.model.loss, case.model.gradient):
+    params = case.fit(*case.data(dtype, seed=1)).params
+    for function in case.scorers():
         weighted = function(params, *junk, weights=counts, **case.penalty)
         assert_close(weighted, function(params, *repeated, **case.penalty), TOL[dtype] / 10)
 
 
+@pytest.mark.parametrize("case", [x for x in CASES if not x.keeps_rows], ids=lambda x: x.name)
 def test_hand_derived_gradient_passes_the_checker(case, dtype, r):
     data = case.data(dtype)
     best = case.fit(*data).params
@@ -138,6 +143,8 @@ def test_hand_derived_gradient_passes_the_checker(case, dtype, r):
         params,
         lambda params: case.model.gradient(params, *data, **options),
     )
+    if case.model is svm:
+        return  # Its optimum is at a corner.
     at_best = case.model.gradient(best, *data, **case.penalty)
     assert_close(jax.tree.map(jnp.add, by_hand, at_best), by_hand, TOL[dtype])
 
@@ -157,6 +164,13 @@ def test_a_new_value_compiles_nothing_however_it_is_spelt(case, compilations):
     assert len(seen) == 1
 
 
+# Cases need not be tables, and may have gaps: test_cbr covers their input.
+on_tables = pytest.mark.parametrize(
+    "case", [case for case in CASES if case.model is not cbr], ids=lambda case: case.name
+)
+
+
+@on_tables
 def test_data_as_users_hold_it_gives_the_same_fit(case):
     X, *rest = case.data()
     X = np.round(X)
@@ -168,6 +182,7 @@ def test_data_as_users_hold_it_gives_the_same_fit(case):
         assert_same(case, case.fit(table, *(y.tolist() for y in rest)), expected)
 
 
+@on_tables
 def test_bad_values_are_named(case):
     X, *rest = case.data()
     params, n = case.fit(X, *rest).params, len(X)
@@ -176,9 +191,8 @@ def test_bad_values_are_named(case):
     message = r"X is nan in row 7, column 2 \('x2'\).*Fill in"
     for call in (
         lambda: case.fit(holed, *rest),
-        lambda: case.model.loss(params, holed, *rest),
-        lambda: case.model.gradient(params, holed, *rest),
-        lambda: case.model.predict(params, holed),
+        lambda: case.apply(params, holed),
+        *(functools.partial(scorer, params, holed, *rest) for scorer in case.scorers()),
     ):
         with pytest.raises(ValueError, match=message):
             call()
@@ -202,6 +216,7 @@ def test_bad_values_are_named(case):
             case.fit(X, y)
 
 
+@on_tables
 def test_wrong_shapes_are_errors_even_when_traced(case):
     X, *rest = case.data()
     params = case.fit(X, *rest).params
@@ -210,7 +225,7 @@ def test_wrong_shapes_are_errors_even_when_traced(case):
         "at least one row": lambda X: case.fit(X[:0], *(y[:0] for y in rest)),
         "weights has shape": lambda X: case.fit(X, *rest, weights=np.ones(len(X) + 1)),
         f"{case.option} has shape": lambda X: case.fit(X, *rest, value=np.ones(99)),
-        "columns, but the parameters": lambda X: case.model.predict(params, X[:, 1:]),
+        "columns, but the parameters": lambda X: case.apply(params, X[:, 1:]),
     }
     if rest:
         calls["y has shape"] = lambda X: case.fit(X, rest[0][1:])
@@ -224,11 +239,11 @@ def test_wrong_shapes_are_errors_even_when_traced(case):
 def test_accelerator_code_asks_for_full_precision_and_adds_in_a_fixed_order(case):
     def everything(*data):
         fit = case.fit(*data)
-        return fit, case.model.predict(fit.params, data[0]), case.model.gradient(fit.params, *data)
+        return fit, case.apply(fit.params, data[0]), [f(fit.params, *data) for f in case.scorers()]
 
     text = jax.jit(everything).trace(*case.data()).lower(lowering_platforms=("cuda",)).as_text()
     products = re.findall(r"stablehlo.dot_general.*", text)
-    assert products
+    assert products or case.model is cbr
     assert all("HIGHEST, HIGHEST" in product for product in products)
     scatters = re.findall(r'"stablehlo.scatter".*?stablehlo.return', text, re.DOTALL)
     assert not [s for s in scatters if re.search(r"stablehlo.add .*f32", s)]

@@ -35,7 +35,7 @@ def test_every_fit_comes_back_bit_for_bit(case, path):
     fit = case.fit(*data)
     found = reloaded(path, fit)
     assert_identical(found, fit)
-    assert_identical(*(case.model.predict(each.params, data[0]) for each in (found, fit)))
+    assert_identical(*(case.apply(each.params, data[0]) for each in (found, fit)))
 
 
 def test_a_sweep_with_mixed_shapes_and_a_failed_lane(path):

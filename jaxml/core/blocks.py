@@ -77,9 +77,9 @@ def row_sum(
     return total
 
 
-def row_map(function: Callable[..., U], *arrays: Array, block: int) -> U:
+def row_map(function: Callable[..., U], *arrays: Any, block: int) -> U:
     """Join the results for each row of ``function(*arrays)``, computed a block at a time."""
-    unused = jnp.ones(len(arrays[0]), bool)
+    unused = jnp.ones(len(jax.tree.leaves(arrays)[0]), bool)
     return row_scan(lambda _, *rows: (None, function(*rows)), unused, *arrays, block=block)[1]
 
 

@@ -105,6 +105,12 @@ def refuse_misshapen_labels(y: Array) -> None:
         )
 
 
+def refuse_misshapen_values(y: Array) -> None:
+    """Refuse anything but one number, or one vector, for each row."""
+    if y.ndim > 2 or y.size == 0:
+        raise ValueError(f"y must have shape (rows,) or (rows, targets), not {y.shape}.")
+
+
 def labels_in_range(y: Array, n_classes: int, weights: Array) -> Check:
     """Every row that has weight is labelled with a whole number below ``n_classes``."""
     ok = (y >= 0) & (y < n_classes) & (y == jnp.round(y))

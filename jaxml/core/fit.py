@@ -53,7 +53,8 @@ class Fit(Generic[P]):
     """What every ``fit`` returns. Under ``vmap`` each leaf gains the lanes' axes in front.
 
     Attributes:
-        params: All that ``predict`` needs. NaN if the fit diverged or its input was invalid.
+        params: All that ``predict`` needs. What was learned is NaN if the fit diverged or its input
+            was invalid.
         loss: The objective at ``params``, penalty included.
         n_iter: The iterations taken.
         status: A :class:`Status`, as an integer array.
@@ -70,6 +71,12 @@ class Fit(Generic[P]):
     def converged(self) -> Array:
         """Whether the stopping test was met."""
         return self.status == Status.CONVERGED
+
+
+def stored(params: P, valid: Array, dtype: Any) -> Fit[P]:
+    """The fit of a model that takes no step and minimises nothing."""
+    status = jnp.where(valid, Status.CONVERGED, Status.INVALID_INPUT).astype(jnp.int32)
+    return Fit(params, nan_where(~valid, jnp.zeros((), dtype)), jnp.int32(1), status)
 
 
 def failed(status: Any) -> Any:

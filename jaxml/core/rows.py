@@ -74,9 +74,8 @@ class Rows(NamedTuple):
         Unlike a mean it ignores an outlier, and subtracting it leaves a constant column exactly 0.
         """
         weights, values = lax.stop_gradient((self.weights, values))
-        picked = clean(values[pick_rows(weights, (jnp.arange(9, dtype=weights.dtype) + 0.5) / 9)])
-        smaller = jnp.sum(picked[:, None] > picked, axis=1)
-        return jnp.where(smaller <= 4, picked, -jnp.inf).max(axis=0)
+        fractions = (jnp.arange(9, dtype=weights.dtype) + 0.5) / 9
+        return middle(clean(values[pick_rows(weights, fractions)]))
 
     def shifted(self) -> "Rows":
         """Shifted to this lane's own middle. Lanes that differ in weights then share no product."""
@@ -96,6 +95,12 @@ class Rows(NamedTuple):
     def shifted_together(self) -> "Rows":
         """Shifted once for all lanes that share ``X``, which keeps their pass one product."""
         return self._replace(shift=self.pooled().typical(self.X))
+
+
+def middle(few: Array) -> Array:
+    """The median of a few rows, without a sort."""
+    smaller = jnp.sum(few[:, None] > few, axis=1)
+    return jnp.where(smaller <= len(few) // 2, few, -jnp.inf).max(axis=0)
 
 
 def pick_rows(weights: Array, fractions: Array) -> Array:

@@ -39,7 +39,7 @@ def row_triangle(rows: Rows, centre: bool) -> tuple[Array, Array]:
 
 
 def quick_triangle(rows: Rows, centre: bool) -> tuple[Array, Array]:
-    """``row_triangle`` by matrix products, several times as fast, unless columns are near dependence.
+    """``row_triangle`` by matrix products, which is faster, unless columns are near dependence.
 
     The Cholesky factor of the products whitens the rows roughly. The whitened rows' products are
     then near the identity, and so lose nothing; their factor corrects the first.

@@ -72,23 +72,26 @@ def _run(task: Task, static: Static, inputs: Inputs) -> tuple[Lanes, Array]:
         if inputs.keys is not None:
             options["key"] = inputs.keys[repeat] if inputs.keys.ndim else inputs.keys
 
-        def fit(weights: Array) -> Fit:
-            return model.fit(X, *model.targets(y), weights=weights, **options)
-
         def scores(params: Any, *weights: Array) -> Array:
             # As two lanes, the training and test scores share their predictions.
             score = functools.partial(model.score, task.metric, params, X, y)
             return jax.vmap(score)(jnp.stack(weights))
 
-        together = None
+        # In one function, rows that a model keeps stay one array for all the folds.
+        def scored_fit(train: Array, test: Array) -> tuple[Fit, Array]:
+            fit = model.fit(X, *model.targets(y), weights=train, **options)
+            return fit, scores(fit.params, train, test)
+
+        together, folds = None, (inputs.train, inputs.test, inputs.members)
         if model.fit_folds and inputs.members is not None:
-            folds = inputs.train, inputs.test, inputs.members
             together = model.fit_folds(X, *model.targets(y), *folds, **options)
-        fits = together[0] if together else jax.vmap(fit)(inputs.train)
-        if together and task.metric == "loss":
-            train_score, score = together[1:3]
+        if not together:
+            fits, (train_score, score) = jax.vmap(scored_fit, out_axes=(0, 1))(*folds[:2])
+        elif task.metric == "loss":
+            fits, train_score, score = together[:3]
         else:
-            train_score, score = jax.vmap(scores)(fits.params, inputs.train, inputs.test).T
+            fits = together[0]
+            train_score, score = jax.vmap(scores)(fits.params, *folds[:2]).T
         last_fit = jax.tree.map(lambda x: x[-1], fits) if task.keep_last_fit else None
         params = fits.params if task.keep_params else None
         trusted = together[3].all() if together else jnp.array(True)

@@ -104,7 +104,8 @@ def _kinds(model: Model, name: str, values: list[Any], dtype: np.dtype) -> list[
 
 
 def _is_static(model: Model, name: str, value: Any, real: bool) -> bool:
-    if value is None or isinstance(value, str | bool) or callable(value):
+    is_code = callable(value) and jax.tree_util.all_leaves([value])
+    if value is None or isinstance(value, str | bool) or is_code:
         return True
     if model.static_options is not None:
         return name in model.static_options

@@ -1,5 +1,5 @@
-"""The learners. Each is a module with ``fit``, ``predict``, ``loss`` and ``gradient``."""
+"""The learners. Each is a module with ``fit``, and ``predict`` or ``transform``."""
 
-from jaxml.models import kmeans, linear, logistic, mlp
+from jaxml.models import cbr, kmeans, knn, landmarks, linear, logistic, lwr, mlp, pca, svm
 
-__all__ = ["kmeans", "linear", "logistic", "mlp"]
+__all__ = ["cbr", "kmeans", "knn", "landmarks", "linear", "logistic", "lwr", "mlp", "pca", "svm"]

@@ -289,8 +289,7 @@ def _as_huber(huber: Any, dtype: np.dtype) -> Array | None:
 
 def _training(X: Any, y: Any, weights: Any, lam: Any, intercept: Any) -> tuple[Data, Array, bool]:
     data = as_training_data(X, as_numbers("y", y), weights)
-    if data.y.ndim > 2 or data.y.size == 0:
-        raise ValueError(f"y must have shape (rows,) or (rows, targets), not {data.y.shape}.")
+    checks.refuse_misshapen_values(data.y)
     lam = as_option("lam", lam, data.X.dtype, data.X.shape[1])
     return data, lam, as_flag("fit_intercept", intercept)
 

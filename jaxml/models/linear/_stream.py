@@ -39,8 +39,7 @@ def fit_stream(
     """
     source, centre = Source(X, y, weights, supervised=True), as_flag("fit_intercept", fit_intercept)
     table, targets, _ = source.first.data
-    if targets.ndim > 2 or targets.size == 0:
-        raise ValueError(f"each row of y must be a number or a vector, not {targets.shape[1:]}.")
+    checks.refuse_misshapen_values(targets)
     dtype, d = table.dtype, table.shape[1]
     lam = as_option("lam", lam, dtype, d)
     checks.explain([checks.non_negative("lam", lam)])

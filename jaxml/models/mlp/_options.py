@@ -22,8 +22,8 @@ def as_design(
     n_classes = as_count("n_classes", n_classes, 2)
     if output is not None and regression != (output == "linear"):
         raise ValueError(f"output={output!r} does not suit task={task!r}.")
-    if regression and (data.y.ndim > 2 or data.y.size == 0):
-        raise ValueError(f"y must have shape (rows,) or (rows, targets), not {data.y.shape}.")
+    if regression:
+        checks.refuse_misshapen_values(data.y)
     units = data.y[0].size if regression else n_classes
     hidden = None if hidden is None else as_sizes("hidden", hidden)
     if init is None:

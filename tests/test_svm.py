@@ -136,7 +136,7 @@ def test_the_linear_kernel_on_random_scales_has_no_duality_gap():
             dual, least = np.asarray(exact.info["dual_coef"]), float(exact.loss)
         w = dual @ (X - X.mean(0, float))
         assert np.abs(dual).sum() - w @ w / 2 == pytest.approx(least, rel=1e-4)
-        assert fit.loss == pytest.approx(least, rel=2e-3, abs=2e-3 * C)
+        assert fit.loss == pytest.approx(least, rel=2e-3, abs=2e-3 * C)  # a row may miss by tol
 
 
 def test_more_columns_than_rows_and_a_single_class(r):

@@ -20,8 +20,6 @@ from jaxml.core.loop import Progress, iterate
 from jaxml.models.svm._dual import Box, Solution, Stopping
 from jaxml.optimize.descent import Point, Records
 
-_NARROWEST = 1e-3
-
 
 class _State(NamedTuple):
     """``theta`` is the coefficients and then the intercept. ``share`` is ``alpha / C``."""
@@ -37,6 +35,7 @@ def solve(X: Array, shift: Array, box: Box, stop: Stopping) -> tuple[Solution, A
     """The solution for the rows less ``shift``, and the coefficient of each column."""
     d, eps, limits = X.shape[1], epsilon(X), box.high - box.low
     block, live = block_rows(d + 1), limits > 0
+    narrowest = jnp.maximum(stop.tol / 4, 1000 * eps)
     penalised = jnp.append(jnp.ones(d, X.dtype), 0)
 
     def scores_of(theta: Array) -> Array:
@@ -74,7 +73,7 @@ def solve(X: Array, shift: Array, box: Box, stop: Stopping) -> tuple[Solution, A
 
         length = jnp.where(error <= stop.tol, 0, _zero_of(slope, X.dtype))
         anchor = jnp.where(solved, jnp.clip(raw + length * change / old.width, 0, 1), old.anchor)
-        width = jnp.where(solved, jnp.maximum(old.width / 4, _NARROWEST), old.width)
+        width = jnp.where(solved, jnp.maximum(old.width / 4, narrowest), old.width)
         new = _State(old.theta + length * direction, anchor, width, share, records)
         return new, Progress(error, stop.tol, records.stalled)
 

@@ -60,7 +60,10 @@ SEARCH = Workload(
 CLASSIFIER = Workload(
     "one 10-NN classifier, fitted and asked, at that size",
     make,
-    [Contender("jaxml", "fit", our_classes), Contender("peer", "KNeighborsClassifier", their_classes)],
+    [
+        Contender("jaxml", "fit", our_classes),
+        Contender("peer", "KNeighborsClassifier", their_classes),
+    ],
     "share of wrong votes",
     lambda data, found: np.mean(found != (data[1][exact(data)].mean(axis=1) > 0.5)),
     good_enough=1e-9,

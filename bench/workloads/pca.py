@@ -24,14 +24,19 @@ def peer(solver):
 
 
 def error(X, variances):
-    return np.abs(variances / PCA(K, svd_solver="full").fit(np.float64(X)).explained_variance_ - 1).max()
+    return np.abs(
+        variances / PCA(K, svd_solver="full").fit(np.float64(X)).explained_variance_ - 1
+    ).max()
 
 
 def workload(rows, columns, solvers):
     return Workload(
         f"one PCA, k = {K}, {rows:,} x {columns:,}",
         functools.partial(make, rows, columns),
-        [Contender("jaxml", "fit", lambda X, _: pca.fit(X, k=K).params.variances), *map(peer, solvers)],
+        [
+            Contender("jaxml", "fit", lambda X, _: pca.fit(X, k=K).params.variances),
+            *map(peer, solvers),
+        ],
         "relative error of variances",
         error,
         good_enough=1e-5,

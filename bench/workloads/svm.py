@@ -29,7 +29,9 @@ def our_sweep(data, _):
 
 def grid_search(data, jobs):
     folds = PredefinedSplit(np.arange(len(data[0])) % 5)
-    return GridSearchCV(SVC(), GRID, cv=folds, n_jobs=jobs).fit(*data).cv_results_["mean_test_score"]
+    return (
+        GridSearchCV(SVC(), GRID, cv=folds, n_jobs=jobs).fit(*data).cv_results_["mean_test_score"]
+    )
 
 
 def distance_from_exact(data, scores):

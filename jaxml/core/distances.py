@@ -50,13 +50,13 @@ def reaches(squares: Array, least: Array) -> Array:
     XLA may compute ``squares`` once for the minimum and again for this test, fusing multiplies and
     adds differently, so that none would be equal.
     """
-    return squares <= least * (1 + 4 * epsilon(least))
+    return squares <= least + 4 * epsilon(least) * jnp.abs(least)
 
 
-def _first_least(squares: Array) -> Array:
+def first_least(squares: Array) -> Array:
     """``argmin`` over the first axis, as two float reductions, which a CPU vectorises."""
     last = len(squares) - 1
-    index = jnp.arange(last + 1, dtype=squares.dtype)[:, None]
+    index = lax.broadcasted_iota(squares.dtype, squares.shape, 0)
     first = jnp.where(reaches(squares, squares.min(axis=0)), index, last).min(axis=0)
     return first.astype(jnp.int32)
 
@@ -71,7 +71,7 @@ def nearest(points: Array, active: Array, x: Array, origin: Array) -> Array:
     barred = jnp.where(active, 0, jnp.inf).astype(x.dtype)[:, None]
 
     if d <= _FEW_COLUMNS:
-        return _first_least(squared_distances(points, x) + barred)
+        return first_least(squared_distances(points, x) + barred)
 
     moved = x - origin
     scores = _scores(points - origin, moved) + barred

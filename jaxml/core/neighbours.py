@@ -12,43 +12,51 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxml.core.blocks import row_map
-from jaxml.core.linalg import einsum, epsilon
-from jaxml.core.pairs import each_pair, query_map, rows_in, tile_entries, width_of
+from jaxml.core.linalg import epsilon, matmul
+from jaxml.core.pairs import each_pair, fitting, query_map, rows_in, width_of
 
-_GROUP = 16
+_GROUP = 32
 # The rows searched at a time, which bounds the bounds.
 _SPAN = 2**17
 _NONE = 2**31 - 1
 
 
 class Distance(NamedTuple):
-    """``exact(query, row)``, and a lower ``bound(queries, rows)`` of shape ``(rows, queries)``."""
+    """``exact(query, row)``, and a quick lower bound on it.
+
+    The bound is ``cross(a, b) + a_term + b_term``, shape ``(rows, queries)``, where ``split`` gives
+    ``(a, a_term)`` for the rows and ``(b, b_term)`` for the queries.
+    """
 
     exact: Callable[[Any, Any], Array]
-    bound: Callable[[Any, Any], Array]
+    cross: Callable[[Any, Any], Array]
+    split: Callable[[Any], tuple[Any, Any]] = lambda rows: (rows, 0)
 
     @classmethod
     def of(cls, exact: Callable[[Any, Any], Array]) -> "Distance":
         """Any function. NaN counts as infinitely far."""
 
-        def bound(queries: Any, rows: Any) -> Array:
+        def cross(rows: Any, queries: Any) -> Array:
             values = each_pair(lambda row, query: exact(query, row), rows, queries)
             # Computed again in another fusion, a value may round differently.
-            return values * (1 - 64 * epsilon(values) * jnp.sign(values))
+            lower = values * (1 - 64 * epsilon(values) * jnp.sign(values))
+            return jnp.where(lower < jnp.inf, lower, jnp.inf)
 
-        return cls(exact, bound)
+        return cls(exact, cross)
 
     @classmethod
     def squared_euclidean(cls, origin: Array, scale: Array) -> "Distance":
         """With each column times ``scale``. ``origin`` is any place near the data."""
 
-        def bound(queries: Array, rows: Array) -> Array:
-            q, x = (queries - origin) * scale, (rows - origin) * scale
-            sure = 1 - (8 + 2 * x.shape[1] ** 0.5) * epsilon(x)
-            lengths = [sure * jnp.sum(v * v, axis=1) for v in (x, q)]
-            return einsum("nd,qd->nq", x, -2 * q) + lengths[0][:, None] + lengths[1]
+        def split(rows: Array) -> tuple[Array, Array]:
+            moved = (rows - origin) * scale
+            sure = 1 - (8 + 2 * rows.shape[-1] ** 0.5) * epsilon(rows)
+            return moved, sure * jnp.sum(moved * moved, axis=-1)
 
-        return cls(lambda query, row: jnp.sum(((query - row) * scale) ** 2), bound)
+        def exact(query: Array, row: Array) -> Array:
+            return jnp.sum(((query - row) * scale) ** 2)
+
+        return cls(exact, lambda rows, queries: matmul(rows, -2 * queries.T), split)
 
 
 def nearest_rows(distance: Distance, rows: Any, live: Array, queries: Any, k: int) -> Array:
@@ -58,7 +66,8 @@ def nearest_rows(distance: Distance, rows: Any, live: Array, queries: Any, k: in
     close over nothing that is being differentiated.
     """
     rows, queries = lax.stop_gradient((rows, queries))
-    n, one = len(live), jax.tree.map(lambda x: x[0], rows)
+    n, one_row = len(live), jax.tree.map(lambda x: x[:1], rows)
+    one = jax.tree.map(lambda x: x[0], rows)
     dtype = jax.eval_shape(distance.exact, one, one).dtype
     spans = -(-n // _SPAN)
     span = _GROUP * -(-n // (spans * _GROUP))
@@ -67,44 +76,47 @@ def nearest_rows(distance: Distance, rows: Any, live: Array, queries: Any, k: in
         x = jnp.pad(x, [(0, spans * span - n)] + [(0, 0)] * (x.ndim - 1))
         return x.reshape(spans, -1, _GROUP, *x.shape[1:])
 
-    parts = (jnp.arange(spans, dtype=jnp.int32) * span, *jax.tree.map(grouped, (rows, live)))
+    rows, live = jax.tree.map(grouped, (rows, live))
+    moved, terms = distance.split(rows)
+    terms = jnp.where(live, terms, jnp.inf).astype(dtype)
+    parts = _Span(jnp.arange(spans, dtype=jnp.int32) * span, rows, moved, terms)
 
     def for_queries(queries: Any) -> Array:
         def search(best: tuple[Array, Array], part: Any) -> tuple[tuple[Array, Array], None]:
-            return _improve(distance, queries, best, *part), None
+            return _improve(distance, queries, best, part), None
 
         shape = (rows_in(queries), k)
         first = jnp.full(shape, jnp.inf, dtype), jnp.full(shape, _NONE, jnp.int32)
         values, indices = lax.scan(search, first, parts)[0]
         return jnp.where(values < jnp.inf, indices, -1)
 
-    measured = min(_taken(k) * _GROUP, span) * width_of(rows)
-    return query_map(for_queries, queries, max(span // _GROUP, measured) // 4 + 1)
+    measured = min((k + 1) * _GROUP, span) * width_of(one_row)
+    return query_map(for_queries, queries, max(span // _GROUP, measured // 8) // 2 + 1)
 
 
-def _taken(k: int) -> int:
-    """The groups measured in a round: enough, nearly always, for it to be the only one."""
-    return k + 1
+class _Span(NamedTuple):
+    """Groups of rows from the index ``first`` on, split. A row that is not live has no finite term."""
+
+    first: Array
+    rows: Any
+    moved: Any
+    terms: Array
 
 
 def _improve(
-    distance: Distance,
-    queries: Any,
-    best: tuple[Array, Array],
-    first: Array,
-    rows: Any,
-    live: Array,
+    distance: Distance, queries: Any, best: tuple[Array, Array], span: _Span
 ) -> tuple[Array, Array]:
-    """Bring one span's groups of rows into each query's best distances and indices."""
-    (count, k), groups = best[0].shape, len(live)
+    """Bring a span's rows into each query's best distances and indices."""
+    (count, k), groups = best[0].shape, len(span.terms)
+    moved, own_terms = distance.split(queries)
 
-    def least_bounds(rows: Any, live: Array) -> Array:
+    def least_bounds(rows: Any, terms: Array) -> Array:
         flat = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), rows)
-        bounds = distance.bound(queries, flat).reshape(*live.shape, count)
-        return jnp.where(live[..., None] & (bounds < jnp.inf), bounds, jnp.inf).min(axis=1)
+        bounds = distance.cross(flat, moved) + terms.reshape(-1, 1)
+        return bounds.reshape(*terms.shape, count).min(axis=1)
 
-    block = max(tile_entries() // (4 * _GROUP * count), 1)
-    bounds = row_map(least_bounds, rows, live, block=block).T
+    block = fitting(_GROUP * count)
+    bounds = (row_map(least_bounds, span.moved, span.terms, block=block) + own_terms).T
 
     def unfinished(state: tuple[tuple[Array, Array], Array]) -> Array:
         least = state[1].min(axis=1)
@@ -113,14 +125,14 @@ def _improve(
     def measure(state: tuple[tuple[Array, Array], Array]) -> tuple[tuple[Array, Array], Array]:
         best, bounds = state
         # In order of position, so that top_k gives ties to the earlier row.
-        chosen = jnp.sort(_least(bounds.astype(jnp.float32), min(_taken(k), groups))[1], axis=1)
+        chosen = jnp.sort(_least(bounds.astype(jnp.float32), min(k + 1, groups))[1], axis=1)
         each = jnp.arange(count)[:, None]
-        fresh = live[chosen] & (bounds[each, chosen] < jnp.inf)[..., None]
+        fresh = (span.terms[chosen] < jnp.inf) & (bounds[each, chosen] < jnp.inf)[..., None]
         exact = jax.vmap(jax.vmap(jax.vmap(distance.exact, (None, 0)), (None, 0)))
-        values = exact(queries, jax.tree.map(lambda x: x[chosen], rows))
+        values = exact(queries, jax.tree.map(lambda x: x[chosen], span.rows))
         values = jnp.where(fresh & (values < jnp.inf), values + 0, jnp.inf).reshape(count, -1)
         values, places = _least(values, min(k, values.shape[1]))
-        indices = first + chosen[each, places // _GROUP] * _GROUP + places % _GROUP
+        indices = span.first + chosen[each, places // _GROUP] * _GROUP + places % _GROUP
         joined = [jnp.concatenate(x, axis=1) for x in zip(best, (values, indices), strict=True)]
         values, indices = lax.sort(joined, num_keys=2)
         return (values[:, :k], indices[:, :k]), bounds.at[each, chosen].set(jnp.inf)

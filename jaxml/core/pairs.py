@@ -17,6 +17,11 @@ def tile_entries() -> int:
     return 2**20 if on_cpu() else 2**26
 
 
+def fitting(entries: int) -> int:
+    """How many things of this many entries fit in a tile: a power of two, as products prefer."""
+    return 2 ** (max(tile_entries() // entries, 1).bit_length() - 1)
+
+
 def rows_in(tree: Any) -> int:
     """The rows of a table, or of a pytree of columns."""
     return len(jax.tree.leaves(tree)[0])
@@ -29,7 +34,7 @@ def width_of(tree: Any) -> int:
 
 def query_map(function: Callable[[Any], T], queries: Any, entries: int) -> T:
     """``function`` over blocks of queries, for each of which it makes this many entries."""
-    return row_map(function, queries, block=max(tile_entries() // entries, 1))
+    return row_map(function, queries, block=fitting(entries))
 
 
 def pair_sum(function: Callable[..., T], queries: Any, weights: Array, *rows: Any) -> T:

@@ -23,6 +23,7 @@ class Model:
     fit_folds: Callable[..., Any] | None
     static_options: tuple[str, ...] | None
     has_probabilities: bool
+    lanes_take_turns: bool
 
     @classmethod
     def of(cls, model: Any) -> "Model":
@@ -37,6 +38,7 @@ class Model:
             getattr(model, "fit_folds", None),
             None if static is None else tuple(static),
             hasattr(model, "predict_proba"),
+            getattr(model, "LANES_TAKE_TURNS", False),
         )
 
     @property

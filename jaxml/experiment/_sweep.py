@@ -97,6 +97,7 @@ def sweep(
     lanes = math.prod(shape) * repeats * folds.count
     # In a small sweep, refitting every setting as one more fold is cheaper than compiling a refit.
     along = len(groups) == repeats == 1 and folds.count >= 4 and 1.25 * lanes <= most_lanes()
+    along &= not model.lanes_take_turns
     kept = as_flag("keep_params", keep_params), as_flag("refit", refit) & along
     task = Task(model, metric, *kept, () if devices is None else as_devices(devices))
     job = {"model": model, "X": table, "y": targets, "grid": list(axes.items()), "options": options}

@@ -33,13 +33,13 @@ class Spectrum(NamedTuple):
 def of_rows(rows: Rows, count: Callable[[Array], Array], valid: Array) -> Spectrum:
     """Accurate in the first ``count(values)`` components, and in the sum of the other values."""
     n, d = rows.X.shape
-    rows = rows.centred()
+    rows = rows.shifted()
     if d <= n:
         mean, products = rows.mean(_moments)
         values, columns = jnp.linalg.eigh(products - jnp.outer(mean, mean))
-        vectors, mean = columns.T, rows.shift + mean
+        vectors, mean, offset = columns.T, rows.shift + mean, jnp.sum(mean**2)
     else:
-        table, mean = _scaled_table(rows)
+        (table, mean), offset = _scaled_table(rows), jnp.zeros_like(rows.total)
         values, columns = jnp.linalg.eigh(einsum("id,jd->ij", table, table))
         vectors = matmul(columns.T, table)
         vectors = vectors / or_one(jnp.linalg.norm(vectors, axis=1, keepdims=True))
@@ -48,7 +48,8 @@ def of_rows(rows: Rows, count: Callable[[Array], Array], valid: Array) -> Spectr
 
     kept = jnp.arange(len(values)) < count(values)
     least, rest = jnp.where(kept, values, jnp.inf).min(), jnp.sum(values * ~kept)
-    resolved = (least > _RESOLVED * values[0]) & (kept.all() | (rest > _RESOLVED * values[0]))
+    floor = _RESOLVED * jnp.maximum(values[0], offset)
+    resolved = (least > floor) & (kept.all() | (rest > floor))
     return lane_by_lane(valid & ~resolved, _carefully, quick, rows)
 
 

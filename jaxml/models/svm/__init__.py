@@ -57,6 +57,8 @@ __all__ = [
 ]
 
 STATIC_OPTIONS = ("kernel", "degree", "n_classes")
+# An extra lane costs a whole fit, so a sweep refits only its winner.
+LANES_TAKE_TURNS = True
 
 _KERNELS = ("linear", "rbf", "poly", "precomputed")
 
@@ -148,7 +150,7 @@ def fit(
         n_classes: Never inferred.
         tol: The KKT gap at which to stop, which is libsvm's, but always from recomputed scores:
             1e-3 in float32 and 1e-6 in float64 by default.
-        max_iter: The most Newton steps or working sets; ``1000 + n / 5`` by default.
+        max_iter: The most Newton steps or working sets; ``2000 + n`` by default.
 
     Returns:
         A fit that is differentiable with respect to ``X``, ``C``, positive ``weights`` and the
@@ -163,7 +165,7 @@ def fit(
     options = {
         "C": C,
         "tol": (1e-6 if dtype == np.float64 else 1e-3) if tol is None else tol,
-        "max_iter": 1000 + n // 5 if max_iter is None else max_iter,
+        "max_iter": 2000 + n if max_iter is None else max_iter,
     }
     options = {name: as_option(name, value, dtype) for name, value in options.items()}
     inputs = (data, chosen, width, options, as_count("n_classes", n_classes, 2))

@@ -6,23 +6,30 @@ on the margin. The KKT gap is how far these overlap between rows that may rise a
 fall, as in libsvm (Fan, Chen and Lin, 2005).
 """
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.custom_batching import sequential_vmap
 
+from jaxml.core.blocks import on_cpu, row_sum
+from jaxml.core.checks import clean
+from jaxml.core.distances import first_least
 from jaxml.core.kernels import Kernel
-from jaxml.core.lanes import any_lane, if_any_lane, in_chunks
+from jaxml.core.lanes import if_any_lane, in_chunks
 from jaxml.core.linalg import epsilon, inner, matmul, or_one
 from jaxml.core.loop import Progress, iterate
-from jaxml.optimize.descent import Point, Records
+from jaxml.core.rows import middle
 
 # Up to this many rows, the kernel matrix is held whole: 144 MB in float32.
 _MOST_STORED = 6000
-_WORKING_SET = 256
+_WORKING_SET = 128
 # Enough for the folds of one setting, which share their kernel matrix.
 _LANES = 8
+# The times that fresh scores may deny convergence, before it is put down to rounding.
+_PATIENCE = 10
 
 
 class Box(NamedTuple):
@@ -80,50 +87,67 @@ class Stopping(NamedTuple):
     valid: Array
 
 
-class _Matrix(NamedTuple):
-    """The kernel matrix: ``among(rows)``, ``times(coef)`` and, if that is dear, ``part``."""
-
-    among: Callable[[Array], Array]
-    times: Callable[[Array], Array]
-    part: Callable[[Array, Array], Array] | None = None
-
-
 def solver(kernel: Kernel, X: Array) -> Callable[[Box, Stopping], Solution]:
     """Solves any problem on these rows. All that are solved under ``vmap`` share the distances."""
     precomputed = kernel.name == "precomputed"
-    stored = precomputed or len(X) <= _MOST_STORED
-    shared = kernel.raw(X, X) if stored and not precomputed else X
+    if not precomputed and len(X) > _MOST_STORED:
+        return functools.partial(in_chunks(_solve, 1 if on_cpu() else _LANES), _Computed(kernel, X))
 
-    def one(kernel: Kernel, shared: Array, box: Box, stop: Stopping) -> Solution:
-        return _solve((_stored if stored else _computed)(kernel, shared), box, stop)
+    def one(kernel: Kernel, raw: Array, box: Box, stop: Stopping) -> Solution:
+        # On a CPU, lanes that take turns neither wait for one another nor leave the cache.
+        return (sequential_vmap(_solve) if on_cpu() else _solve)(_Stored.of(kernel, raw), box, stop)
 
-    return lambda box, stop: in_chunks(one, _LANES)(kernel, shared, box, stop)
-
-
-def _stored(kernel: Kernel, raw: Array) -> _Matrix:
-    # A row of weight 0 may overflow.
-    matrix = jnp.nan_to_num(kernel.of_raw(raw))
-    return _Matrix(lambda rows: matrix[rows[:, None], rows], lambda coef: matmul(matrix, coef))
+    return functools.partial(in_chunks(one, _LANES), kernel, X if precomputed else kernel.raw(X, X))
 
 
-def _computed(kernel: Kernel, X: Array) -> _Matrix:
-    def among(rows: Array) -> Array:
-        return jnp.nan_to_num(kernel.of_raw(kernel.raw(X[rows], X[rows])))
+class _Stored(NamedTuple):
+    """The kernel matrix, less a ``level``, which coefficients that sum to 0 would only round on."""
 
-    def times(coef: Array) -> Array:
-        return kernel.times(X, X, coef)
+    matrix: Array
+    level: Array
 
-    return _Matrix(among, times, lambda rows, coef: kernel.times(X, X[rows], coef))
+    @classmethod
+    def of(cls, kernel: Kernel, raw: Array) -> "_Stored":
+        # A row of weight 0 may overflow.
+        level = middle(clean(kernel.of_raw(raw[0, jnp.arange(1, 10) * (len(raw) - 1) // 9])))
+        return cls(jnp.nan_to_num(kernel.of_raw(raw)) - level, level)
+
+    def among(self, rows: Array) -> Array:
+        return self.matrix[rows[:, None], rows]
+
+    def times(self, coef: Array) -> Array:
+        # Large coefficients cancel, and short runs round five times less than one long one.
+        return row_sum(matmul, coef, self.matrix, block=64) + self.level * coef.sum()
+
+    def part(self, rows: Array, coef: Array) -> Array:
+        """``times`` for coefficients that are 0 outside these rows."""
+        return matmul(coef, self.matrix[rows])
+
+
+class _Computed(NamedTuple):
+    """The same, computed as it is needed."""
+
+    kernel: Kernel
+    X: Array
+
+    def among(self, rows: Array) -> Array:
+        return jnp.nan_to_num(self.kernel.of_raw(self.kernel.raw(self.X[rows], self.X[rows])))
+
+    def times(self, coef: Array) -> Array:
+        return self.kernel.times(self.X, self.X, coef)
+
+    def part(self, rows: Array, coef: Array) -> Array:
+        return self.kernel.times(self.X, self.X[rows], coef)
 
 
 class _State(NamedTuple):
     coef: Array
     scores: Array
     newest: Array
-    records: Records
+    refuted: Array
 
 
-def _solve(matrix: _Matrix, box: Box, stop: Stopping) -> Solution:
+def _solve(matrix: _Stored | _Computed, box: Box, stop: Stopping) -> Solution:
     n = len(box.y)
 
     def step(old: _State, i: Array) -> tuple[_State, Progress]:
@@ -132,24 +156,22 @@ def _solve(matrix: _Matrix, box: Box, stop: Stopping) -> Solution:
         before = old.coef[rows]
         bounds = (jnp.where(real, bound[rows], before) for bound in box[1:])
         # Solving a part far past the whole's gap is wasted; a working set of all rows is the whole.
-        share = 0.1 * box.gap(old.coef, wanted) * (n > _WORKING_SET)
+        share = 0.07 * box.gap(old.coef, wanted) * (n > _WORKING_SET)
         tol = jnp.where(i > 0, jnp.maximum(stop.tol / 2, share), jnp.inf)
         after = _smo(matrix.among(rows), Box(box.y[rows], *bounds), before, wanted[rows], tol)
         coef = old.coef.at[jnp.where(real, rows, n)].set(after, mode="drop")
-        if matrix.part is None:
-            scores = matrix.times(coef)
-        else:
-            # Running scores drift, so only fresh ones may end the loop.
-            scores = old.scores + matrix.part(rows, after - before)
-            seems_done = (box.gap(coef, box.y - scores) <= stop.tol) & (i > 0)
-            scores = if_any_lane(seems_done, lambda: matrix.times(coef), scores)
-        gap, value = box.gap(coef, box.y - scores), inner(coef, scores / 2 - box.y)
-        records = old.records.after(Point(None, value, None, gap, None))
-        progress = Progress(gap + 0 * value, stop.tol, records.stalled)
-        return _State(coef, scores, newest, records), progress
+        # Running scores drift, so only fresh ones may end the loop.
+        scores = old.scores + matrix.part(rows, after - before)
+        stuck = (i > 0) & jnp.all(after == before)
+        seems_done = stuck | (box.gap(coef, box.y - scores) <= 0.7 * stop.tol)
+        scores = if_any_lane(seems_done, lambda: matrix.times(coef), scores)
+        refuted = old.refuted + seems_done
+        gap = box.gap(coef, box.y - scores) + 0 * inner(coef, scores)
+        progress = Progress(gap, jnp.where(seems_done, stop.tol, -1), refuted > _PATIENCE)
+        return _State(coef, scores, newest, refuted), progress
 
     zeros = jnp.zeros_like(box.y)
-    first = _State(zeros, zeros, jnp.arange(min(n, _WORKING_SET // 2)), Records.none(zeros.dtype))
+    first = _State(zeros, zeros, jnp.arange(min(n, _WORKING_SET // 2)), jnp.int32(0))
     (coef, scores, *_), n_iter, status, _ = iterate(step, first, stop.max_iter, stop.valid)
     wanted = box.y - scores
     intercept, gap = box.intercept(coef, wanted), box.gap(coef, wanted)
@@ -175,29 +197,32 @@ def _working_set(box: Box, coef: Array, wanted: Array, kept: Array) -> tuple[Arr
 
 def _smo(matrix: Array, box: Box, coef: Array, wanted: Array, tol: Array) -> Array:
     """Move the pair of coefficients that promises the greatest fall, until the gap is ``tol``."""
-    diagonal, place = jnp.diagonal(matrix), jnp.arange(len(coef))
+    diagonal, place = jnp.diagonal(matrix), jnp.arange(len(coef), dtype=jnp.uint32)
     least_curvature = jnp.maximum(epsilon(coef) * jnp.abs(diagonal), 1e-12)
 
-    def move(state: tuple[Array, ...]) -> tuple[Array, ...]:
-        coef, wanted, going, count = state
+    def greatest(values: Array) -> Array:
+        return first_least(-values).astype(jnp.uint32)
+
+    def move(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        coef, wanted = state
         rising, falling = box.ends(coef, wanted)
-        i = rising.argmax()
-        slopes = rising[i] - falling
+        i = greatest(rising)
+        slopes = jnp.where(place == i, 0, jnp.maximum(rising[i] - falling, 0))
         curvatures = jnp.maximum(diagonal[i] + diagonal - 2 * matrix[i], least_curvature)
-        j = jnp.where(slopes > 0, slopes * slopes / curvatures, 0).argmax()
-        going &= slopes.max() > tol
+        j = greatest(slopes * slopes / curvatures)
         room_i, room_j = box.high[i] - coef[i], coef[j] - box.low[j]
-        size = jnp.where(
-            going, jnp.minimum(slopes[j] / curvatures[j], jnp.minimum(room_i, room_j)), 0
-        )
+        size = jnp.minimum(slopes[j] / curvatures[j], jnp.minimum(room_i, room_j))
         # A step to a bound lands on it exactly.
-        new_i = jnp.where(going & (size == room_i), box.high[i], coef[i] + size)
-        new_j = jnp.where(going & (size == room_j), box.low[j], coef[j] - size)
+        new_i = jnp.where(size == room_i, box.high[i], coef[i] + size)
+        new_j = jnp.where(size == room_j, box.low[j], coef[j] - size)
         wanted -= (new_i - coef[i]) * matrix[i] + (new_j - coef[j]) * matrix[j]
-        coef = jnp.where(place == i, new_i, jnp.where(place == j, new_j, coef))
-        return coef, wanted, going, count + 1
+        return jnp.where(place == i, new_i, jnp.where(place == j, new_j, coef)), wanted
 
-    def goes_on(state: tuple[Array, ...]) -> Array:
-        return any_lane(state[2]) & (state[3] < 8 * _WORKING_SET)
+    def goes_on(carry: tuple[int, tuple[Array, Array]]) -> Array:
+        return (box.gap(*carry[1]) > tol) & (carry[0] < _WORKING_SET)
 
-    return lax.while_loop(goes_on, move, (coef, wanted, tol < jnp.inf, jnp.int32(0)))[0]
+    # The gap costs half as much as a move, so it is looked at after every eighth.
+    def moves(carry: tuple[int, tuple[Array, Array]]) -> tuple[int, tuple[Array, Array]]:
+        return carry[0] + 1, lax.fori_loop(0, 8, move, carry[1])
+
+    return lax.while_loop(goes_on, moves, (0, (coef, wanted)))[1][0]

@@ -42,8 +42,8 @@ def test_search_matches_scipy(distance, dtype, r):
     options = {"distance": distance, "feature_weights": r.random(7)}
     if distance == "chebyshev":
         options = {"distance": lambda a, b: jnp.abs(a - b).max()}
-    scipy_name = {"manhattan": "cityblock"}.get(distance, distance)
-    expected = cdist(queries, X, scipy_name, w=options.get("feature_weights"))
+    scale = options.get("feature_weights", 1) ** np.float64(1 if distance == "manhattan" else 0.5)
+    expected = cdist(queries * scale, X * scale, {"manhattan": "cityblock"}.get(distance, distance))
     distances, indices = knn.search(X, queries, k=9, **options)
     np.testing.assert_array_equal(indices, expected.argsort(axis=1)[:, :9])
     assert_close(distances, np.sort(expected)[:, :9], 20 * np.finfo(dtype).eps)

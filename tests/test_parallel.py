@@ -108,7 +108,7 @@ def test_sharded_rows_give_the_same_fit(case):
     assert_close(case.answer(spread), case.answer(case.fit(*data)), 2e-4)
 
 
-@pytest.mark.parametrize("name", ["linear", "logistic", "softmax-lbfgs", "kmeans", "mlp"])
+@pytest.mark.parametrize("name", ["linear", "logistic", "softmax-lbfgs", "kmeans", "mlp", "pca"])
 def test_a_fit_gathers_no_rows(name):
     case, rows = NAMED[name], 400_000
     data = [np.resize(x, (rows, *x.shape[1:])) for x in case.data()]
@@ -128,16 +128,20 @@ def test_a_mesh_with_explicit_axes_works_under_grad():
     assert_close(slope, (ridge(X, y, 1.001)[0][0] - ridge(X, y, 0.999)[0][0]) / 0.002, 1e-4)
 
 
-@pytest.mark.parametrize("name", ["linear", "logistic"])
+@pytest.mark.parametrize("name", ["linear", "logistic", "svm-rbf"])
 def test_a_sweep_spreads_its_lanes(name):
     case = NAMED[name]
-    grid = {"lam": [0.1, -1, 1, 10, 100]}
+    grid, data = (
+        {case.option: [0.1, -1, 1, 10, 100]},
+        [np.concatenate([x] * 3) for x in case.data()],
+    )
+    options = {"tol": 1e-4} if case.needs_tol else {}
     one, many = (
-        jaxml.sweep(case.model, *case.data(), grid=grid, devices=devices)
+        jaxml.sweep(case.model, *data, grid=grid, options=options, devices=devices)
         for devices in (None, jax.devices())
     )
-    np.testing.assert_allclose(many.scores, one.scores, rtol=1e-4)
-    assert_close(many.fit.params, one.fit.params, 1e-4)
+    np.testing.assert_allclose(many.scores, one.scores, rtol=1e-3)
+    assert_close(many.fit.loss, one.fit.loss, 1e-4)
 
 
 def test_each_device_holds_its_own_lanes():

@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxml.core.blocks import row_map
+from jaxml.core.checks import opaque
 from jaxml.core.linalg import epsilon, matmul
 from jaxml.core.pairs import each_pair, fitting, query_map, rows_in, width_of
 
@@ -125,13 +126,13 @@ def _improve(
     def measure(state: tuple[tuple[Array, Array], Array]) -> tuple[tuple[Array, Array], Array]:
         best, bounds = state
         # In order of position, so that top_k gives ties to the earlier row.
-        chosen = jnp.sort(_least(bounds.astype(jnp.float32), min(k + 1, groups))[1], axis=1)
+        chosen = jnp.sort(smallest(bounds.astype(jnp.float32), min(k + 1, groups))[1], axis=1)
         each = jnp.arange(count)[:, None]
         fresh = (span.terms[chosen] < jnp.inf) & (bounds[each, chosen] < jnp.inf)[..., None]
         exact = jax.vmap(jax.vmap(jax.vmap(distance.exact, (None, 0)), (None, 0)))
         values = exact(queries, jax.tree.map(lambda x: x[chosen], span.rows))
         values = jnp.where(fresh & (values < jnp.inf), values + 0, jnp.inf).reshape(count, -1)
-        values, places = _least(values, min(k, values.shape[1]))
+        values, places = smallest(values, min(k, values.shape[1]))
         indices = span.first + chosen[each, places // _GROUP] * _GROUP + places % _GROUP
         joined = [jnp.concatenate(x, axis=1) for x in zip(best, (values, indices), strict=True)]
         values, indices = lax.sort(joined, num_keys=2)
@@ -140,9 +141,10 @@ def _improve(
     return lax.while_loop(unfinished, measure, (best, bounds))[0]
 
 
-def _least(values: Array, k: int) -> tuple[Array, Array]:
-    # Without the barrier, a later slice turns top_k into a full sort.
-    negated, places = lax.optimization_barrier(lax.top_k(-values, k))
+def smallest(values: Array, k: int) -> tuple[Array, Array]:
+    """The ``k`` least along the last axis, and their places; ties go to the first."""
+    # Without barriers, a later slice turns top_k into a full sort. One around both crashes XLA.
+    negated, places = opaque(lax.top_k(-values, k))
     return -negated, places
 
 

@@ -158,7 +158,8 @@ def _distance(params: Params) -> tuple[Callable[[Array], Array], Distance, Calla
     def direction(x: Array) -> Array:
         return unit_rows(x * safe_sqrt(scale))
 
-    return direction, Distance.squared_euclidean(direction(origin), jnp.ones(1, scale.dtype)), _half
+    origin = direction(origin)
+    return direction, Distance.squared_euclidean(origin, jnp.ones(1, scale.dtype)), _half
 
 
 def _half(squares: Array) -> Array:

@@ -10,11 +10,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxml.core import checks
 from jaxml.core.containers import container
-from jaxml.core.inputs import as_numbers
+from jaxml.core.inputs import as_numbers, cast
 
 
 def _known_mean(values: Array, weights: Any = 1) -> Array:
@@ -104,7 +105,8 @@ def as_similarity(similarity: Any, dtype: Any) -> Any:
     """A pytree whose leaves are arrays of this dtype."""
 
     def numbers(name: str, value: Any) -> Any:
-        return as_numbers(name, value).astype(dtype)
+        array = as_numbers(name, value)
+        return cast(array if isinstance(array, jax.core.Tracer) else np.asarray(array), dtype)
 
     match similarity:
         case Weighted(fields, weights):

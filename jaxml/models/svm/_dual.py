@@ -21,6 +21,7 @@ from jaxml.core.kernels import Kernel
 from jaxml.core.lanes import if_any_lane, in_chunks
 from jaxml.core.linalg import epsilon, inner, matmul, or_one
 from jaxml.core.loop import Progress, iterate
+from jaxml.core.neighbours import smallest
 from jaxml.core.rows import middle
 
 # Up to this many rows, the kernel matrix is held whole: 144 MB in float32.
@@ -189,7 +190,7 @@ def _working_set(box: Box, coef: Array, wanted: Array, kept: Array) -> tuple[Arr
     rising, falling = box.ends(coef, wanted)
     urgency = jnp.stack([rising - rising.max(), falling.min() - falling]).astype(jnp.float32)
     urgency = jnp.where(urgency <= 0, urgency, -jnp.inf).at[:, kept].set(-jnp.inf)
-    newest = lax.optimization_barrier(lax.top_k(urgency, _WORKING_SET // 4))[1].ravel()
+    newest = smallest(-urgency, _WORKING_SET // 4)[1].ravel()
     rows, place = jnp.concatenate([kept, newest]), jnp.arange(_WORKING_SET)
     repeats = jnp.any((rows[:, None] == rows) & (place[:, None] > place), axis=1)
     return rows, ~repeats, newest.astype(kept.dtype)

@@ -60,7 +60,10 @@ def solve(X: Array, shift: Array, box: Box, stop: Stopping) -> tuple[Solution, A
 
         unsolved = max_norm(change)
         violation = 2 * max_norm(live * jnp.where(u > 0, u * (share < 1), u * (share > 0)))
-        error = violation + unsolved
+        # Only if the step takes no row past a corner do the multipliers after it add up to coef.
+        after = jnp.clip(raw + change / old.width, 0, 1)
+        surprise = max_norm(live * (after - share - bends * change))
+        error = violation + unsolved + 100 * stop.tol * surprise
         hinge = inner(limits, jnp.maximum(u, 0)) + inner(penalised * old.theta, old.theta) / 2
         records = old.records.after(Point(None, hinge, None, error, None))
         solved = unsolved <= jnp.maximum(0.1 * jnp.minimum(violation, old.width), stop.tol / 8)
@@ -71,10 +74,10 @@ def solve(X: Array, shift: Array, box: Box, stop: Stopping) -> tuple[Solution, A
             ahead = old.theta + t * direction
             return inner(penalised * ahead, direction) + inner(limits * shares, change)
 
-        length = jnp.where(error <= stop.tol, 0, _zero_of(slope, X.dtype))
+        length = jnp.where(error <= stop.tol, 1, _zero_of(slope, X.dtype))
         anchor = jnp.where(solved, jnp.clip(raw + length * change / old.width, 0, 1), old.anchor)
         width = jnp.where(solved, jnp.maximum(old.width / 4, narrowest), old.width)
-        new = _State(old.theta + length * direction, anchor, width, share, records)
+        new = _State(old.theta + length * direction, anchor, width, after, records)
         return new, Progress(error, stop.tol, records.stalled)
 
     zeros = jnp.zeros_like(limits)

@@ -96,7 +96,7 @@ def nearest_rows(distance: Distance, rows: Any, live: Array, queries: Any, k: in
 
 
 class _Span(NamedTuple):
-    """Groups of rows from the index ``first`` on, split. A row that is not live has no finite term."""
+    """Groups of rows from the index ``first`` on, split. A dead row's term is infinite."""
 
     first: Array
     rows: Any

@@ -17,13 +17,17 @@ T = TypeVar("T")
 
 
 class Check(NamedTuple):
-    """A condition on one argument: ``ok`` has an entry for each of its values, or for each row."""
+    """A condition on one argument: ``ok`` has an entry for each of its values, or for each row.
+
+    For a table, ``cells`` says which entries of a row are good.
+    """
 
     name: str
     values: Any
     ok: Any
     remedy: str
     axis: str = "row"
+    cells: Any = None
 
 
 def concrete(x: Any) -> Any:
@@ -61,12 +65,18 @@ def clean(x: Array) -> Array:
 
 def usable_rows(name: str, x: Array, weights: Array | None = None) -> Check:
     """Every cell is usable, in each row that has weight."""
-    ok = usable(x).reshape(len(x), np.prod(x.shape[1:], dtype=int)).all(axis=1)
     remedy = f"values must be finite and at most {largest_value(x.dtype):g} in size. "
     if weights is None:
-        return Check(name, x, ok, remedy + "Fill in, rescale or remove it")
-    remedy += "Fill in or rescale it, or give the row a weight of 0"
-    return Check(name, x, ok | (weights == 0), remedy)
+        remedy += "Fill in, rescale or remove it"
+    else:
+        remedy += "Fill in or rescale it, or give the row a weight of 0"
+    return each_cell(name, x, usable(x), weights, remedy)
+
+
+def each_cell(name: str, x: Array, good: Array, weights: Array | None, remedy: str) -> Check:
+    """Every cell is ``good``, in each row that has weight."""
+    ok = good.reshape(len(x), np.prod(x.shape[1:], dtype=int)).all(axis=1)
+    return Check(name, x, ok if weights is None else ok | (weights == 0), remedy, cells=good)
 
 
 def finite(name: str, x: Array) -> Check:
@@ -116,7 +126,7 @@ def labels_in_range(y: Array, n_classes: int, weights: Array) -> Check:
     ok = (y >= 0) & (y < n_classes) & (y == jnp.round(y))
     remedy = (
         f"with n_classes={n_classes}, labels must be whole numbers from 0 to {n_classes - 1}. "
-        "Pass the true n_classes, or encode the labels with np.unique(y, return_inverse=True)"
+        "Pass the true n_classes, or encode the labels with jaxml.preprocessing.TableEncoder"
     )
     return Check("y", y, ok | (weights == 0), remedy)
 
@@ -164,7 +174,7 @@ def explain(checks: Iterable[Check], table: Any = None, numbers: Any = None) -> 
             place = f" in {check.axis} {index if numbers is None else numbers[index]}"
             values = np.asarray(values[index])
         if values.ndim:
-            column = int(np.argmin(np.abs(values) <= largest_value(values.dtype)))
+            column = int(np.argmin(concrete(check.cells)[index]))
             place += ", " + column_label(table if check.name == "X" else None, column)
             values = values[column]
         raise ValueError(f"{check.name} is {values:g}{place}: {check.remedy}.")

@@ -95,7 +95,11 @@ def nan_where(condition: ArrayLike, tree: P) -> P:
 
 
 def report(
-    name: str, fit: Fit[P], explain: Callable[[], None], caveat: Callable[[], str] = str
+    name: str,
+    fit: Fit[P],
+    explain: Callable[[], None],
+    caveat: Callable[[], str] = str,
+    depth: int = 0,
 ) -> Fit[P]:
     """Raise or warn as a concrete status demands; leave a traced one for its reader.
 
@@ -104,6 +108,7 @@ def report(
         fit: Its result, which is returned.
         explain: Raises the error that names the bad input. Called only on failure.
         caveat: Gives the model's own warning, if it has one, in place of the status's advice.
+        depth: The calls between the public function and this one.
     """
     code = concrete(fit.status)
     if code is None:
@@ -111,7 +116,7 @@ def report(
     status = Status(int(code))
     if status == Status.INVALID_INPUT:
         explain()
-    warn_of(name, status, caveat(), depth=1)
+    warn_of(name, status, caveat(), depth=1 + depth)
     return fit
 
 

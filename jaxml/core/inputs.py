@@ -63,7 +63,7 @@ def _from_objects(name: str, cells: np.ndarray, source: Any) -> np.ndarray:
         place += f", {column_label(source, index[1])}" if len(index) > 1 else ""
         raise ValueError(
             f"{name} is {cells[index]!r}{place}, which is not a number. Convert it to one; "
-            "np.unique(values, return_inverse=True) encodes text labels."
+            "jaxml.preprocessing.TableEncoder encodes text."
         )
     return cells.astype(np.float64)
 

@@ -26,6 +26,11 @@ def _any_lane_batched(size: int, batched: list[bool], flag: Array) -> tuple[Arra
     return any_lane(flag.any(axis=0)), False
 
 
+def while_any_lane(going: Callable[[T], Array], step: Callable[[T], T], state: T) -> T:
+    """A loop whose step changes nothing in a lane that is done, and so needs no copy of its state."""
+    return lax.while_loop(lambda state: any_lane(going(state)), step, state)
+
+
 def pool(value: Array, *, sharing: Any) -> Array:
     """The mean of ``value`` over those lanes that hold the very same arrays as ``sharing``.
 

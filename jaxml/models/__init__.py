@@ -1,5 +1,47 @@
 """The learners. Each is a module with ``fit``, and ``predict`` or ``transform``."""
 
-from jaxml.models import cbr, kmeans, knn, landmarks, linear, logistic, lwr, mlp, pca, svm
+from jaxml.models import (
+    bernoulli_nb,
+    categorical_nb,
+    cbr,
+    disjunction,
+    find_s,
+    gaussian_nb,
+    kmeans,
+    knn,
+    landmarks,
+    linear,
+    logistic,
+    lwr,
+    mixed_nb,
+    mlp,
+    multinomial_nb,
+    pca,
+    q_learning,
+    svm,
+    tree,
+    version_space,
+)
 
-__all__ = ["cbr", "kmeans", "knn", "landmarks", "linear", "logistic", "lwr", "mlp", "pca", "svm"]
+__all__ = [
+    "bernoulli_nb",
+    "categorical_nb",
+    "cbr",
+    "disjunction",
+    "find_s",
+    "gaussian_nb",
+    "kmeans",
+    "knn",
+    "landmarks",
+    "linear",
+    "logistic",
+    "lwr",
+    "mixed_nb",
+    "mlp",
+    "multinomial_nb",
+    "pca",
+    "q_learning",
+    "svm",
+    "tree",
+    "version_space",
+]

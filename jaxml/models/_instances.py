@@ -39,12 +39,24 @@ def as_queried(params: Any, X: Any) -> tuple[Any, Array]:
 def as_scored(params: Any, X: Any, y: Any, weights: Any) -> tuple[Any, Data]:
     """The same, with targets and weights."""
     params, rows = as_queried(params, X)
+    return params, with_targets(rows, y, weights, params.y.shape[1:])
+
+
+def with_targets(rows: Array, y: Any, weights: Any, shape: tuple[int, ...]) -> Data:
+    """Rows to score, for a model whose prediction for each has this shape."""
     data = as_data(rows, as_numbers("y", y), weights)
-    if data.y.shape != (predicted := (len(rows), *params.y.shape[1:])):
+    if data.y.shape != (predicted := (len(rows), *shape)):
         raise ValueError(
             f"y has shape {data.y.shape}, but predictions have {predicted}: reshape y."
         )
-    return params, data
+    return data
+
+
+def decide(values: Array, n_classes: int | None) -> Array:
+    """The class with the highest value, or -1 for NaN; for regression, the values."""
+    if n_classes is None:
+        return values
+    return jnp.where(jnp.isnan(values[:, 0]), -1, values.argmax(axis=1)).astype(jnp.int32)
 
 
 def target_checks(data: Data, n_classes: int | None) -> list[checks.Check]:

@@ -208,14 +208,8 @@ def _consensus(params: Params, X: Array) -> Array:
     return nan_where(~_known(params, X), shares.T).T
 
 
-def _decide(params: Params, shares: Array) -> Array:
-    if params.n_classes is None:
-        return shares
-    return jnp.where(jnp.isnan(shares[:, 0]), -1, shares.argmax(axis=1)).astype(jnp.int32)
-
-
 def _predict(params: Params, X: Array) -> Array:
-    return _decide(params, _consensus(params, X))
+    return _instances.decide(_consensus(params, X), params.n_classes)
 
 
 def _loss(params: Params, data: Data) -> Array:
@@ -232,7 +226,7 @@ def _leave_one_out(params: Params) -> Array:
     data = Data(params.X, params.y, params.weights)
 
     def error(k: Array) -> Array:
-        predicted = _decide(params, _vote(params, others[0], others[1], k))
+        predicted = _instances.decide(_vote(params, others[0], others[1], k), params.n_classes)
         return _instances.mean_error(predicted, data, params.n_classes)
 
     return lax.map(error, jnp.arange(1, params.k + 1, dtype=params.X.dtype))

@@ -1,0 +1,61 @@
+"""Tables with categories as whole numbers, and NaN for a missing cell."""
+
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxml.core import checks
+from jaxml.core.inputs import as_count
+
+MOST_CATEGORIES = 2**16
+
+
+def as_categories(n_categories: Any, columns: int, numeric: bool) -> tuple[int, ...]:
+    """A static count for each column. If ``numeric`` columns are allowed, theirs is 0."""
+    listed = isinstance(n_categories, list | tuple) or getattr(n_categories, "ndim", 0)
+    given = list(n_categories) if listed else [n_categories] * columns
+    if len(given) != columns:
+        raise ValueError(f"n_categories has {len(given)} counts, but X has {columns} columns.")
+    counts = tuple(as_count("n_categories", count, 0) for count in given)
+    if 0 in counts and not numeric:
+        raise ValueError(
+            f"n_categories is 0 for column {counts.index(0)}, but this model takes no numeric "
+            "column. Cut it into intervals, or leave it out."
+        )
+    if max(counts) > MOST_CATEGORIES:
+        raise ValueError(
+            f"n_categories is {max(counts):,}; the limit is {MOST_CATEGORIES:,}. Merge rare ones."
+        )
+    return counts
+
+
+def columns_of(counts: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """The places of the numeric columns, and of the categorical ones."""
+    return np.flatnonzero(np.equal(counts, 0)), np.flatnonzero(counts)
+
+
+def take_columns(X: Array, places: np.ndarray) -> Array:
+    """``X[:, places]``, with no copy if that is all of them."""
+    return X if len(places) == X.shape[1] else X[:, places]
+
+
+def is_category(X: Array, counts: Any) -> Array:
+    """Which cells are whole numbers below their column's count."""
+    return (X >= 0) & (jnp.asarray(counts, X.dtype) > X) & (jnp.floor(X) == X)
+
+
+def cell_checks(
+    X: Array, counts: tuple[int, ...], weights: Array | None = None, gaps: bool = True
+) -> list[checks.Check]:
+    """In each row that has weight, each cell suits its column or, with ``gaps``, is NaN."""
+    ok = checks.usable(X)
+    remedies = [f"finite and at most {checks.largest_value(X.dtype):g} in size"] * (0 in counts)
+    if any(counts):
+        ok = jnp.where(np.equal(counts, 0), ok, is_category(X, counts))
+        remedies.append("whole numbers from 0 to one less than a column's n_categories")
+    remedy = "values must be " + ", or ".join(remedies + ["NaN if missing"] * gaps)
+    remedy += "" if gaps else ". Fill in any that is missing"
+    remedy += ". jaxml.preprocessing.TableEncoder encodes text" * any(counts)
+    return [checks.each_cell("X", X, ok | jnp.isnan(X) if gaps else ok, weights, remedy)]

@@ -1,0 +1,143 @@
+"""Naive Bayes for measurements: in each class, each column is a normal variable of its own.
+
+>>> from jaxml.models import gaussian_nb
+>>> fit = gaussian_nb.fit([[1], [3], [10], [float("nan")], [14]], [0, 0, 1, 1, 1])
+>>> print(fit.params.mean, gaussian_nb.predict(fit.params, [[4], [8]]))
+[[ 2. 12.]] [0 1]
+"""
+
+import dataclasses
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxml.core import checks
+from jaxml.core.categories import cell_checks
+from jaxml.core.containers import container
+from jaxml.core.fit import Fit
+from jaxml.core.implicit import zero_if_bad
+from jaxml.core.inputs import as_option
+from jaxml.core.linalg import matmul, or_one
+from jaxml.models._bayes.counting import (
+    Tally,
+    Total,
+    fitted,
+    update,
+)
+from jaxml.models._bayes.scoring import gradient, log_joint, loss, predict, predict_proba
+
+__all__ = [
+    "STATIC_OPTIONS",
+    "Params",
+    "fit",
+    "gradient",
+    "log_joint",
+    "loss",
+    "predict",
+    "predict_proba",
+    "update",
+]
+
+STATIC_OPTIONS = ("n_classes",)
+
+
+@container("gaussian_nb.Params")
+@dataclasses.dataclass(frozen=True)
+class Params:
+    """``log_prior`` has the shape ``(classes,)``, and the others ``(d, classes)``."""
+
+    log_prior: Array
+    mean: Array
+    variance: Array
+
+    @property
+    def columns(self) -> int:
+        return len(self.mean)
+
+    def cell_checks(self, X: Array, weights: Array | None) -> list[checks.Check]:
+        return cell_checks(X, (0,) * self.columns, weights)
+
+    def scores(self, x: Array) -> tuple[Array, Array]:
+        present, offsets = self._offsets(x)
+        precision, log_width = 0.5 / self.variance, 0.5 * jnp.log(2 * jnp.pi * self.variance)
+        costs = present * (offsets**2 * precision.T[:, None] + log_width.T[:, None])
+        # A column that is far from every class alike would round the other columns' evidence away.
+        shared = lax.stop_gradient(costs).min(axis=0)
+        shared = jnp.where(shared < jnp.inf, shared, 0)
+        return -(costs - shared).sum(axis=2), -shared.sum(axis=1)
+
+    def pull_back(self, x: Array, slopes: Array) -> dict[str, Array]:
+        present, offsets = self._offsets(x)
+        slopes, scaled = slopes[..., None] * present, offsets / self.variance.T[:, None]
+        spread = jnp.sum(slopes * (scaled**2 - 1 / self.variance.T[:, None]), axis=1) / 2
+        return {"mean": jnp.sum(slopes * scaled, axis=1).T, "variance": spread.T}
+
+    def _offsets(self, x: Array) -> tuple[Array, Array]:
+        present = ~jnp.isnan(x)
+        return present, jnp.where(present, x - self.mean.T[:, None], 0)
+
+
+@container("gaussian_nb.Recipe")
+@dataclasses.dataclass(frozen=True)
+class Recipe:
+    """The options of :func:`fit`. It sums the powers 0, 1 and 2 of offsets from each class's mean."""
+
+    var_smoothing: Array
+
+    def checks(self) -> list[checks.Check]:
+        return [checks.non_negative("var_smoothing", self.var_smoothing)]
+
+    def count(self, total: Total, earlier: Tally | None) -> tuple[Array, Array]:
+        def powers(origin: Array | None, highest: int) -> Array:
+            def of_block(x: Array, members: Array) -> Array:
+                own = 0 if origin is None else matmul((members > 0).T.astype(x.dtype), origin.T)
+                offsets = jnp.where(jnp.isnan(x), 0, x - own)
+                terms = [(~jnp.isnan(x)).astype(x.dtype), offsets, offsets**2][: highest + 1]
+                return jnp.stack([matmul(members, term).T for term in terms])
+
+            return total(of_block)
+
+        counts, sums = lax.stop_gradient(powers(None, 1))
+        origin = sums / or_one(counts)
+        if earlier is not None:
+            origin = jnp.where(earlier.sums[0] > 0, earlier.origin, origin)
+        return powers(origin, 2), origin
+
+    def estimate(self, log_prior: Array, sums: Array, origin: Array) -> Params:
+        counts = sums[0]
+        shift = sums[1] / or_one(counts)
+        mean, variance = origin + shift, jnp.maximum(sums[2] / or_one(counts) - shift**2, 0)
+        shares = counts / or_one(counts.sum(axis=1, keepdims=True))
+        overall_mean = jnp.sum(shares * mean, axis=1, keepdims=True)
+        overall = jnp.sum(shares * (variance + (mean - overall_mean) ** 2), axis=1, keepdims=True)
+        # A class with no value in a column is taken to be like all rows there.
+        mean = jnp.where(counts > 0, mean, overall_mean)
+        variance = jnp.where(counts > 0, variance, overall)
+        variance += zero_if_bad(self.var_smoothing) * or_one(overall.max())
+        return Params(log_prior, mean, jnp.maximum(variance, jnp.finfo(mean.dtype).tiny))
+
+
+def fit(
+    X: Any,
+    y: Any,
+    *,
+    weights: Any = None,
+    n_classes: int = 2,
+    priors: Any = None,
+    var_smoothing: Any = 1e-9,
+) -> Fit[Params]:
+    """Each class's means and variances. A missing cell, NaN, is left out.
+
+    Args:
+        X, y, weights: Shapes ``(n, d)``, ``(n,)`` and ``(n,)``.
+        n_classes: Labels run from 0 to one less.
+        priors: Each class's probability. By default it is its share of the weight.
+        var_smoothing: As in scikit-learn, this share of the largest variance of any column is
+            added to every variance. Lower it if the columns' sizes differ 1,000 times or more.
+    """
+
+    def recipe(dtype: Any, _: int) -> Recipe:
+        return Recipe(as_option("var_smoothing", var_smoothing, dtype))
+
+    return fitted("gaussian_nb.fit", X, y, weights, n_classes, priors, recipe)

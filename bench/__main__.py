@@ -47,7 +47,7 @@ def run(name, scale, runs, quick, rate):
     peer, ours = peers.pop(fastest), timed(0, 3 * runs)
     ratio = peer.warm / ours.warm
     # Distortions that agree to a millionth are the same optimum, rounded.
-    as_good = ours.error <= max(peer.error * (1 + 1e-6), workload.good_enough)
+    as_good = ours.error <= max(peer.error * (1 + 1e-6) + workload.margin, workload.good_enough)
     result = f"{ratio:.1f}x" if as_good else f"void: a worse answer ({ratio:.1f}x)"
     if workload.required:
         result += f", needs {workload.required}x: {verdict(as_good and ratio >= workload.required)}"

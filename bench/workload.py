@@ -35,6 +35,7 @@ class Workload:
         good_enough: An error this low counts as exact. Otherwise it must not exceed the peer's.
         flops: The operations in jaxml's matrix products over all rows, given its answer.
         scales: Whether the first call and ten times the rows have requirements too.
+        margin: How far the error may exceed the peer's, where chance or the task allows some.
     """
 
     title: str
@@ -46,6 +47,7 @@ class Workload:
     required: float | None
     flops: Callable[[Any, Any], float] | None = None
     scales: bool = False
+    margin: float = 0
 
 
 def correlated_table(rng: np.random.Generator, rows: int, columns: int) -> np.ndarray:

@@ -8,7 +8,31 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxml.models import cbr, kmeans, knn, landmarks, linear, logistic, lwr, mlp, pca, svm
+from jaxml.models import (
+    bernoulli_nb,
+    categorical_nb,
+    cbr,
+    disjunction,
+    find_s,
+    gaussian_nb,
+    kmeans,
+    knn,
+    landmarks,
+    linear,
+    logistic,
+    lwr,
+    mixed_nb,
+    mlp,
+    multinomial_nb,
+    pca,
+    q_learning,
+    svm,
+    tree,
+    version_space,
+)
+
+NAIVE = (bernoulli_nb, categorical_nb, gaussian_nb, mixed_nb, multinomial_nb)
+CONCEPTS = (disjunction, find_s, version_space)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,28 +61,50 @@ class Case:
         """Whether its parameters hold the training rows, so that only its outputs compare."""
         return self.model in (cbr, knn, landmarks, lwr) or self.name == "svm-rbf"
 
+    @property
+    def discrete(self):
+        """Whether its fit has no derivative."""
+        return self.model in (tree, q_learning, *CONCEPTS)
+
+    @property
+    def bad_cell(self):
+        """What it refuses in X: NaN, unless it takes that as a missing cell."""
+        return np.inf if self.model in (tree, *NAIVE) else np.nan
+
     def apply(self, params, X):
         """Its predictions, or its features."""
+        X = X[:, 0] if self.model is q_learning else X
         return (getattr(self.model, "predict", None) or self.model.transform)(params, X)
 
     def scorers(self):
         """Those of ``loss`` and ``gradient`` that it has."""
-        names = ["loss"] if self.keeps_rows else ["loss", "gradient"]
+        names = ["loss"] if self.keeps_rows or self.discrete else ["loss", "gradient"]
         return [getattr(self.model, name) for name in names if hasattr(self.model, name)]
 
     def failed(self, params):
         """Whether what was learned is NaN."""
-        nans = [np.isnan(leaf).all() for leaf in jax.tree.leaves(params)]
+        if self.model in CONCEPTS:
+            return not params.valid.any()
+        nans = [np.isnan(leaf).all() for leaf in floats(params)]
         return any(nans) if self.keeps_rows else all(nans)
 
     def data(self, dtype=np.float32, seed=0):
         """``(X, y)`` or ``(X,)``, with columns off centre and of unequal size."""
         r, (n, d) = np.random.default_rng(seed), self.shape
+        if self.model is q_learning:
+            state, action = r.integers([3, 2], size=(n, 2)).T
+            return (np.c_[state, action, state + seed, (state + action) % 3].astype(dtype),)
         if self.target is None:
             return ((r.normal(size=(n, d)) + 12 * np.eye(d)[np.arange(n) % 3] + 1).astype(dtype),)
         Z = r.normal(size=(n, d))
         X = (Z * np.linspace(0.5, 3, d) + 1).astype(dtype)
         noisy = Z @ r.normal(size=(d, 4)) / d**0.5 + r.normal(size=(n, 4))
+        counts = np.broadcast_to(self.options.get("n_categories", 0), d)
+        X = np.where(counts, np.clip(np.floor(Z + counts / 2), 0, counts - 1), X).astype(dtype)
+        X = np.abs(X) if self.model is multinomial_nb else X
+        if self.model in CONCEPTS:
+            either = np.logical_or if self.model is disjunction else np.logical_and
+            return X, either(X[:, 0] == 1, X[:, 2] == 0).astype(int)
         if self.target == "labels":
             return X, noisy[:, : self.options.get("n_classes", 2)].argmax(axis=1)
         return X, (noisy[:, 0] if self.target == "number" else noisy[:, :2]).astype(dtype)
@@ -66,6 +112,13 @@ class Case:
     def fit(self, *data, value=None, weights=None):
         value = self.values[0] if value is None else value
         options = {**self.options, self.option: value}
+        if self.option == "weights":  # It has no other traced option, so they are scaled.
+            scale = value if isinstance(value, jax.core.Tracer) else np.asarray(value)
+            weights = np.ones(len(data[0]), np.float32) if weights is None else weights
+            weights = np.array(weights) if isinstance(weights, list) else weights
+            return self.model.fit(
+                *data, weights=scale if scale.ndim else scale * weights, **self.options
+            )
         if self.model is cbr:
             options = {"similarity": cbr.Near(value)}
         if "key" in inspect.signature(self.model.fit).parameters:
@@ -77,15 +130,20 @@ class Case:
 
     def answer(self, fit):
         """The parameters and loss, with clusters in a fixed order."""
-        if self.keeps_rows:
+        if self.keeps_rows or self.model in (tree, *CONCEPTS):
             output = getattr(self.model, "decision_function", self.apply)
-            output = getattr(self.model, "predict_proba", output)
+            if self.target == "labels":
+                output = getattr(self.model, "predict_proba", output)
             values = output(fit.params, self.data(seed=9)[0])
             return values.max(axis=1) if self.model is landmarks else values, fit.loss
         if self.model is not kmeans:
             return fit.params, fit.loss
         centroids = fit.params.centroids
         return centroids[centroids.argmax(axis=1).argsort()], fit.loss
+
+
+def floats(pytree):
+    return [leaf for leaf in jax.tree.leaves(pytree) if leaf.dtype.kind == "f"]
 
 
 START = 12 * np.eye(6)[:3]
@@ -97,6 +155,10 @@ network = functools.partial(Case, model=mlp, shape=(60, 3), values=(3, 4, 6), ne
 machine = functools.partial(
     Case, model=svm, shape=(60, 3), target="labels", option="C", values=(1, 2, 3), needs_tol=True
 )
+concept = functools.partial(
+    Case, shape=(60, 3), target="labels", options={"n_categories": (3, 2, 2)}, option="weights"
+)
+MIXED = {"n_categories": (0, 3, 0), "n_classes": 3}
 
 CASES = [
     Case("linear", linear, (40, 3), "number"),
@@ -117,5 +179,23 @@ CASES = [
     Case("cbr", cbr, (60, 3), "number", option="scale"),
     Case("pca", pca, (90, 6), None, {"k": 2}, "ddof", (1, 0, 2)),
     Case("landmarks", landmarks, (90, 6), None, option="sigma", values=(3, 4, 30)),
+    Case("tree", tree, (60, 3), "labels", MIXED, "max_depth", (2, 1, 30)),
+    concept("find_s", find_s),
+    concept("version_space", version_space),
+    concept("disjunction", disjunction),
+    Case("gaussian_nb", gaussian_nb, (60, 3), "labels", option="var_smoothing"),
+    Case("categorical_nb", categorical_nb, (60, 3), "labels", {"n_categories": 3}, "m"),
+    Case("multinomial_nb", multinomial_nb, (60, 3), "labels", option="alpha"),
+    Case("bernoulli_nb", bernoulli_nb, (60, 3), "labels", option="alpha"),
+    Case("mixed_nb", mixed_nb, (60, 3), "labels", MIXED, "m"),
+    Case(
+        "q_learning",
+        q_learning,
+        (90, 4),
+        None,
+        {"n_states": 3, "n_actions": 2, "alpha": 1},
+        "passes",
+        (200, 100, 120),
+    ),
 ]
 NAMED = {case.name: case for case in CASES}

@@ -14,8 +14,8 @@ import pytest
 
 import jaxml
 from jaxml import Status
-from jaxml.models import cbr, svm
-from tests.cases import CASES
+from jaxml.models import cbr, q_learning, svm
+from tests.cases import CASES, NAIVE, floats
 from tests.truth import assert_close, lane
 
 # Solver tolerance, relative to the largest parameter.
@@ -27,9 +27,12 @@ def case(request):
     return request.param
 
 
+def ending(case):
+    return Status.COMPLETED if case.model is q_learning else Status.CONVERGED
+
+
 def assert_same(case, actual, expected, dtype=np.float32):
-    assert actual.converged
-    assert expected.converged
+    assert actual.status == expected.status == ending(case)
     assert_close(case.answer(actual), case.answer(expected), TOL[dtype])
 
 
@@ -48,8 +51,8 @@ def test_options_are_keyword_only_and_static_ones_exist(case):
 def test_fit_keeps_the_dtype_and_reports_its_objective(case, dtype):
     data = case.data(dtype)
     fit = case.fit(*data)
-    assert fit.status == Status.CONVERGED
-    assert {leaf.dtype for leaf in jax.tree.leaves((fit.params, fit.loss))} == {np.dtype(dtype)}
+    assert fit.status == ending(case)
+    assert {leaf.dtype for leaf in floats((fit.params, fit.loss))} == {np.dtype(dtype)}
     minimises = case.penalty or not case.keeps_rows
     objective = case.model.loss(fit.params, *data, **case.penalty) if minimises else 0
     assert_close(fit.loss, objective, TOL[dtype] / 10)
@@ -67,7 +70,7 @@ def test_float32_agrees_with_float64(case):
 
 def test_float32_input_stays_float32_under_x64(case, x64):
     shapes = jax.eval_shape(case.fit, *case.data(np.float32))
-    assert {leaf.dtype for leaf in jax.tree.leaves(shapes.params)} == {np.dtype(np.float32)}
+    assert {leaf.dtype for leaf in floats((shapes.params, shapes.loss))} == {np.dtype(np.float32)}
 
 
 def test_jit_equals_eager_and_reports_bad_values_by_status(case):
@@ -82,7 +85,7 @@ def test_jit_equals_eager_and_reports_bad_values_by_status(case):
 def test_nested_vmap_equals_a_loop_and_a_bad_lane_stays_alone(case, r):
     X, *rest = case.data()
     weights = r.integers(3, size=(4, len(X))).astype(np.float32)
-    X[5, 1], X[6] = np.nan, 1e12
+    X[5, 1], X[6] = case.bad_cell, 1e12
     weights[:, 5:7] = 0
     weights[2, 5], weights[3, 0] = (np.nan if case.model is cbr else 1), -1
     values = np.array([*case.values * 3, case.bad_value, np.nan], np.float32)
@@ -130,11 +133,11 @@ def test_weights_equal_repeated_and_deleted_rows(case, dtype, r):
         assert_close(weighted, function(params, *repeated, **case.penalty), TOL[dtype] / 10)
 
 
-@pytest.mark.parametrize("case", [x for x in CASES if not x.keeps_rows], ids=lambda x: x.name)
+@pytest.mark.parametrize("case", [x for x in CASES if len(x.scorers()) == 2], ids=lambda x: x.name)
 def test_hand_derived_gradient_passes_the_checker(case, dtype, r):
     data = case.data(dtype)
     best = case.fit(*data).params
-    params = jax.tree.map(lambda x: x + r.normal(size=x.shape).astype(dtype) / 3, best)
+    params = jax.tree.map(lambda x: x + r.uniform(-0.5, 0.5, x.shape).astype(dtype), best)
     options = {"weights": r.random(len(data[0])), **case.penalty}
     by_hand = case.model.gradient(params, *data, **options)
     assert_close(by_hand, jax.grad(case.model.loss)(params, *data, **options), TOL[dtype] / 20)
@@ -143,8 +146,8 @@ def test_hand_derived_gradient_passes_the_checker(case, dtype, r):
         params,
         lambda params: case.model.gradient(params, *data, **options),
     )
-    if case.model is svm:
-        return  # Its optimum is at a corner.
+    if case.model in (svm, *NAIVE):
+        return  # The optimum is at a corner, or that of another objective.
     at_best = case.model.gradient(best, *data, **case.penalty)
     assert_close(jax.tree.map(jnp.add, by_hand, at_best), by_hand, TOL[dtype])
 
@@ -164,9 +167,11 @@ def test_a_new_value_compiles_nothing_however_it_is_spelt(case, compilations):
     assert len(seen) == 1
 
 
-# Cases need not be tables, and may have gaps: test_cbr covers their input.
+# Cases need not be tables, and an agent is asked about states: their own tests cover their input.
 on_tables = pytest.mark.parametrize(
-    "case", [case for case in CASES if case.model is not cbr], ids=lambda case: case.name
+    "case",
+    [case for case in CASES if case.model not in (cbr, q_learning)],
+    ids=lambda case: case.name,
 )
 
 
@@ -187,8 +192,9 @@ def test_bad_values_are_named(case):
     X, *rest = case.data()
     params, n = case.fit(X, *rest).params, len(X)
     holed = pd.DataFrame(X).add_prefix("x").astype("Float32").astype({"x0": object})
-    holed.iloc[7, 2] = pd.NA
-    message = r"X is nan in row 7, column 2 \('x2'\).*Fill in"
+    holed.iloc[7, 2] = pd.NA if np.isnan(case.bad_cell) else np.inf
+    remedy = "Fill in" if np.isnan(case.bad_cell) else "NaN if missing"
+    message = rf"X is {case.bad_cell} in row 7, column 2 \('x2'\).*{remedy}"
     for call in (
         lambda: case.fit(holed, *rest),
         lambda: case.apply(params, holed),
@@ -205,7 +211,7 @@ def test_bad_values_are_named(case):
         case.fit(X, *rest, weights=np.zeros(n))
     with pytest.raises(ValueError, match=f"{case.option} is -1"):
         case.fit(X, *rest, value=case.bad_value)
-    with pytest.raises(ValueError, match=r"X is 1e\+20 in row 0, column 0.*at most 1e\+15"):
+    with pytest.raises(ValueError, match=r"X is 1e\+20 in row 0, column 0.*(at most 1e\+15|whole)"):
         case.fit(np.where(np.equal(X, X[0, 0]), np.float32(1e20), X), *rest)
     with pytest.raises(ValueError, match=r"column 0.*float32 cannot resolve.*Subtract its mean"):
         case.fit(np.column_stack([1.7e9 + np.arange(n), X[:, 1:]]), *rest)
@@ -243,7 +249,7 @@ def test_accelerator_code_asks_for_full_precision_and_adds_in_a_fixed_order(case
 
     text = jax.jit(everything).trace(*case.data()).lower(lowering_platforms=("cuda",)).as_text()
     products = re.findall(r"stablehlo.dot_general.*", text)
-    assert products or case.model is cbr
+    assert products or case.model is cbr or case.discrete
     assert all("HIGHEST, HIGHEST" in product for product in products)
     scatters = re.findall(r'"stablehlo.scatter".*?stablehlo.return', text, re.DOTALL)
     assert not [s for s in scatters if re.search(r"stablehlo.add .*f32", s)]

@@ -39,7 +39,9 @@ def check_to_second_order(function, inputs, r):
         assert_close(curvature, difference[1], 1e-5)
 
 
-@pytest.mark.parametrize("case", [x for x in CASES if x.name != "cbr"], ids=lambda x: x.name)
+@pytest.mark.parametrize(
+    "case", [x for x in CASES if x.name != "cbr" and not x.discrete], ids=lambda x: x.name
+)
 def test_every_fit_matches_differences(case, x64, r):
     X, *rest = case.data(np.float64)
     inputs = {"X": X, "weights": r.uniform(0.5, 2, len(X))}
@@ -49,10 +51,12 @@ def test_every_fit_matches_differences(case, x64, r):
         )
     if rest and rest[0].dtype.kind == "f":
         inputs["y"] = rest[0]
+    if "n_categories" in case.options:
+        del inputs["X"]
 
     def function(at):
         targets = [at.get("y", y) for y in rest]
-        fit = case.fit(at["X"], *targets, value=at.get("value"), weights=at["weights"])
+        fit = case.fit(at.get("X", X), *targets, value=at.get("value"), weights=at["weights"])
         return summary(dataclasses.replace(fit, params=case.answer(fit)[0]))
 
     check_to_second_order(function, inputs, r)

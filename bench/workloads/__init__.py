@@ -1,6 +1,17 @@
 """The workloads, by name."""
 
-from bench.workloads import kmeans, logistic, neighbours, network, pca, ridge, svm
+from bench.workloads import (
+    kmeans,
+    logistic,
+    naive_bayes,
+    neighbours,
+    network,
+    pca,
+    q_learning,
+    ridge,
+    svm,
+    tree,
+)
 
 WORKLOADS = {
     "ridge": ridge.SWEEP,
@@ -10,6 +21,9 @@ WORKLOADS = {
     "network": network.SWEEP,
     "svm": svm.SWEEP,
     "knn": neighbours.SEARCH,
+    "tree": tree.BESIDE_CART,
+    "tree-lightgbm": tree.BESIDE_LIGHTGBM,
+    "q-learning": q_learning.RUNS_AT_ONCE,
     "ridge-one": ridge.ONE,
     "logistic-one": logistic.ONE,
     "kmeans-one": kmeans.ONE,
@@ -20,6 +34,10 @@ WORKLOADS = {
     "knn-one": neighbours.CLASSIFIER,
     "pca-one": pca.TALL,
     "pca-wide": pca.WIDE,
+    "gaussian-nb": naive_bayes.GAUSSIAN,
+    "multinomial-nb": naive_bayes.MULTINOMIAL,
+    "bernoulli-nb": naive_bayes.BERNOULLI,
+    "categorical-nb": naive_bayes.CATEGORICAL,
     "logistic-digits": logistic.DIGITS,
     "kmeans-digits": kmeans.DIGITS,
 }

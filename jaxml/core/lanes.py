@@ -27,7 +27,7 @@ def _any_lane_batched(size: int, batched: list[bool], flag: Array) -> tuple[Arra
 
 
 def while_any_lane(going: Callable[[T], Array], step: Callable[[T], T], state: T) -> T:
-    """A loop whose step changes nothing in a lane that is done, and so needs no copy of its state."""
+    """A loop whose step changes nothing in a finished lane, so its state is never copied."""
     return lax.while_loop(lambda state: any_lane(going(state)), step, state)
 
 

@@ -1,4 +1,4 @@
-"""What the concept learners share. A hypothesis gives each column a category, ``ANY`` or ``NONE``."""
+"""What concept learners share. A conjunction gives each column a category, ``ANY`` or ``NONE``."""
 
 import functools
 from collections.abc import Callable

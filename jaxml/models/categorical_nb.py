@@ -53,7 +53,7 @@ _STATIC = {"static": True}
 @container("categorical_nb.Params")
 @dataclasses.dataclass(frozen=True)
 class Params:
-    """``log_likelihood`` has a row for each category of the first column, then the next, and so on."""
+    """``log_likelihood`` has a row for each category, column after column."""
 
     log_prior: Array
     log_likelihood: Array

@@ -81,7 +81,7 @@ class Params:
 @container("gaussian_nb.Recipe")
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    """The options of :func:`fit`. It sums the powers 0, 1 and 2 of offsets from each class's mean."""
+    """The options of :func:`fit`. It sums powers 0 to 2 of the offsets from a class's mean."""
 
     var_smoothing: Array
 

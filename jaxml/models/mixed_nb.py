@@ -1,4 +1,4 @@
-"""Naive Bayes for a table of both kinds: ``gaussian_nb`` on its numbers, ``categorical_nb`` on the rest.
+"""Naive Bayes for a mixed table: ``gaussian_nb`` on numbers, ``categorical_nb`` on the rest.
 
 >>> from jaxml.models import mixed_nb
 >>> X, y = [[0, 1.0], [0, 3.0], [1, 2.0], [1, 6.0]], [0, 0, 1, 1]

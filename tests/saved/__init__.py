@@ -6,7 +6,29 @@ import numpy as np
 
 import jaxml
 from jaxml.core.kernels import Kernel
-from jaxml.models import cbr, kmeans, knn, landmarks, linear, logistic, lwr, mlp, pca, svm
+from jaxml.models import (
+    bernoulli_nb,
+    categorical_nb,
+    cbr,
+    disjunction,
+    find_s,
+    gaussian_nb,
+    kmeans,
+    knn,
+    landmarks,
+    linear,
+    logistic,
+    lwr,
+    mixed_nb,
+    mlp,
+    multinomial_nb,
+    pca,
+    q_learning,
+    svm,
+    tree,
+    version_space,
+)
+from jaxml.models._bayes.counting import Tally
 from jaxml.models.cbr._similarity import Function
 
 
@@ -34,6 +56,50 @@ def case_base():
     return fit(cbr.Params(dict.fromkeys("abcd", ramp(2)), ramp(2), ramp(2), similarity, None, 2))
 
 
+def whole(*shape):
+    return (8 * ramp(*shape)).astype(jnp.int32)
+
+
+def decision_tree():
+    links = [whole(3) + i for i in range(6)]
+    return fit(tree.Params(whole(3), ramp(3), *links, ramp(3, 2), ramp(3), ramp(3), (0, 2), 2))
+
+
+def concepts():
+    yes, counts = jnp.array(True), (2, 3)
+    return [
+        fit(find_s.Params(whole(2), yes, counts)),
+        fit(disjunction.Params(whole(2, 3) > 2, yes, counts)),
+        fit(version_space.Params(whole(2), whole(4, 2), ~yes, yes, yes, counts)),
+    ]
+
+
+def naive_bayes():
+    normal, counted = gaussian_nb.Recipe(ramp()), categorical_nb.Recipe(ramp(), ramp(3), (3,))
+    pairs = [
+        (gaussian_nb.Params(ramp(2), ramp(1, 2), ramp(1, 2)), normal),
+        (categorical_nb.Params(ramp(2), ramp(3, 2), (3,)), counted),
+        (multinomial_nb.Params(ramp(2), ramp(3, 2)), multinomial_nb.Recipe(ramp())),
+        (bernoulli_nb.Params(ramp(2), ramp(2, 3, 2)), bernoulli_nb.Recipe(ramp())),
+        (
+            mixed_nb.Params(ramp(2), None, None, ramp(3, 2), (3,)),
+            mixed_nb.Recipe(None, counted, (3,)),
+        ),
+    ]
+    sums = ramp(2), ramp(3, 2)
+    fits = [fit(params, tally=Tally(*sums, sums, None, recipe, None)) for params, recipe in pairs]
+    return [*fits, jaxml.bayes.Posterior(ramp(3), ramp(), whole(), whole())]
+
+
+def agent():
+    outcomes = ramp(2, 2, 1), whole(2, 2, 1), ramp(2, 2, 1), whole(2, 2, 1) > 3
+    return [
+        fit(q_learning.Params(ramp(2, 2), ramp())),
+        q_learning.World(*outcomes, whole(2, 2) > 1, whole(1)),
+        q_learning.Environment(None, None, 2, 2),
+    ]
+
+
 def plain():
     numbers = [2**70, -0.0, 0.1, float("inf"), True, None, np.float64(0.1), jaxml.Status.STALLED]
     keys = [jax.random.key(1), jax.random.key(2, impl="rbg")]
@@ -58,4 +124,11 @@ VERSION_1 = {
     "sweep": sweep,
     "splits": lambda: jaxml.Splits(np.eye(2), 1 - np.eye(2)),
     "plain": plain,
+    "tree": decision_tree,
+    "concepts": concepts,
+    "naive_bayes": naive_bayes,
+    "q_learning": agent,
+    "encoder": lambda: jaxml.preprocessing.TableEncoder(
+        ("a", 1), (("é", 2), None), (False, True), ("?",)
+    ),
 }

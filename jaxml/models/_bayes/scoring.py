@@ -60,12 +60,12 @@ def loss(params: Any, X: Any, y: Any, *, weights: Any = None) -> Array:
 
 
 def gradient(params: Any, X: Any, y: Any, *, weights: Any = None) -> Any:
-    """The gradient of :func:`loss`, by hand: each class's score has the slope ``P(c | x) - 1[y = c]``."""
+    """The gradient of :func:`loss`, by hand: a class's score has slope ``P(c | x) - [y = c]``."""
     return checks.run_checked(_gradient, data_checks, *_as_scored(params, X, y, weights), table=X)
 
 
 def tidy(x: Array) -> Array:
-    """Keep missing cells, and make the unusable ones missing, so that a weight of 0 silences them."""
+    """Unusable cells become missing ones, so that a weight of 0 silences them."""
     return jnp.where(checks.usable(x), x, jnp.nan)
 
 

@@ -198,7 +198,7 @@ def predict(params: Params, states: Any) -> Array:
 
 
 def loss(params: Params, X: Any, *, weights: Any = None) -> Array:
-    """Half the mean of ``(r + gamma max Q(s', .) - Q(s, a))**2``, on transitions as for :func:`fit`."""
+    """Half the mean of ``(r + gamma max Q(s', .) - Q(s, a))**2``, over logged transitions."""
     refuse_stacked(params.q.ndim == 2, q=params.q)
     data, table = _replay.as_log(X, weights, params.q)
     return checks.run_checked(_replay.error, _replay.error_checks, params, data, table=table)

@@ -20,10 +20,10 @@ _MOVES = ((0, -1), (1, 0), (0, 1), (-1, 0))
 @container("q_learning.World")
 @dataclasses.dataclass(frozen=True)
 class World:
-    """A known world. Build one on the host with :func:`world`, :func:`from_outcomes` or :func:`grid_world`.
+    """A known world, built on the host by ``world``, ``from_outcomes`` or ``grid_world``.
 
     Attributes:
-        probability, next_state, reward, done: Each outcome's, shape ``(states, actions, outcomes)``.
+        probability, next_state, reward, done: Shape ``(states, actions, outcomes)``.
         legal: Shape ``(states, actions)``. A state with no legal action is terminal.
         start: The states in which an episode begins, with equal chance.
     """

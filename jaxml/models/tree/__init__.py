@@ -145,7 +145,7 @@ def loss(params: Params, X: Any, y: Any, *, weights: Any = None) -> Array:
 
 
 def prune(params: Params, X: Any, y: Any, *, weights: Any = None) -> Params:
-    """Reduced-error pruning: cut each subtree that does not lower the loss on these held-out rows."""
+    """Reduced-error pruning: cut each subtree that does not lower the loss on held-out rows."""
     data = _as_scored(params, X, y, weights)
     return checks.run_checked(_prune, _data_checks, params, data, table=X)
 

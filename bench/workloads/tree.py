@@ -1,0 +1,56 @@
+"""One decision tree of depth 10."""
+
+import lightgbm
+import numpy as np
+from sklearn.tree import DecisionTreeClassifier
+
+from bench.workload import Contender, Workload, correlated_table
+from jaxml.models import tree
+
+DEPTH = 10
+
+
+def make(scale):
+    """Training rows, and as many held out."""
+    rng, rows = np.random.default_rng(0), int(200_000 * scale)
+    X = correlated_table(rng, 2 * rows, 30)
+    signal = X[:, 0] * X[:, 5] + np.sin(2 * X[:, 10]) + X[:, 15:] @ rng.normal(size=15) / 6
+    y = (signal + rng.normal(size=2 * rows) / 2 > 0).astype(np.int32)
+    return X[:rows], y[:rows], X[rows:], y[rows:]
+
+
+def ours(data, _):
+    return tree.fit(*data[:2], max_depth=DEPTH).params
+
+
+def cart(criterion):
+    def run(data, _):
+        return DecisionTreeClassifier(criterion=criterion, max_depth=DEPTH).fit(*data[:2])
+
+    return Contender("peer", f"DecisionTreeClassifier, {criterion}", run)
+
+
+def boosted(layout):
+    options = {"n_estimators": 1, "learning_rate": 1, "max_depth": DEPTH, "num_leaves": 2**DEPTH}
+
+    def run(data, _):
+        return lightgbm.LGBMClassifier(verbose=-1, **options, **{layout: True}).fit(*data[:2])
+
+    return Contender("peer", f"one LightGBM tree, {layout}", run, library="LightGBM")
+
+
+def error(data, model):
+    X, y = data[2:]
+    return np.mean(
+        (tree.predict(model, X) if isinstance(model, tree.Params) else model.predict(X)) != y
+    )
+
+
+def workload(peers, required):
+    contenders = [Contender("jaxml", "fit", ours), *peers]
+    title = f"one tree of depth {DEPTH}, 200,000 x 30"
+    return Workload(title, make, contenders, "held-out error", error, 0, required, margin=0.005)
+
+
+BESIDE_CART = workload([cart("gini"), cart("entropy")], 8)
+BESIDE_LIGHTGBM = workload([boosted("force_col_wise"), boosted("force_row_wise")], 0.7)

@@ -1,0 +1,188 @@
+import jax
+import numpy as np
+import pytest
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+
+import jaxml
+from jaxml import ConvergenceWarning, Status
+from jaxml.models import tree
+from jaxml.preprocessing import TableEncoder
+from tests.truth import assert_close, f32, lane
+
+NAN = np.nan
+
+
+def noisy(r, n=300):
+    X = f32(r.normal(size=(n, 4)))
+    return X, X[:, 0] + X[:, 1] ** 2 + X[:, 2] * r.normal(size=n)
+
+
+@pytest.mark.parametrize("criterion", ["entropy", "gini", "variance"])
+def test_it_grows_scikit_learns_tree(criterion):
+    for seed in range(4):
+        r = np.random.default_rng(seed)
+        (X, y), queries, weights = noisy(r), noisy(r)[0], r.uniform(0.5, 2, 300)
+        for table in (X, queries)[: seed % 2 * 2]:
+            table[r.random(X.shape) < 0.1] = NAN
+        limits = {"max_depth": 4, "min_weight_fraction_leaf": 0.05}
+        if criterion == "variance":
+            y, options = f32(1000 + np.c_[y, -2 * y + r.normal(size=300)]), {"task": "regression"}
+            theirs = DecisionTreeRegressor(**limits).fit(X, y, weights)
+        else:
+            y, options = np.digitize(y, [0, 1.5]), {"n_classes": 3, "criterion": criterion}
+            theirs = DecisionTreeClassifier(criterion=criterion, **limits).fit(X, y, weights)
+        fit = tree.fit(X, y, weights=weights, max_depth=4, min_leaf=0.05 * weights.sum(), **options)
+        assert fit.info["n_nodes"] == theirs.tree_.node_count
+        if criterion == "variance":
+            assert_close(
+                tree.predict(fit.params, queries) - 1000, theirs.predict(queries) - 1000, 1e-4
+            )
+        else:
+            assert_close(
+                tree.predict_proba(fit.params, queries), theirs.predict_proba(queries), 1e-5
+            )
+        assert_close(tree.feature_importances(fit.params), theirs.feature_importances_, 1e-4)
+
+
+def test_xor_needs_a_split_with_no_gain():
+    X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
+    assert tree.fit(X, y, max_depth=2).loss == 0
+    stump = tree.fit(X, y, min_gain=0.01)
+    assert tree.to_text(stump.params) == "0 (2 of 4)"
+    assert tree.feature_importances(stump.params).tolist() == [0, 0]
+
+
+def test_a_tree_as_deep_as_its_rows_fits_and_prints():
+    X, y = np.arange(1200.0)[:, None], np.arange(1200) % 2
+    fit = tree.fit(X, y)
+    assert (fit.loss, fit.info["depth"], fit.info["n_nodes"]) == (0, 1199, 2399)
+    assert len(tree.to_text(fit.params).splitlines()) == 2398
+
+
+def test_reaching_the_budget_is_reported(r):
+    X, y = noisy(r)
+    with pytest.warns(ConvergenceWarning, match="max_nodes=8"):
+        fit = tree.fit(X, y > 1, max_nodes=8)
+    assert fit.status == Status.MAX_ITER
+    assert (fit.info["budget_reached"], fit.info["n_nodes"]) == (True, 7)
+    assert fit.loss == tree.fit(X, y > 1, max_nodes=8, max_depth=2).loss
+
+
+def test_bins_follow_the_weights_and_keep_rare_values(r):
+    n = 6000
+    X = f32(np.c_[r.normal(size=n), np.arange(n) % 200, r.random(n) * (r.random(n) < 0.1)])
+    y = (X[:, 1] == 7) | (X[:, 2] > 0.5)
+    fit = tree.fit(X, y)
+    assert fit.loss < 0.001
+    assert {"x1 <= 7.5", "x1 > 6.5"} <= set(
+        " AND ".join(tree.to_rules(fit.params)).replace(" THEN", " AND").split(" AND ")
+    )
+    drawn, y = np.sort(r.integers(n, size=n)), X[:, 0] + r.normal(size=n) > 0
+    counts = np.bincount(drawn, minlength=n)
+    weighted = tree.fit(np.where(counts[:, None], X, 1e9), y, weights=counts, max_depth=5)
+    assert tree.to_text(weighted.params) == tree.to_text(
+        tree.fit(X[drawn], y[drawn], max_depth=5).params
+    )
+    exact = DecisionTreeClassifier(criterion="entropy", max_depth=5).fit(X, y, counts)
+    assert weighted.loss < 1 - exact.score(X, y, counts) + 0.005
+
+
+def test_neighbouring_floats_are_split():
+    X = f32([[1], [1 + 2**-23], [1 + 2**-22], [1 + 3 * 2**-23]])
+    assert tree.fit(X, [0, 1, 0, 1]).loss == 0
+
+
+def test_a_leaf_of_a_million_rows_has_the_right_mean(r):
+    y = f32(1000 + r.normal(size=1_000_000))
+    fit = tree.fit(np.zeros((len(y), 1)), y, task="regression", max_nodes=3)
+    assert abs(fit.params.value[0] - 1000.001) < 2e-4
+
+
+def test_missing_and_unseen_categories():
+    X, y = [[0], [0], [2], [2], [2], [NAN], [4]], [0, 0, 1, 1, 1, 1, 0]
+    params = tree.fit(X, y, n_categories=6).params
+    assert tree.to_text(params) == "x0 = 0: 0 (2)\nx0 = 2 *: 1 (4)\nx0 = 4: 0 (1)"
+    shares = tree.predict_proba(params, [[0], [1], [2], [3], [4], [5], [NAN]])[:, 1]
+    assert_close(shares, [0, 4 / 7, 1, 4 / 7, 0, 4 / 7, 1], 1e-6)
+    assert tree.fit(X, y, n_categories=6, min_leaf=2).info["n_nodes"] == 1
+    with pytest.raises(ValueError, match=r"X is 6 in row 0, column 0.*n_categories"):
+        tree.predict(params, [[6]])
+    gaps = tree.fit(X, [0, 0, 0, 0, 0, 1, 0]).params
+    assert tree.to_rules(gaps) == ["IF x0 is known THEN 0 (6)", "IF x0 is missing THEN 1 (1)"]
+
+
+def test_gain_ratio_is_not_fooled_by_a_serial_number():
+    y = np.arange(16) // 8
+    X = np.c_[np.arange(16), y ^ (np.arange(16) == 0), np.arange(16) % 2]
+    fits = [tree.fit(X, y, n_categories=(16, 2, 2), criterion=x) for x in ("entropy", "gain_ratio")]
+    assert [fit.params.feature[0] for fit in fits] == [0, 1]
+
+
+@pytest.mark.parametrize("task", ["classification", "regression"])
+def test_pruning_matches_a_recursive_search(task, r):
+    (X, y), (held, truth) = noisy(r), noisy(r)
+    y, truth = (f32(v > 1) if task == "classification" else f32(v) for v in (y, truth))
+    grown = tree.fit(X, y, task=task).params
+    p = jax.device_get(grown)
+
+    def best(node, rows):
+        answer = p.value[node].argmax() if task == "classification" else p.value[node]
+        as_leaf = np.sum((truth[rows] - np.float64(answer)) ** 2), 1
+        if p.feature[node] < 0:
+            return as_leaf
+        left = held[rows, p.feature[node]] <= p.threshold[node]
+        parts = best(p.first_child[node], rows[left]), best(p.first_child[node] + 1, rows[~left])
+        return min(as_leaf, tuple(np.sum(parts, axis=0)))
+
+    error, leaves = best(0, np.arange(300))
+    pruned = tree.prune(grown, held, truth)
+    assert 1 < len(tree.to_rules(pruned)) == leaves < len(tree.to_rules(grown))
+    assert np.count_nonzero(pruned.weight) == 2 * leaves - 1
+    assert_close(tree.loss(pruned, held, truth) * 300 * (1 + (task == "regression")), error, 1e-5)
+
+
+def test_a_sweep_over_depth_scores_each_fold_as_one_fit_would(r):
+    X, y = noisy(r)
+    folds = np.arange(300) % 3
+    found = jaxml.sweep(tree, X, y > 1, grid={"max_depth": [0, 3, 50]}, cv=folds, keep_params=True)
+    one = tree.fit(X, y > 1, weights=folds != 1, max_depth=3).params
+    assert tree.to_text(lane(found.params, (1, 1))) == tree.to_text(one)
+    assert found.best == {"max_depth": 3}
+
+
+def test_the_derivative_is_nan_and_not_zero():
+    slope = jax.grad(lambda y: tree.fit([[0], [1]], y, task="regression").params.value.sum())
+    assert np.isnan(slope(f32([1, 2]))).all()
+
+
+def test_names_stay_text():
+    table = {'a"b\\N': ["<i>&lt;", "x\ny"]}
+    names = TableEncoder.fit(table, ["{no}", 'y"];'])
+    params = tree.fit(
+        names.encode(table), names.encode_labels(["{no}", 'y"];']), n_categories=2
+    ).params
+    assert tree.to_graphviz(params, names).splitlines()[1:-1] == [
+        r'  0 [label="a\"b\\N"];',
+        r'  1 [label="{no} (1)", shape=box];',
+        r'  0 -> 1 [label="<i>&amp;lt;", style=bold];',
+        r'  2 [label="y\"]; (1)", shape=box];',
+        r'  0 -> 2 [label="x\\ny"];',
+    ]
+    with pytest.raises(ValueError, match="2 columns, but the model has 1"):
+        tree.to_text(params, ["a", "b"])
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"criterion": "variance"}, "criterion must be one of"),
+        ({"n_categories": (2, 2, 2)}, "3 counts, but X has 2 columns"),
+        ({"n_categories": 10**6}, "the limit is 65,536"),
+        ({"n_categories": 2**16, "n_classes": 10**4}, "bins x classes"),
+        ({"max_depth": 1.5}, "max_depth is 1.5"),
+        ({"max_nodes": 0}, "max_nodes must be"),
+    ],
+)
+def test_bad_options_are_named(options, message):
+    with pytest.raises(ValueError, match=message):
+        tree.fit([[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0], **options)

@@ -72,7 +72,7 @@ def test_stray_text_among_numbers_is_named():
         TableEncoder.fit({"mass": [*map(str, range(20)), "n/a"]})
     with pytest.raises(ValueError, match="'heavy' in row 1, column 'mass'"):
         TableEncoder.fit({"mass": [1, 2]}).encode({"mass": [1, "heavy"]})
-    with pytest.raises(ValueError, match="'day' holds .* neither a number nor text"):
+    with pytest.raises(ValueError, match=r"'day' holds .* neither a number nor text"):
         TableEncoder.fit(pd.DataFrame({"day": pd.date_range("2020-01-01", periods=2)}))
 
 

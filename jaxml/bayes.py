@@ -16,6 +16,7 @@ import numpy as np
 from jax import Array
 
 from jaxml.core import checks
+from jaxml.core.blocks import block_rows, row_sum
 from jaxml.core.containers import container
 from jaxml.core.fit import nan_where
 from jaxml.core.inputs import Data, as_data, as_numbers, cast
@@ -67,13 +68,18 @@ def posterior(log_likelihoods: Any, *, prior: Any = None, weights: Any = None) -
 
 def _evidence(data: Data, prior: Array) -> tuple[Array, Array, Array]:
     """The log likelihoods and the log joint, both less an offset, and that offset."""
-    weights = data.weights[:, None]
-    table = jnp.where((weights == 0) & ~jnp.isfinite(data.X), 0, data.X)
-    # Long sums would otherwise round away the differences between hypotheses.
-    best = jax.lax.stop_gradient(table).max(axis=1, keepdims=True)
-    likelihoods = jnp.sum(weights * (table - best), axis=0)
+
+    def total(table: Array) -> Array:
+        def of_block(w: Array, x: Array) -> Array:
+            return jnp.sum(w * jnp.where((w == 0) & ~jnp.isfinite(x.T), 0, x.T), axis=1)
+
+        return row_sum(of_block, data.weights, table, block=block_rows(table.shape[1]))
+
+    # Long sums would round away the differences between hypotheses, so those are summed instead.
+    best = jax.lax.stop_gradient(data.X[:, total(data.X).argmax(), None])
+    likelihoods = total(data.X - best)
     joint = jnp.where(prior > 0, likelihoods + jnp.log(or_one(prior) / prior.sum()), -jnp.inf)
-    return likelihoods, joint, jnp.sum(weights * best)
+    return likelihoods, joint, total(best)[0]
 
 
 def _posterior(data: Data, prior: Array) -> Posterior:

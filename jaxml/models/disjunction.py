@@ -87,10 +87,10 @@ def _fit(data: Data, counts: tuple[int, ...], shorten: bool) -> Fit[Params]:
     x, (positive, negative) = _concepts.codes(data.X, counts), _concepts.sides(data)
 
     def tally(amounts: Array) -> Array:
-        blank = jnp.zeros((len(counts), max(counts)), amounts.dtype)
-        return blank.at[jnp.arange(len(counts)), x].add(amounts[:, None])
+        blank = jnp.zeros((len(counts), max(counts)), jnp.promote_types(amounts.dtype, jnp.int32))
+        return blank.at[jnp.arange(len(counts)), x].add(amounts.astype(blank.dtype)[:, None])
 
-    terms = tally(positive) & ~tally(negative)
+    terms = (tally(positive) > 0) & (tally(negative) == 0)
     if shorten:
         weights = lax.stop_gradient(data.weights)
         units = jnp.maximum(whole(weights * unit(weights.sum())), 1)

@@ -79,7 +79,9 @@ def _here(name, index, scale, runs):
     before = _peak_megabytes()
     with threadpool_limits(contender.threads):
         results = [_timed(contender.run, data, 0)]
-        runs = runs if results[0][0] < LONG_SECONDS else 0
+        if results[0][0] > LONG_SECONDS:
+            # Only a first call of jaxml's compiles, so only that has to be repeated.
+            runs = min(runs, 3) if contender.role == "jaxml" else 0
         results += [_timed(contender.run, data, seed + 1) for seed in range(runs)]
     megabytes = _peak_megabytes() - before
     seconds, answers = zip(*results, strict=True)

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
+from jax.scipy.linalg import solve_triangular
 
 from jaxml.core.fit import Status
 from jaxml.core.loop import Progress, iterate
@@ -18,6 +19,7 @@ einsum = functools.partial(jnp.einsum, precision=lax.Precision.HIGHEST)
 
 # One eigendecomposition costs about as much as this many Cholesky inverses.
 _LANES_WORTH_A_PENCIL = 8
+_MOST_SUBSTITUTED = 256
 
 
 def epsilon(x: Any) -> float:
@@ -44,9 +46,14 @@ def whitener(matrix: Array) -> Array:
     """``V`` with ``V @ V.T`` the inverse of a positive definite matrix; NaN if it is not one."""
     identity = jnp.eye(len(matrix), dtype=matrix.dtype)
     lower = lax.linalg.cholesky(matrix, symmetrize_input=False)
-    return lax.linalg.triangular_solve(
-        lower, identity, left_side=True, lower=True, transpose_a=True
-    )
+    if len(matrix) > _MOST_SUBSTITUTED or jax.default_backend() != "cpu":
+        return solve_triangular(lower, identity, lower=True, trans="T")
+
+    # LAPACK's solve leaves its threads spinning for 0.1 s, which halves the speed of what follows.
+    def substitute(row: Array, inverse: Array) -> Array:
+        return inverse.at[row].set((identity[row] - matmul(lower[row], inverse)) / lower[row, row])
+
+    return lax.fori_loop(0, len(matrix), substitute, jnp.zeros_like(lower)).T
 
 
 class Pencil(NamedTuple):

@@ -16,7 +16,6 @@ from jax.custom_batching import sequential_vmap
 
 from jaxml.core.blocks import on_cpu, row_sum
 from jaxml.core.checks import clean
-from jaxml.core.distances import first_least
 from jaxml.core.kernels import Kernel
 from jaxml.core.lanes import if_any_lane, in_chunks
 from jaxml.core.linalg import epsilon, inner, matmul, or_one
@@ -157,8 +156,8 @@ def _solve(matrix: _Stored | _Computed, box: Box, stop: Stopping) -> Solution:
         before = old.coef[rows]
         bounds = (jnp.where(real, bound[rows], before) for bound in box[1:])
         # Solving a part far past the whole's gap is wasted; a working set of all rows is the whole.
-        share = 0.07 * box.gap(old.coef, wanted) * (n > _WORKING_SET)
-        tol = jnp.where(i > 0, jnp.maximum(stop.tol / 2, share), jnp.inf)
+        share = 0.1 * box.gap(old.coef, wanted) * (n > _WORKING_SET)
+        tol = jnp.where(i > 0, jnp.maximum(stop.tol / 4, share), jnp.inf)
         after = _smo(matrix.among(rows), Box(box.y[rows], *bounds), before, wanted[rows], tol)
         coef = old.coef.at[jnp.where(real, rows, n)].set(after, mode="drop")
         # Running scores drift, so only fresh ones may end the loop.
@@ -201,16 +200,13 @@ def _smo(matrix: Array, box: Box, coef: Array, wanted: Array, tol: Array) -> Arr
     diagonal, place = jnp.diagonal(matrix), jnp.arange(len(coef), dtype=jnp.uint32)
     least_curvature = jnp.maximum(epsilon(coef) * jnp.abs(diagonal), 1e-12)
 
-    def greatest(values: Array) -> Array:
-        return first_least(-values).astype(jnp.uint32)
-
     def move(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         coef, wanted = state
         rising, falling = box.ends(coef, wanted)
-        i = greatest(rising)
+        i = lax.argmax(rising, 0, place.dtype)
         slopes = jnp.where(place == i, 0, jnp.maximum(rising[i] - falling, 0))
         curvatures = jnp.maximum(diagonal[i] + diagonal - 2 * matrix[i], least_curvature)
-        j = greatest(slopes * slopes / curvatures)
+        j = lax.argmax(slopes * slopes / curvatures, 0, place.dtype)
         room_i, room_j = box.high[i] - coef[i], coef[j] - box.low[j]
         size = jnp.minimum(slopes[j] / curvatures[j], jnp.minimum(room_i, room_j))
         # A step to a bound lands on it exactly.
@@ -224,6 +220,6 @@ def _smo(matrix: Array, box: Box, coef: Array, wanted: Array, tol: Array) -> Arr
 
     # The gap costs half as much as a move, so it is looked at after every eighth.
     def moves(carry: tuple[int, tuple[Array, Array]]) -> tuple[int, tuple[Array, Array]]:
-        return carry[0] + 1, lax.fori_loop(0, 8, move, carry[1])
+        return carry[0] + 1, lax.fori_loop(0, 8, move, carry[1], unroll=4)
 
     return lax.while_loop(goes_on, moves, (0, (coef, wanted)))[1][0]

@@ -50,6 +50,25 @@ def python_loop(data, seed):
     return np.array(tables)
 
 
+def numpy_loop(data, seed):
+    """As tutorials write it, with Q in a NumPy array."""
+    (world, steps), rng = data, np.random.default_rng(seed)
+    tables = np.zeros((RUNS, *world.legal.shape))
+    for q in tables:
+        state = 0
+        for _ in range(steps):
+            choices = (
+                range(4) if rng.random() < EPSILON else np.flatnonzero(q[state] == q[state].max())
+            )
+            action = choices[int(len(choices) * rng.random())]
+            at = state, action, int(3 * rng.random())
+            there, done = world.next_state[at], world.done[at]
+            goal = world.reward[at] + (0 if done else GAMMA * q[there].max())
+            q[state, action] += ALPHA * (goal - q[state, action])
+            state = 0 if done else there
+    return tables
+
+
 def error(data, tables):
     legal = data[0].legal
     exact = np.asarray(q_learning.value_iteration(data[0], gamma=GAMMA).params.q)
@@ -59,7 +78,11 @@ def error(data, tables):
 RUNS_AT_ONCE = Workload(
     f"{RUNS:,} Q-learning runs of 10,000 steps",
     make,
-    [Contender("jaxml", "vmap(train)", ours), Contender("peer", "a Python loop", python_loop)],
+    [
+        Contender("jaxml", "vmap(train)", ours),
+        Contender("peer", "a Python loop over lists", python_loop),
+        Contender("peer", "a Python loop over NumPy arrays", numpy_loop, library="NumPy"),
+    ],
     "mean error of Q",
     error,
     good_enough=0,

@@ -18,14 +18,10 @@ from jaxml.core.containers import container
 from jaxml.core.fit import Fit
 from jaxml.core.implicit import zero_if_bad
 from jaxml.core.inputs import as_option
+from jaxml.core.lanes import any_lane
 from jaxml.core.linalg import matmul, or_one
-from jaxml.models._bayes.counting import (
-    Tally,
-    Total,
-    fitted,
-    update,
-)
-from jaxml.models._bayes.scoring import gradient, log_joint, loss, predict, predict_proba
+from jaxml.models._bayes.counting import Tally, Total, fitted, update
+from jaxml.models._bayes.scoring import by_class, gradient, log_joint, loss, predict, predict_proba
 
 __all__ = [
     "STATIC_OPTIONS",
@@ -40,6 +36,9 @@ __all__ = [
 ]
 
 STATIC_OPTIONS = ("n_classes",)
+
+# Rounding errors may be magnified this much.
+_HARMLESS = 250
 
 
 @container("gaussian_nb.Params")
@@ -59,6 +58,29 @@ class Params:
         return cell_checks(X, (0,) * self.columns, weights)
 
     def scores(self, x: Array) -> tuple[Array, Array]:
+        quick, sizes = self._by_products(x)
+        # The products cancel. That is harmless in a class that trails by much more than its error.
+        best = quick == quick.max(axis=0)
+        doubt = sizes + jnp.where(best, sizes, 0).max(axis=0)
+        clear = doubt <= (_HARMLESS + 8 * self.columns) * (1 + quick.max(axis=0) - quick)
+        rough = ~jnp.all(jnp.isfinite(quick) & (clear | (best & (best.sum(axis=0) == 1))))
+        scores = lax.cond(any_lane(rough), lambda: self._by_differences(x)[0], lambda: quick)
+        # Only log_joint keeps what follows; elsewhere the compiler drops it.
+        exact, shared = self._by_differences(x)
+        ahead = jnp.where(exact.max(axis=0) > -jnp.inf, exact.max(axis=0) - scores.max(axis=0), 0)
+        return scores, shared + ahead
+
+    def _by_products(self, x: Array) -> tuple[Array, Array]:
+        """The log likelihoods, and the size of their terms."""
+        centre, present = lax.stop_gradient(self.mean).mean(axis=1), ~jnp.isnan(x)
+        u, mean = jnp.where(present, x - centre, 0), self.mean - centre[:, None]
+        precision, log_width = 0.5 / self.variance, 0.5 * jnp.log(2 * jnp.pi * self.variance)
+        fixed = jnp.concatenate([mean**2 * precision, log_width - log_width[:, :1]], axis=1)
+        squares, widths = jnp.split(_sum_present(fixed.T, present, 1), 2)
+        squares += by_class(precision, u * u)
+        return by_class(2 * mean * precision, u) - squares - widths, squares
+
+    def _by_differences(self, x: Array) -> tuple[Array, Array]:
         present, offsets = self._offsets(x)
         precision, log_width = 0.5 / self.variance, 0.5 * jnp.log(2 * jnp.pi * self.variance)
         costs = present * (offsets**2 * precision.T[:, None] + log_width.T[:, None])
@@ -89,20 +111,21 @@ class Recipe:
         return [checks.non_negative("var_smoothing", self.var_smoothing)]
 
     def count(self, total: Total, earlier: Tally | None) -> tuple[Array, Array]:
-        def powers(origin: Array | None, highest: int) -> Array:
-            def of_block(x: Array, members: Array) -> Array:
-                own = 0 if origin is None else matmul((members > 0).T.astype(x.dtype), origin.T)
-                offsets = jnp.where(jnp.isnan(x), 0, x - own)
-                terms = [(~jnp.isnan(x)).astype(x.dtype), offsets, offsets**2][: highest + 1]
-                return jnp.stack([matmul(members, term).T for term in terms])
+        def plain(x: Array, members: Array) -> Array:
+            present = ~jnp.isnan(x)
+            sums = matmul(members, jnp.where(present, x, 0))
+            return jnp.stack([_sum_present(members, present, 0).T, sums.T])
 
-            return total(of_block)
+        def moved(x: Array, members: Array) -> Array:
+            own = matmul((members > 0).T.astype(x.dtype), origin.T)
+            offsets = jnp.where(jnp.isnan(x), 0, x - own)
+            return jnp.stack([matmul(members, term).T for term in (offsets, offsets**2)])
 
-        counts, sums = lax.stop_gradient(powers(None, 1))
-        origin = sums / or_one(counts)
+        counts, sums = total(plain)
+        origin = lax.stop_gradient(sums / or_one(counts))
         if earlier is not None:
             origin = jnp.where(earlier.sums[0] > 0, earlier.origin, origin)
-        return powers(origin, 2), origin
+        return jnp.concatenate([counts[None], total(moved)]), origin
 
     def estimate(self, log_prior: Array, sums: Array, origin: Array) -> Params:
         counts = sums[0]
@@ -116,6 +139,15 @@ class Recipe:
         variance = jnp.where(counts > 0, variance, overall)
         variance += zero_if_bad(self.var_smoothing) * or_one(overall.max())
         return Params(log_prior, mean, jnp.maximum(variance, jnp.finfo(mean.dtype).tiny))
+
+
+def _sum_present(matrix: Array, present: Array, axis: int) -> Array:
+    """``matrix`` times this axis of ``present``, which needs no product if no cell is missing."""
+    return lax.cond(
+        any_lane(~present.all()),
+        lambda: matmul(matrix, jnp.moveaxis(present, axis, 0).astype(matrix.dtype)),
+        lambda: jnp.tile(matrix.sum(axis=1, keepdims=True), present.shape[1 - axis]),
+    )
 
 
 def fit(

@@ -74,17 +74,22 @@ def membership(y: Array, n_classes: int) -> Array:
     return y == jnp.arange(n_classes, dtype=y.dtype)[:, None]
 
 
+def by_class(table: Array, x: Array) -> Array:
+    """``(x @ table).T``. The small side is transposed beforehand, which a CPU prefers."""
+    return einsum("cd,nd->cn", checks.opaque(table.T), x)
+
+
 def weighted_logs(logs: Array, counts: Array) -> Array:
     """``(counts @ logs).T``, where a count of 0 times ``-inf`` is 0."""
     never = logs == -jnp.inf
     both = jnp.concatenate([jnp.where(never, 0, logs), never], axis=1)
-    sums, impossible = jnp.split(einsum("dc,nd->cn", both, counts), 2)
+    sums, impossible = jnp.split(by_class(both, counts), 2)
     return jnp.where(impossible > 0, -jnp.inf, sums)
 
 
 def block_for(columns: int, n_classes: int) -> int:
     """The rows to take at a time."""
-    return block_rows(columns * n_classes)
+    return block_rows(columns * n_classes // 2)
 
 
 def _relative(params: Likelihood, x: Array) -> Array:

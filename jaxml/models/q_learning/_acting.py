@@ -11,10 +11,10 @@ from jax import Array, lax
 from jaxml.core import checks
 from jaxml.core.fit import Fit, Status
 from jaxml.core.lanes import select
-from jaxml.models.q_learning._rule import Params, Rule, as_fit, share, target, worth
+from jaxml.models.q_learning._rule import Params, Rule, across, as_fit, share, target, worth
 from jaxml.models.q_learning._worlds import Environment, World, pick
 
-_STEPS_FOR_EACH_KEY, _STRETCHES = 32, 100
+_STEPS_FOR_EACH_KEY, _STRETCHES = 100, 100
 
 
 class Conduct(NamedTuple):
@@ -34,10 +34,12 @@ class Conduct(NamedTuple):
 
     def chances(self, q: Array) -> Array:
         """In proportion to each action's probability. Tied best actions share theirs."""
+        top = across(jnp.maximum, q)
         if self.temperature is not None:
-            return jnp.exp((q - q.max()) / self.temperature)
-        legal, best = (q > -jnp.inf).astype(q.dtype), (q == q.max()).astype(q.dtype)
-        return self.epsilon * legal * best.sum() + (1 - self.epsilon) * best * legal.sum()
+            return jnp.exp((q - top) / self.temperature)
+        legal, best = (q > -jnp.inf).astype(q.dtype), (q == top).astype(q.dtype)
+        at_random = self.epsilon * legal * across(jnp.add, best)
+        return at_random + (1 - self.epsilon) * best * across(jnp.add, legal)
 
 
 class _Agent(NamedTuple):

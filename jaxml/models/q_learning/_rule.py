@@ -1,6 +1,7 @@
 """The table of values, and the update that all ways of learning share."""
 
 import dataclasses
+import functools
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -12,6 +13,8 @@ from jaxml.core.fit import Fit, Status, failed, nan_where
 from jaxml.core.implicit import without_derivative
 from jaxml.core.inputs import as_numbers, as_option, cast
 
+FEW = 8
+
 
 @container("q_learning.Params")
 @dataclasses.dataclass(frozen=True)
@@ -22,9 +25,16 @@ class Params:
     gamma: Array
 
 
+def across(combine: Any, x: Array) -> Array:
+    """``combine.reduce`` over the last axis. Written out, a short one fuses with its neighbours."""
+    if x.shape[-1] > FEW:
+        return combine.reduce(x, axis=-1)
+    return functools.reduce(combine, jnp.unstack(x, axis=-1))
+
+
 def worth(q: Array) -> Array:
     """``max_a Q(s, a)``, and 0 for a state with no legal action."""
-    best = q.max(axis=-1)
+    best = across(jnp.maximum, q)
     return jnp.where(best == -jnp.inf, 0, best)
 
 

@@ -12,6 +12,7 @@ from jax import Array
 from jaxml.core import checks
 from jaxml.core.containers import container
 from jaxml.core.inputs import as_count, as_numbers, cast, float_dtype
+from jaxml.models.q_learning._rule import FEW, across
 
 _STATIC = {"static": True}
 _MOVES = ((0, -1), (1, 0), (0, 1), (-1, 0))
@@ -37,7 +38,7 @@ class World:
 
     def draws(self, key: Array, steps: int) -> Array:
         """The chance in each of some steps."""
-        return jax.random.uniform(key, (steps, 2), jnp.float32)
+        return jax.random.uniform(key, (steps, 1 + (len(self.start) > 1)), jnp.float32)
 
     def begin(self, draw: Array) -> Array:
         """An episode's first state."""
@@ -45,8 +46,10 @@ class World:
 
     def act(self, draw: Array, state: Array, action: Array) -> tuple[Array, Array, Array]:
         """The next state, the reward, and whether the episode ends."""
-        at = state, action, pick(self.probability[state, action], draw[1])
-        return self.next_state[at], self.reward[at], self.done[at]
+        _, actions, outcomes = self.probability.shape
+        move = state * actions + action
+        at = move * outcomes + pick(self.probability.reshape(-1, outcomes)[move], draw[-1])
+        return self.next_state.ravel()[at], self.reward.ravel()[at], self.done.ravel()[at]
 
     def index(self, state: Array) -> Array:
         """The state's row of Q."""
@@ -103,9 +106,12 @@ def pick(chances: Array, uniform: Array) -> Array:
     """An index, in proportion to ``chances``. One whose chance is 0 is never picked."""
     if len(chances) == 1:
         return jnp.int32(0)
-    ends = jnp.cumsum(chances)
     places = jnp.arange(len(chances), dtype=jnp.int32)
-    passed = (chances > 0) & (ends - chances <= uniform * ends[-1])
+    if len(chances) > FEW:
+        starts = jnp.cumsum(chances) - chances
+    else:
+        starts = sum(jnp.where(places > i, x, 0) for i, x in enumerate(chances[:-1]))
+    passed = (chances > 0) & (starts <= uniform * across(jnp.add, chances))
     return jnp.where(passed, places, 0).max()
 
 

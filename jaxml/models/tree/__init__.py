@@ -1,13 +1,15 @@
 """Decision trees by ID3: split each node on the column that tells most about the label.
 
-    entropy(S) = -sum_c p_c log2 p_c        gain(S, A) = entropy(S) - sum_v |S_v| / |S| entropy(S_v)
+    entropy(S) = -sum_c p_c log2 p_c
+    gain(S, A) = entropy(S) - sum_v |S_v| / |S| entropy(S_v)
 
 A categorical column gets a branch for each value, and a numeric one its best threshold.
 
 >>> from jaxml.models import tree
->>> fit = tree.fit([[0, 1], [0, 5], [1, 2], [1, 6]], [0, 1, 1, 1], n_categories=(2, 0))
+>>> X = [[0, 1], [0, 2], [0, 4], [1, 1], [1, 2]]
+>>> fit = tree.fit(X, [0, 0, 1, 1, 1], n_categories=(2, 0))
 >>> print(*tree.to_rules(fit.params, ["kind", "size"]), sep="\\n")
-IF kind = 0 AND size <= 3.0 THEN 0 (1)
+IF kind = 0 AND size <= 3.0 THEN 0 (2)
 IF kind = 0 AND size > 3.0 THEN 1 (1)
 IF kind = 1 THEN 1 (2)
 """

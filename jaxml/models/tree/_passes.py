@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from jaxml.core.blocks import block_rows, group_sum
 from jaxml.core.categories import columns_of, take_columns
+from jaxml.core.checks import opaque
 from jaxml.core.fixed_point import unit, whole
 from jaxml.core.lanes import while_any_lane
 from jaxml.core.linalg import or_one
@@ -117,7 +118,7 @@ def best_splits(table: Table, batch: Batch, nodes: Summary, min_leaf: Array, pla
             for channel, amounts in terms:
                 cells = codes * (channels * size * d) + ((channel * size + slots) * d)[:, None]
                 cells += jnp.arange(d, dtype=jnp.int32)
-                totals[i] = totals[i].at[cells].add(amounts[:, None], mode="promise_in_bounds")
+                totals[i] = _added(totals[i], cells, amounts)
         return totals
 
     blank = [jnp.zeros(bins * channels * size * len(x), whole(scale).dtype) for x, bins in groups]
@@ -129,6 +130,14 @@ def best_splits(table: Table, batch: Batch, nodes: Summary, min_leaf: Array, pla
     order = np.argsort(np.concatenate([places for places, _ in groups]))
     splits = jax.tree.map(lambda *x: take_in_order(jnp.concatenate(x, axis=1), order), *found)
     return splits if plan.n_classes else splits._replace(gain=splits.gain * span[:, None] ** 2)
+
+
+def _added(total: Array, cells: Array, amounts: Array) -> Array:
+    """With each row's amount added at each of its cells."""
+    # Fused with its flattening, each index would cost a division.
+    cells, amounts = opaque((cells, jnp.broadcast_to(amounts[:, None], cells.shape)))
+    places = total.at[cells.ravel()]
+    return places.add(amounts.ravel(), mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def take_in_order(x: Array, order: np.ndarray) -> Array:

@@ -5,16 +5,19 @@ cells. The channels are the classes' weights or, for regression, the weight and 
 They are integers, so sums are exact, ties are true ties, and a GPU repeats itself bit for bit.
 """
 
+import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxml.core.blocks import on_cpu
 from jaxml.core.lanes import if_any_lane, select
 from jaxml.core.linalg import epsilon, or_one
 
 HEAVIEST = -1
+_FEW_CHANNELS = 4
 
 
 class Split(NamedTuple):
@@ -38,6 +41,20 @@ def bits(shares: Array) -> Array:
     return -shares * jnp.log2(or_one(shares))
 
 
+def _of_channels(x: Array) -> Array:
+    """Their sum. Written out, a few fuse with the work around them."""
+    if x.shape[-3] > _FEW_CHANNELS:
+        return x.sum(axis=-3, dtype=x.dtype)
+    return functools.reduce(jnp.add, jnp.unstack(x, axis=-3))
+
+
+def _running_sum(x: Array) -> Array:
+    """``cumsum`` over the first axis, which a CPU does several times faster as a loop."""
+    if not on_cpu():
+        return jnp.cumsum(x, axis=0)
+    return jax.lax.scan(lambda total, row: (total + row,) * 2, jnp.zeros_like(x[0]), x)[1]
+
+
 class _Node(NamedTuple):
     """What a branch is compared with. ``least`` is the weight that a branch must have."""
 
@@ -46,7 +63,7 @@ class _Node(NamedTuple):
     least: Array
 
     def weight(self, sums: Array) -> Array:
-        return sums[..., 0, :, :] if self.criterion == "variance" else sums.sum(axis=-3)
+        return sums[..., 0, :, :] if self.criterion == "variance" else _of_channels(sums)
 
     def share(self, x: Array) -> Array:
         return x.astype(self.least.dtype) / or_one(self.weight(self.total)).astype(self.least.dtype)
@@ -56,10 +73,10 @@ class _Node(NamedTuple):
         size, shares = self.share(self.weight(sums)), self.share(sums)
         if self.criterion == "variance":
             offsets = shares / or_one(size)[..., None, :, :] - self.share(self.total)
-            return -size * jnp.sum(offsets[..., 1:, :, :] ** 2, axis=-3)
+            return -size * _of_channels(offsets[..., 1:, :, :] ** 2)
         if self.criterion == "gini":
-            return -jnp.sum(shares**2, axis=-3) / or_one(size)
-        return bits(shares).sum(axis=-3) - bits(size)
+            return -_of_channels(shares**2) / or_one(size)
+        return _of_channels(bits(shares)) - bits(size)
 
     def allows(self, sums: Array) -> Array:
         return self.weight(sums).astype(self.least.dtype) >= jnp.maximum(self.least, 1)
@@ -67,7 +84,7 @@ class _Node(NamedTuple):
 
 def by_threshold(histogram: Array, criterion: str, least: Array) -> Split:
     """Two branches. Missing cells are tried in each."""
-    missing, below = histogram[0], jnp.cumsum(histogram[1:], axis=0)
+    missing, below = histogram[0], _running_sum(histogram[1:])
     node = _Node(criterion, below[-1] + missing, least)
 
     def best(left: Array, branch: Array) -> Split:

@@ -138,6 +138,8 @@ def test_hand_derived_gradient_passes_the_checker(case, dtype, r):
     data = case.data(dtype)
     best = case.fit(*data).params
     params = jax.tree.map(lambda x: x + r.uniform(-0.5, 0.5, x.shape).astype(dtype), best)
+    if hasattr(params, "variance"):
+        params = dataclasses.replace(params, variance=1.3 * best.variance)
     options = {"weights": r.random(len(data[0])), **case.penalty}
     by_hand = case.model.gradient(params, *data, **options)
     assert_close(by_hand, jax.grad(case.model.loss)(params, *data, **options), TOL[dtype] / 20)

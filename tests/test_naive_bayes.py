@@ -138,3 +138,16 @@ def test_the_posterior_over_hypotheses(r):
         bayes.posterior([-np.inf, 0], prior=[1, 0])
     with pytest.raises(ValueError, match="log_likelihoods is nan in row 0, column 1"):
         bayes.posterior([0, np.nan])
+
+
+@pytest.mark.parametrize("apart", [0.1, 30, 1e4])
+def test_gaussian_posteriors_hold_however_far_a_third_class_lies(apart, r):
+    y = np.arange(600) % 3
+    X = np.float32(r.normal(size=(600, 20)) + 0.3 * (y == 1)[:, None] + apart * (y == 2)[:, None])
+    params = gaussian_nb.fit(X, y, n_classes=3, var_smoothing=0).params
+    mean, variance = np.float64(params.mean), np.float64(params.variance)
+    logs = -((X[..., None] - mean) ** 2 / variance + np.log(2 * np.pi * variance)).sum(axis=1) / 2
+    np.testing.assert_allclose(gaussian_nb.log_joint(params, X), logs - np.log(3), 1e-4)
+    odds = np.exp(logs - logs.max(axis=1, keepdims=True))
+    expected = odds / odds.sum(axis=1, keepdims=True)
+    np.testing.assert_allclose(gaussian_nb.predict_proba(params, X), expected, atol=2e-5)

@@ -14,7 +14,7 @@ MOST_CATEGORIES = 2**16
 
 def as_categories(n_categories: Any, columns: int, numeric: bool) -> tuple[int, ...]:
     """A static count for each column. If ``numeric`` columns are allowed, theirs is 0."""
-    listed = isinstance(n_categories, list | tuple) or getattr(n_categories, "ndim", 0)
+    listed = isinstance(n_categories, list | tuple) or getattr(n_categories, "ndim", 0) > 0
     given = list(n_categories) if listed else [n_categories] * columns
     if len(given) != columns:
         raise ValueError(f"n_categories has {len(given)} counts, but X has {columns} columns.")

@@ -115,7 +115,7 @@ class TableEncoder:
     def _encoded(self, name: Any, column: Any, known: tuple[Any, ...] | None) -> np.ndarray:
         if known is None and _holds_numbers(column):
             values = np.asarray(column, float)
-            marks = [mark for mark in self.missing if isinstance(mark, numbers.Real)]
+            marks = [float(mark) for mark in self.missing if isinstance(mark, numbers.Real)]
             return np.where(np.isin(values, marks), np.nan, values)
         cells = _cells(column)
         codes = {value: float(code) for code, value in enumerate(known or ())}

@@ -111,7 +111,7 @@ def _predict(params: Likelihood, X: Array) -> Array:
 
 
 def _log_joint(params: Likelihood, X: Array) -> Array:
-    return _each_row(lambda x: sum(params.scores(tidy(x)), params.log_prior[:, None]), params, X)
+    return _each_row(lambda x: params.log_prior[:, None] + sum(params.scores(tidy(x))), params, X)
 
 
 def _weighted_mean(function: Callable[..., Any], params: Likelihood, data: Data) -> Any:

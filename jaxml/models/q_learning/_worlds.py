@@ -110,7 +110,8 @@ def pick(chances: Array, uniform: Array) -> Array:
     if len(chances) > FEW:
         starts = jnp.cumsum(chances) - chances
     else:
-        starts = sum(jnp.where(places > i, x, 0) for i, x in enumerate(chances[:-1]))
+        first, *rest = (jnp.where(places > i, x, 0) for i, x in enumerate(chances[:-1]))
+        starts = sum(rest, first)
     passed = (chances > 0) & (starts <= uniform * across(jnp.add, chances))
     return jnp.where(passed, places, 0).max()
 

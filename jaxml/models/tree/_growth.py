@@ -69,10 +69,10 @@ def grow(table: Table, limits: Limits, valid: Array, plan: Plan) -> Growth:
         jnp.pad(x.T, [(0, 0)] * (x.ndim - 1) + [(0, len(zeros) - 1)]).T for x in root
     )
     blank = jnp.zeros_like(weight)
-    links = [zeros] * 6
+    links = zeros, zeros, zeros, zeros, zeros, zeros
     tree = Params(
         zeros + LEAF, blank, *links, value, weight, blank, plan.n_categories, plan.n_classes
-    )  # type: ignore[call-arg,arg-type]
+    )
     tail = (valid & _may_split(root, zeros[:1], limits)[0]).astype(jnp.int32)
     tickets = jnp.where(table.weights > 0, 0, -1).astype(jnp.int32)
     start = Growth(tree, low, high, zeros[0] + 1, zeros, zeros[0], tail, tickets, jnp.array(False))

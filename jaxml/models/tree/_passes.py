@@ -67,10 +67,10 @@ class Summary(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """The ``count`` rows that lie in some nodes, and for every row which node that is."""
+    """The ``length`` rows that lie in some nodes, and for every row which node that is."""
 
     rows: Array
-    count: Array
+    length: Array
     slots: Array
 
     @classmethod
@@ -95,7 +95,7 @@ class Batch(NamedTuple):
             part = part._replace(weights=jnp.where(rows < n, part.weights, 0))
             return first + size, add(total, rows, jnp.where(rows < n, slots, 0), part)
 
-        return while_any_lane(lambda state: state[0] < self.count, step, (jnp.int32(0), total))[1]
+        return while_any_lane(lambda state: state[0] < self.length, step, (jnp.int32(0), total))[1]
 
 
 def best_splits(table: Table, batch: Batch, nodes: Summary, min_leaf: Array, plan: Plan) -> Split:
@@ -177,7 +177,7 @@ def send_down(
             highest.at[branch].max(values, mode="promise_in_bounds"),
         )
 
-    start = (
+    start: tuple[Array, ...] = (
         jnp.full(len(batch.rows), -1, jnp.int32),
         jnp.zeros((size * width, plan.channels(targets)), origin.dtype),
         jnp.full((size * width, 2 + 2 * targets), -jnp.inf, origin.dtype),

@@ -27,7 +27,8 @@ def to_text(params: Params, names: Any = None) -> str:
 
 def to_rules(params: Params, names: Any = None) -> list[str]:
     """An ``IF ... THEN ...`` for each leaf, for rows with no missing cell."""
-    tree, path, rules = _Reader(params, names), [], []
+    tree, rules = _Reader(params, names), []
+    path: list[str] = []
     for node in tree.nodes():
         if node:
             path = [*path[: tree.params.depth[node] - 1], tree.condition(node)]

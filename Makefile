@@ -8,7 +8,7 @@ installed = $(VENV)/installed-$(1)$(if $(DEVICE),$(comma)$(DEVICE))
 
 .PHONY: demo test lint bench bench-gradients
 
-demo: $(call installed,sklearn)
+demo: $(call installed,plot$(comma)sklearn)
 	$(BIN)/python examples/demo.py
 
 test: $(call installed,dev)

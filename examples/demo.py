@@ -3,11 +3,13 @@
 import time
 
 import jax
+import matplotlib.pyplot as plt
 import numpy as np
 from jax.flatten_util import ravel_pytree
 from sklearn.datasets import load_digits
 
 import jaxml
+from jaxml import plot
 from jaxml.models import kmeans, logistic
 
 
@@ -54,3 +56,9 @@ by_jax = jax.grad(logistic.loss)(params, X, y, lam=1.0)
 by_hand, by_jax = (ravel_pytree(gradient)[0] for gradient in (by_hand, by_jax))
 print(f"its largest entry is {abs(by_hand).max():.2g}", end=", ")
 print(f"and it differs from jax.grad by at most {abs(by_hand - by_jax).max():.2g}")
+
+figure, (left, right) = plt.subplots(1, 2, figsize=(10, 3.8), layout="constrained")
+plot.validation_curve(found, ax=left).set_title("Softmax regression: 11 lam x 5 folds")
+plot.clusters(groups.params, X, ax=right).set_title("k-means: the best of 64 restarts")
+figure.savefig("demo.png")
+print("\nThe pictures are in demo.png.")

@@ -1,8 +1,11 @@
 """Classical machine learning as pure JAX functions, for fitting thousands of models at once."""
 
-from jaxml import bayes, models, optimize, parallel, preprocessing, sgd
+import importlib
+from types import ModuleType
+
+from jaxml import bayes, experiment, metrics, models, optimize, parallel, preprocessing, sgd
 from jaxml.core.fit import ConvergenceWarning, Fit, Status
-from jaxml.experiment import Splits, SweepResult, sweep
+from jaxml.experiment import Splits, SweepResult, pipeline, sweep
 from jaxml.gradcheck import assert_gradient, check_gradient
 from jaxml.storage import load, save
 
@@ -15,12 +18,22 @@ __all__ = [
     "assert_gradient",
     "bayes",
     "check_gradient",
+    "experiment",
     "load",
+    "metrics",
     "models",
     "optimize",
     "parallel",
+    "pipeline",
     "preprocessing",
     "save",
     "sgd",
     "sweep",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    """The packages that need an extra are imported on first use."""
+    if name in ("plot",):
+        return importlib.import_module(f"jaxml.{name}")
+    raise AttributeError(f"module 'jaxml' has no attribute {name!r}")

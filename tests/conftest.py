@@ -11,6 +11,7 @@ REFERENCE = Path(__file__).parents[2] / "shared" / "reference"
 
 # Test processes share one accelerator.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+os.environ["MPLBACKEND"] = "agg"
 jax.config.update("jax_num_cpu_devices", 4)
 
 

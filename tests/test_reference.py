@@ -8,6 +8,7 @@ from scipy.io import loadmat
 
 import jaxml
 from jaxml.models import kmeans, linear, logistic, mlp
+from jaxml.preprocessing import TableEncoder, impute, one_hot, polynomial, scale
 from tests.truth import assert_close, f32, squared_distances
 
 # What float32 may add, relatively, to a published figure's own rounding.
@@ -54,7 +55,7 @@ def test_exercise_2(reference, published, dtype):
 
 def test_exercise_2_regularised(reference, published):
     raw, y = course_table(reference, "ex2data2.txt", f32)
-    X = np.array([raw[:, 0] ** (i - j) * raw[:, 1] ** j for i in range(1, 7) for j in range(i + 1)])
+    X = polynomial.transform(polynomial.fit(raw, degree=6, constant=False).params, raw).T
     for name, value, lam in (("zero", 0, 1), ("ones", 1, 10)):
         params = params_of(logistic, [value] * 28)
         published(f"ex2.reg_cost_{name}", logistic.loss(params, X.T, y, lam=lam))
@@ -133,14 +134,25 @@ def test_exercise_5(reference, published, dtype):
     ones, line = params_of(linear, [1, 1]), {"weights": part == 0, "lam": 1}
     published("ex5.cost", linear.loss(ones, x, y, **line), ROUNDING[dtype])
     published("ex5.grad", theta(linear.gradient(ones, x, y, **line)), ROUNDING[dtype])
-    X = x ** np.arange(1, 9)
-    X = (X - X[:12].mean(axis=0)) / X[:12].std(axis=0, ddof=1)
-    grid = {"lam": [0, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10]}
-    holdout = jaxml.Splits(part == 0, part == 1)
-    found = jaxml.sweep(linear, X, y, grid=grid, cv=holdout, refit=False, keep_params=True)
-    published("ex5.best_lambda", found.best["lam"])
-    best = jax.tree.map(lambda p: p[found.best_index][0], found.params)
-    published("ex5.test_error", linear.loss(best, X, y, weights=part == 2), ROUNDING[dtype])
+    model = jaxml.pipeline((polynomial, {"degree": 8}), (scale, {"ddof": 1}), linear)
+    grid = {"linear.lam": [0, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10]}
+    x, holdout = x.astype(dtype), jaxml.Splits(part == 0, part == 1)
+    found = jaxml.sweep(model, x, y, grid=grid, cv=holdout, refit=False)
+    published("ex5.best_lambda", found.best["linear.lam"])
+    best = model.fit(x, y, weights=part == 0, **found.best).params
+    published("ex5.test_error", model.loss(best, x, y, weights=part == 2), ROUNDING[dtype])
+
+
+def test_penguins_from_the_raw_table_to_a_diagnosis(reference):
+    X = pd.read_csv(reference / "uci" / "penguins.csv")
+    y = X.pop("species")
+    model = jaxml.pipeline(TableEncoder.fit(X, y), impute, scale, one_hot, logistic)
+    test = jaxml.experiment.split(X, stratify=y).test
+    found = jaxml.sweep(model, X, y, weights=~test, grid={"logistic.lam": [0.1, 1, 10]})
+    error = jaxml.metrics.zero_one_loss(y[test], model.predict_labels(found.fit.params, X[test]))
+    assert jaxml.metrics.error_interval(error, test.sum()).high < 0.11
+    curve = jaxml.experiment.learning_curve(model, X, y, weights=~test, options=found.best)
+    assert jaxml.experiment.diagnose(curve, target=0.001).remedies[0] == "more rows"
 
 
 def test_exercise_7(reference, published, dtype):

@@ -241,7 +241,7 @@ def test_bad_data_are_named_not_reported_as_failed_lanes():
         ({"cv": Splits([0, 1], [2])}, "not a list of row numbers"),
         ({"cv": Splits(FOLDS, 0 * FOLDS)}, r"cv.test\[0\] gives no row"),
         ({"weights": -FOLDS}, "weights is -1 in row 1"),
-        ({"metric": "f1"}, "metric must be"),
+        ({"metric": "f3"}, "metric must be"),
         ({"metric": len}, "needs higher_is_better"),
         ({"higher_is_better": True}, "contradicts"),
         ({"repeats": 2}, "needs a key"),

@@ -1,6 +1,7 @@
 """The workloads, by name."""
 
 from bench.workloads import (
+    curves,
     kmeans,
     logistic,
     naive_bayes,
@@ -24,6 +25,7 @@ WORKLOADS = {
     "tree": tree.BESIDE_CART,
     "tree-lightgbm": tree.BESIDE_LIGHTGBM,
     "q-learning": q_learning.RUNS_AT_ONCE,
+    "learning-curve": curves.LOGISTIC,
     "ridge-one": ridge.ONE,
     "logistic-one": logistic.ONE,
     "kmeans-one": kmeans.ONE,

@@ -13,8 +13,9 @@ from jax import Array
 from jaxml.core.blocks import on_cpu
 from jaxml.core.devices import Devices, map_lanes
 from jaxml.core.fit import Fit
-from jaxml.experiment._contract import Metric, Model
+from jaxml.experiment._contract import Model
 from jaxml.experiment._grid import Group, Static
+from jaxml.experiment._scoring import Scorer
 from jaxml.experiment._splits import Folds
 from jaxml.storage.checkpoint import Checkpoint, named_leaves, with_leaves
 
@@ -32,7 +33,7 @@ class Task:
     """What every lane does. ``keep_last_fit`` returns the whole fit of the last fold."""
 
     model: Model
-    metric: str | Metric
+    scorer: Scorer
     keep_params: bool
     keep_last_fit: bool
     devices: Devices
@@ -74,7 +75,7 @@ def _run(task: Task, static: Static, inputs: Inputs) -> tuple[Lanes, Array]:
 
         def scores(params: Any, *weights: Array) -> Array:
             # As two lanes, the training and test scores share their predictions.
-            score = functools.partial(model.score, task.metric, params, X, y)
+            score = functools.partial(task.scorer, params, X, y)
             return jax.vmap(score)(jnp.stack(weights))
 
         # In one function, rows that a model keeps stay one array for all the folds.
@@ -87,7 +88,7 @@ def _run(task: Task, static: Static, inputs: Inputs) -> tuple[Lanes, Array]:
             together = model.fit_folds(X, *model.targets(y), *folds, **options)
         if not together:
             fits, (train_score, score) = jax.vmap(scored_fit, out_axes=(0, 1))(*folds[:2])
-        elif task.metric == "loss":
+        elif task.scorer.metric == "loss":
             fits, train_score, score = together[:3]
         else:
             fits = together[0]

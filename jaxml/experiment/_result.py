@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxml.core.containers import container
 from jaxml.core.fit import Fit, Status, failed
+from jaxml.core.text import aligned_lines, cell_text
 
 _MOST_PRINTED = 20
 _STATIC = {"static": True}
@@ -81,13 +82,9 @@ class SweepResult:
     def __repr__(self) -> str:
         ranking = self._ranking()
         shown = np.sort(ranking[:_MOST_PRINTED])
-        columns = [
-            [name, *(_text(value) for value in values)]
-            for name, values in self._columns(shown).items()
-        ]
-        columns = [[cell.rjust(max(map(len, column))) for cell in column] for column in columns]
+        columns = [[name, *map(cell_text, values)] for name, values in self._columns(shown).items()]
         marks = [" ", *("*" if setting == ranking[0] else " " for setting in shown)]
-        lines = ["  ".join(line) for line in zip(marks, *columns, strict=True)]
+        lines = aligned_lines(list(zip(marks, *columns, strict=True)))
         better = "higher" if self.higher_is_better else "lower"
         title = (
             f"{len(ranking)} settings x {self.scores.shape[-1]} folds, "
@@ -116,9 +113,3 @@ class SweepResult:
                 "mean_train_score": train_scores.mean(axis=1, dtype=np.float64),
                 "status": [Status(code).name for code in status.max(axis=1)],
             }
-
-
-def _text(value: Any) -> str:
-    text = f"{value:.6g}" if isinstance(value, float) else getattr(value, "__name__", str(value))
-    text = " ".join(text.split())
-    return text if len(text) <= 40 else text[:37] + "..."

@@ -16,6 +16,8 @@ from jaxml.core.inputs import as_count, as_numbers
 class Splits:
     """Any validation scheme: a holdout, or repeated, grouped or nested folds.
 
+    A row with no weight in any split is left out of the refit too.
+
     Attributes:
         train: Each row's weight when fitting, shape ``(splits, n)``; or ``(n,)`` for one split.
         test: Each row's weight when scoring, of the same shape.
@@ -106,4 +108,6 @@ def _from_splits(splits: Splits, weights: np.ndarray) -> Folds:
             checks.explain([checks.non_negative(f"cv.{name}[{index}]", line, "row")])
             if not (line * weights).any():
                 raise ValueError(f"cv.{name}[{index}] gives no row any weight.")
-    return Folds(shape[0], weights, splits=Splits(**parts))
+    # A row that is in no split is being held back, so a refit must not see it either.
+    used = (parts["train"] + parts["test"]).any(axis=0)
+    return Folds(shape[0], weights * used, splits=Splits(**parts))

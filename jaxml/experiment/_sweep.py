@@ -14,13 +14,15 @@ import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
 from jaxml.core import checks
+from jaxml.core.categories import MOST_CATEGORIES
 from jaxml.core.devices import as_devices, mesh_of
 from jaxml.core.fit import ConvergenceWarning, Fit, Status, failed, stopped_short
 from jaxml.core.inputs import as_count, as_flag, as_key, as_training_data, keeping_labels
 from jaxml.experiment import _grid
 from jaxml.experiment._chunks import Lanes, Task, most_lanes, run_group
-from jaxml.experiment._contract import Metric, Model, direction
+from jaxml.experiment._contract import Model
 from jaxml.experiment._result import SweepResult
+from jaxml.experiment._scoring import Metric, Scorer, as_metric, scores_classes
 from jaxml.experiment._splits import as_folds
 from jaxml.storage.checkpoint import Checkpoint
 
@@ -57,8 +59,8 @@ def sweep(
         cv: A count of folds (shuffled with a fixed seed, stratified for classifiers), a fold
             number for each row, or :class:`jaxml.Splits`.
         weights: Shape ``(n,)``, for fitting and for scoring.
-        metric: ``"loss"`` (without the penalty), ``"accuracy"``, or a JAX function
-            ``(params, X, y, weights)`` of one number.
+        metric: ``"loss"`` (without the penalty), a name from ``jaxml.metrics`` such as
+            ``"accuracy"`` or ``"f1_macro"``, or a JAX function ``(params, X, y, weights)``.
         options: The options that stay fixed.
         key: Seeds the model. Every setting and fold gets the same one, so they compare fairly.
         repeats: Average the scores over this many keys, so that luck is not selected.
@@ -80,17 +82,18 @@ def sweep(
     {'lam': 0}
     """
     model, axes, options = Model.of(model), _grid.as_axes(grid), dict(options or {})
-    higher_is_better = direction(metric, higher_is_better)
+    metric, higher_is_better = as_metric(metric, higher_is_better)
     model.check_options([*axes, *options])
     if twice := sorted(axes.keys() & options.keys()):
         raise ValueError(f"{', '.join(twice)} cannot be in both grid and options.")
     if not memory_budget > 0:
         raise ValueError(f"memory_budget must be a positive number of bytes, not {memory_budget}.")
     keys = _keys(model, key, as_count("repeats", repeats, 1))
-    table, targets, weights = _host_data(X, y, weights)
-    stratify = targets is not None and targets.ndim == 1
-    stratify &= metric == "accuracy" or model.classifies(options)
-    folds = as_folds(cv, weights, targets if stratify else None)
+    table, targets, weights = host_data(model, X, y, weights)
+    classes = classes_of(model, targets, metric, options)
+    folds = as_folds(cv, weights, classes)
+    weights = folds.weights
+    n_classes = 2 if classes is None else _bound(classes[weights > 0])
 
     shape = tuple(map(len, axes.values()))
     groups = list(_grid.groups(model, axes, options, table.dtype))
@@ -99,7 +102,12 @@ def sweep(
     along = len(groups) == repeats == 1 and folds.count >= 4 and 1.25 * lanes <= most_lanes()
     along &= not model.lanes_take_turns
     kept = as_flag("keep_params", keep_params), as_flag("refit", refit) & along
-    task = Task(model, metric, *kept, () if devices is None else as_devices(devices))
+    task = Task(
+        model,
+        Scorer(model, metric, n_classes),
+        *kept,
+        () if devices is None else as_devices(devices),
+    )
     job = {"model": model, "X": table, "y": targets, "grid": list(axes.items()), "options": options}
     job |= {"weights": weights, "cv": [folds.fold_of_row, folds.splits], "metric": metric}
     job |= {"key or repeats": keys, "keep_params or refit": kept}
@@ -127,6 +135,7 @@ def sweep(
 
     def fit_best(rows: Any) -> Fit:
         seed = {} if key is None else {"key": as_key(key)}
+        rows = jax.device_put(table) if model.encode else rows
         return model.fit(
             rows, *model.targets(targets), weights=weights, **options, **result.best, **seed
         )
@@ -147,6 +156,11 @@ def sweep(
     return dataclasses.replace(result, fit=fit)
 
 
+def _bound(labels: np.ndarray) -> int:
+    """One more than the greatest label. A wild one is left for the model to name."""
+    return int(labels.max(where=labels < MOST_CATEGORIES, initial=1)) + 1
+
+
 def _keys(model: Model, key: Any, repeats: int) -> Any:
     if key is None:
         parameter = model.parameters.get("key")
@@ -158,7 +172,15 @@ def _keys(model: Model, key: Any, repeats: int) -> Any:
     return as_key(key) if repeats == 1 else jax.random.split(as_key(key), repeats)
 
 
-def _host_data(X: Any, y: Any, weights: Any) -> tuple[Any, Any, np.ndarray]:
+def classes_of(model: Model, targets: Any, metric: Any, options: dict[str, Any]) -> Any:
+    """The targets, if they are classes."""
+    labels = targets is not None and targets.ndim == 1
+    return targets if labels and (scores_classes(metric) or model.classifies(options)) else None
+
+
+def host_data(model: Model, X: Any, y: Any, weights: Any) -> tuple[Any, Any, np.ndarray]:
+    """The table, targets and weights as numbers."""
+    X, y = model.encoded(X, y)
     data = as_training_data(X, y, weights)
     if any(isinstance(x, jax.core.Tracer) for x in data):
         raise ValueError("sweep runs on the host. Inside jit, vmap or grad, vmap the model's fit.")

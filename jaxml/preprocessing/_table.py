@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxml.core.containers import container
 from jaxml.core.inputs import as_choice
+from jaxml.core.labels import cells_of, declared_order, distinct, is_gap, plain
 
 _STATIC = {"static": True}
 
@@ -23,6 +24,7 @@ class TableEncoder:
         categories: Each column's values in the order of their codes; None if it is numeric.
         classes: The labels in the order of their codes; None without ``y``.
         missing, unseen: As given to :meth:`fit`.
+        ordinal: The columns whose codes count as numbers.
 
     >>> encoder = TableEncoder.fit({"sky": ["sun", "rain", "?"], "heat": [30, 9, 12]}, missing="?")
     >>> print(encoder.n_categories, encoder.encode({"heat": [20], "sky": ["sun"]}))
@@ -34,6 +36,7 @@ class TableEncoder:
     classes: tuple[Any, ...] | None = dataclasses.field(default=None, metadata=_STATIC)
     missing: tuple[Any, ...] = dataclasses.field(default=(), metadata=_STATIC)
     unseen: str = dataclasses.field(default="missing", metadata=_STATIC)
+    ordinal: tuple[Any, ...] = dataclasses.field(default=(), metadata=_STATIC)
 
     @classmethod
     def fit(
@@ -43,6 +46,7 @@ class TableEncoder:
         *,
         missing: Any = (),
         categories: Mapping[Any, Iterable[Any] | None] | None = None,
+        ordinal: Mapping[Any, Iterable[Any] | None] | None = None,
         unseen: str = "missing",
     ) -> "TableEncoder":
         """Read the schema. Text, boolean and category columns are categorical.
@@ -53,23 +57,25 @@ class TableEncoder:
             missing: One or more values that mark a gap, such as ``"?"``, beside None and NaN.
             categories: Columns to take as categorical, with their values in order, or with None
                 for those in ``X``. Otherwise values are sorted, or keep a category dtype's order.
+            ordinal: The same, for columns whose codes are then to count as numbers.
             unseen: Whether a new category is ``"missing"`` or an ``"error"``.
         """
-        columns, chosen = _columns(X), dict(categories or {})
+        columns, chosen = _columns(X), {**(categories or {}), **(ordinal or {})}
         if strangers := [name for name in chosen if name not in columns]:
-            raise ValueError(f"categories names {strangers[0]!r}, which is not a column of X.")
+            raise ValueError(f"categories or ordinal names {strangers[0]!r}, not a column of X.")
         gaps = tuple(
-            _cells(missing if np.iterable(missing) and not _is_text(missing) else [missing])
+            cells_of(missing if np.iterable(missing) and not _is_text(missing) else [missing])
         )
         found = tuple(_categories(name, column, chosen, gaps) for name, column in columns.items())
-        classes = None if y is None else _distinct(y, gaps)
+        classes = None if y is None else distinct(y, gaps)
         unseen = as_choice("unseen", unseen, ("missing", "error"))
-        return cls(tuple(columns), found, classes, gaps, unseen)
+        return cls(tuple(columns), found, classes, gaps, unseen, tuple(ordinal or ()))
 
     @property
     def n_categories(self) -> tuple[int, ...]:
         """Each column's count of categories, and 0 for a numeric one, as models take it."""
-        return tuple(0 if values is None else max(len(values), 1) for values in self.categories)
+        pairs = zip(self.columns, self.categories, strict=True)
+        return tuple(0 if x is None or name in self.ordinal else len(x) or 1 for name, x in pairs)
 
     @property
     def n_classes(self) -> int:
@@ -88,11 +94,21 @@ class TableEncoder:
         pairs = zip(self.columns, self.categories, strict=True)
         return np.column_stack([self._encoded(name, columns[name], known) for name, known in pairs])
 
+    def decode(self, X: Any) -> dict[Any, np.ndarray]:
+        """The columns of an encoded table ``(n, d)``, by name. A missing category is None."""
+        table = np.asarray(X, float)
+        if table.shape[1:] != (len(self.columns),):
+            raise ValueError(f"X has shape {table.shape}, not (rows, {len(self.columns)}).")
+        return {
+            name: cells if known is None else _named(np.nan_to_num(cells, nan=-1), known)
+            for name, known, cells in zip(self.columns, self.categories, table.T, strict=True)
+        }
+
     def encode_labels(self, y: Any) -> np.ndarray:
         """Whole numbers of shape ``(n,)``."""
-        cells, codes = _cells(y), {label: code for code, label in enumerate(self._classes())}
+        cells, codes = cells_of(y), {label: code for code, label in enumerate(self._classes())}
         for row, cell in enumerate(cells):
-            if _is_gap(cell, self.missing) or cell not in codes:
+            if is_gap(cell, self.missing) or cell not in codes:
                 raise ValueError(
                     f"y is {cell!r} in row {row}, which is not among the classes "
                     f"{self.classes!r:.200}. Label that row, or remove it."
@@ -104,8 +120,7 @@ class TableEncoder:
         classes, codes = self._classes(), np.asarray(codes)
         if codes.dtype.kind not in "iu":
             raise ValueError(f"codes must be whole numbers, as from predict, not {codes.dtype}.")
-        labels = np.fromiter([*classes, None], object)
-        return labels[np.where((codes >= 0) & (codes < len(classes)), codes, -1)]
+        return _named(codes, classes)
 
     def _classes(self) -> tuple[Any, ...]:
         if self.classes is None:
@@ -117,10 +132,10 @@ class TableEncoder:
             values = np.asarray(column, float)
             marks = [float(mark) for mark in self.missing if isinstance(mark, numbers.Real)]
             return np.where(np.isin(values, marks), np.nan, values)
-        cells = _cells(column)
+        cells = cells_of(column)
         codes = {value: float(code) for code, value in enumerate(known or ())}
         for cell in dict.fromkeys(cells):
-            if _is_gap(cell, self.missing):
+            if is_gap(cell, self.missing):
                 codes[cell] = np.nan
             elif known is None and (number := _number(cell)) is not None:
                 codes[cell] = number
@@ -133,6 +148,11 @@ class TableEncoder:
         return np.array([codes.get(cell, np.nan) for cell in cells], float)
 
 
+def _named(codes: np.ndarray, values: tuple[Any, ...]) -> np.ndarray:
+    places = np.where((codes >= 0) & (codes < len(values)), codes, -1).astype(int)
+    return np.fromiter([*values, None], object)[places]
+
+
 def _has_names(X: Any) -> bool:
     return hasattr(X, "columns") or isinstance(X, Mapping)
 
@@ -143,7 +163,7 @@ def _columns(X: Any) -> dict[Any, Any]:
         if len(set(names)) < len(names):
             twice = next(name for name in names if names.count(name) > 1)
             raise ValueError(f"X has two columns named {twice!r}. Rename one.")
-        columns = {_plain(name): X[name] for name in names}
+        columns = {plain(name): X[name] for name in names}
     else:
         rows = np.asarray(X, object if isinstance(X, Sequence) else None)
         if rows.ndim != 2:
@@ -154,28 +174,12 @@ def _columns(X: Any) -> dict[Any, Any]:
     return columns
 
 
-def _plain(cell: Any) -> Any:
-    return cell.item() if isinstance(cell, np.generic) else cell
-
-
-def _cells(column: Any) -> list[Any]:
-    cells = column.to_list() if hasattr(column, "to_list") else column
-    cells = np.asarray(cells, object) if hasattr(cells, "shape") else np.fromiter(cells, object)
-    if cells.ndim != 1:
-        raise ValueError(f"one value for each row is needed, not shape {cells.shape}.")
-    return [_plain(cell) for cell in cells]
-
-
 def _holds_numbers(column: Any) -> bool:
     return hasattr(column, "dtype") and np.asarray(column).dtype.kind in "iuf"
 
 
 def _is_text(cell: Any) -> bool:
     return isinstance(cell, str | bytes)
-
-
-def _is_gap(cell: Any, marks: tuple[Any, ...]) -> bool:
-    return cell is None or type(cell).__name__ == "NAType" or cell != cell or cell in marks
 
 
 def _number(cell: Any) -> float | None:
@@ -185,31 +189,16 @@ def _number(cell: Any) -> float | None:
         return None
 
 
-def _declared(column: Any) -> Any:
-    """The values of a pandas category or a polars Enum, in their order."""
-    dtype = getattr(column, "dtype", None)
-    return dtype.categories if type(dtype).__name__ in ("CategoricalDtype", "Enum") else None  # type: ignore[union-attr]
-
-
-def _distinct(column: Any, gaps: tuple[Any, ...]) -> tuple[Any, ...]:
-    declared = _declared(column)
-    cells = dict.fromkeys(_cells(column if declared is None else declared))
-    values = [cell for cell in cells if not _is_gap(cell, gaps)]
-    if declared is None:
-        values.sort(key=lambda x: (0, x) if isinstance(x, numbers.Real) else (1, str(x)))
-    return tuple(values)
-
-
 def _categories(
     name: Any, column: Any, chosen: dict[Any, Any], gaps: tuple[Any, ...]
 ) -> tuple[Any, ...] | None:
     if chosen.get(name) is not None:
-        return tuple(dict.fromkeys(_cells(chosen[name])))
-    if name in chosen or _declared(column) is not None:
-        return _distinct(column, gaps)
+        return tuple(dict.fromkeys(cells_of(chosen[name])))
+    if name in chosen or declared_order(column) is not None:
+        return distinct(column, gaps)
     if _holds_numbers(column):
         return None
-    values = _distinct(column, gaps)
+    values = distinct(column, gaps)
     if values and all(isinstance(value, bool) for value in values):
         return (False, True)
     for value in values:

@@ -30,6 +30,7 @@ from jaxml.models import (
 )
 from jaxml.models._bayes.counting import Tally
 from jaxml.models.cbr._similarity import Function
+from jaxml.preprocessing import impute, intervals, one_hot, polynomial, scale
 
 
 def ramp(*shape):
@@ -100,6 +101,28 @@ def agent():
     ]
 
 
+def chained():
+    steps = {
+        "impute": impute.Params(ramp(2), (0, 3)),
+        "intervals": intervals.Params(ramp(2), ramp(2), ramp(2, 3), (0, 3)),
+        "one_hot": one_hot.Params((4, 3), True),
+        "polynomial": polynomial.Params(5, 2, True, False),
+        "scale": scale.Params(ramp(2), ramp(2), (0, 3)),
+    }
+    encoder = jaxml.preprocessing.TableEncoder(("a",), (("S", "M"),), ordinal=("a",))
+    return fit(jaxml.experiment.PipelineParams(steps, encoder))
+
+
+def findings():
+    interval, figures = jaxml.metrics.Interval(*ramp(3)), [0.5, 0.25, 1.0, 0.125, -0.25, 0.75]
+    return [
+        jaxml.metrics.Comparison(interval, ramp()),
+        jaxml.experiment.Partition(*np.eye(3, dtype=bool)),
+        jaxml.experiment.Diagnosis(*figures, "loss", "high variance", ("more rows",)),
+        jaxml.experiment.Elbow(np.int32([1, 2]), np.float32([4, 5]), np.array([False, True]), None),
+    ]
+
+
 def plain():
     numbers = [2**70, -0.0, 0.1, float("inf"), True, None, np.float64(0.1), jaxml.Status.STALLED]
     keys = [jax.random.key(1), jax.random.key(2, impl="rbg")]
@@ -128,6 +151,8 @@ VERSION_1 = {
     "concepts": concepts,
     "naive_bayes": naive_bayes,
     "q_learning": agent,
+    "pipeline": chained,
+    "findings": findings,
     "encoder": lambda: jaxml.preprocessing.TableEncoder(
         ("a", 1), (("é", 2), None), (False, True), ("?",)
     ),

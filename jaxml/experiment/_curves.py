@@ -1,0 +1,95 @@
+"""Training and held-out scores against the rows, or against an option. Both are sweeps."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxml.core.inputs import as_count, as_numbers
+from jaxml.experiment._contract import Model
+from jaxml.experiment._partition import evenly_mixed
+from jaxml.experiment._result import SweepResult
+from jaxml.experiment._scoring import as_metric
+from jaxml.experiment._splits import Splits, as_folds
+from jaxml.experiment._sweep import classes_of, host_data, sweep
+
+_MOST_WEIGHTS = 2**29
+
+
+def validation_curve(
+    model: Any, X: Any, y: Any = None, *, grid: Mapping[str, Any], **options: Any
+) -> SweepResult:
+    """:func:`jaxml.sweep` along one option, with no refit. Scores are ``(values, folds)``."""
+    if not isinstance(grid, Mapping) or len(grid) != 1:
+        raise ValueError(f"grid must name one option, such as {{'lam': [0.1, 1]}}, not {grid!r}.")
+    return sweep(model, X, y, grid=grid, refit=False, **options)
+
+
+def learning_curve(
+    model: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    sizes: Any = 10,
+    grid: Mapping[str, Any] | None = None,
+    cv: Any = 5,
+    weights: Any = None,
+    metric: Any = "loss",
+    options: Mapping[str, Any] | None = None,
+    **others: Any,
+) -> SweepResult:
+    """Fit to more and more of each fold's training rows, all in one sweep.
+
+    The subsets are nested and shuffled, and for a classifier keep its mix of classes.
+
+    Args:
+        model, X, y, cv, weights, metric, options, others: As for :func:`jaxml.sweep`.
+        sizes: A count of even steps from a tenth of the rows to all; or shares; or numbers of rows.
+        grid: Options to vary as well, such as the model's complexity.
+
+    Returns:
+        A result whose last axis is ``"rows"``, so its scores are ``(*grid, sizes, folds)``.
+    """
+    contract = Model.of(model)
+    name = as_metric(metric, others.get("higher_is_better"))[0]
+    _, targets, weights = host_data(contract, X, y, weights)
+    classes = classes_of(contract, targets, name, dict(options or {}))
+    folds = as_folds(cv, weights, classes)
+    count = len(sizes) if np.ndim(sizes) else as_count("sizes", sizes, 1)
+    if (entries := count * folds.count * len(weights)) > _MOST_WEIGHTS:
+        raise ValueError(f"sizes x folds x rows is {entries:,}; the limit is {_MOST_WEIGHTS:,}.")
+    train, test = folds.weights_of(np.arange(folds.count))
+    sizes = _as_sizes(sizes, np.count_nonzero(train, axis=1).min())
+    ranks = np.full(train.shape, len(weights))
+    for rank, rows in zip(ranks, map(np.flatnonzero, train), strict=True):
+        mix = np.zeros(len(rows)) if classes is None else classes[rows]
+        rank[rows[evenly_mixed(mix, np.random.default_rng(0))]] = np.arange(len(rows))
+    subsets = (ranks < sizes[:, None, None]) * train
+    scheme = Splits(subsets.reshape(-1, len(weights)), np.tile(test, (len(sizes), 1)))
+    given = {"grid": grid or {}, "metric": metric, "options": options, "refit": False, **others}
+    found = sweep(model, X, y, cv=scheme, **given)
+
+    def by_size(x: np.ndarray) -> np.ndarray:
+        return x.reshape(*x.shape[:-1], len(sizes), folds.count)
+
+    return dataclasses.replace(
+        found,
+        scores=by_size(found.scores),
+        train_scores=by_size(found.train_scores),
+        status=by_size(found.status),
+        values=(*found.values, sizes.tolist()),
+        names=(*found.names, "rows"),
+    )
+
+
+def _as_sizes(sizes: Any, most: int) -> np.ndarray:
+    given = np.asarray(as_numbers("sizes", sizes)) if np.ndim(sizes) else np.linspace(1, 0.1, sizes)
+    if given.dtype.kind == "f" and (given <= 1).all() and (given > 0).all():
+        given = np.maximum(np.round(given * most), 1)
+    if given.ndim != 1 or not len(given) or not np.isin(given, np.arange(1, most + 1)).all():
+        raise ValueError(
+            f"sizes must be shares up to 1, or whole numbers up to {most}, the rows in the "
+            f"smallest training fold; not {sizes!r}."
+        )
+    return np.unique(given).astype(int)

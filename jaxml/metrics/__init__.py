@@ -1,0 +1,73 @@
+"""Scores, under scikit-learn's names and argument order, fit for ``jit`` and ``vmap``.
+
+Labels may be of any kind. Traced ones must be whole numbers from 0, with ``n_classes`` or
+``n_clusters`` to bound them; a bad value then gives NaN, and not an error.
+"""
+
+from jaxml.metrics._classes import (
+    accuracy_score,
+    classification_report,
+    confusion_matrix,
+    f1_score,
+    fbeta_score,
+    log_loss,
+    precision_recall_fscore_support,
+    precision_score,
+    recall_score,
+    zero_one_loss,
+)
+from jaxml.metrics._clusters import (
+    adjusted_rand_score,
+    davies_bouldin_score,
+    rand_score,
+    silhouette_samples,
+    silhouette_score,
+)
+from jaxml.metrics._inference import (
+    Comparison,
+    Interval,
+    compare_errors,
+    compare_scores,
+    error_interval,
+)
+from jaxml.metrics._ranking import (
+    auc,
+    average_precision_score,
+    best_threshold,
+    precision_recall_curve,
+    roc_auc_score,
+    roc_curve,
+)
+from jaxml.metrics._values import mean_absolute_error, mean_squared_error, r2_score
+
+__all__ = [
+    "Comparison",
+    "Interval",
+    "accuracy_score",
+    "adjusted_rand_score",
+    "auc",
+    "average_precision_score",
+    "best_threshold",
+    "classification_report",
+    "compare_errors",
+    "compare_scores",
+    "confusion_matrix",
+    "davies_bouldin_score",
+    "error_interval",
+    "f1_score",
+    "fbeta_score",
+    "log_loss",
+    "mean_absolute_error",
+    "mean_squared_error",
+    "precision_recall_curve",
+    "precision_recall_fscore_support",
+    "precision_score",
+    "r2_score",
+    "rand_score",
+    "recall_score",
+    "roc_auc_score",
+    "roc_curve",
+    "silhouette_samples",
+    "silhouette_score",
+    "zero_one_loss",
+]

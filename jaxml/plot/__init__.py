@@ -1,0 +1,46 @@
+"""Pictures, with matplotlib. Each function draws on ``ax``, or on a new figure, and returns it.
+
+Colours are Okabe and Ito's, and never the only difference between two lines or classes.
+"""
+
+from jaxml.core.extras import require
+
+require("matplotlib", "plot")
+
+from jaxml.plot._descent import cost_contours, cost_history, sgd_cost  # noqa: E402
+from jaxml.plot._models import (  # noqa: E402
+    boundary,
+    clusters,
+    explained_variance,
+    hidden_units,
+    policy,
+    projection,
+    regression,
+)
+from jaxml.plot._scores import (  # noqa: E402
+    confusion_matrix,
+    elbow,
+    heat_map,
+    learning_curve,
+    precision_recall,
+    validation_curve,
+)
+
+__all__ = [
+    "boundary",
+    "clusters",
+    "confusion_matrix",
+    "cost_contours",
+    "cost_history",
+    "elbow",
+    "explained_variance",
+    "heat_map",
+    "hidden_units",
+    "learning_curve",
+    "policy",
+    "precision_recall",
+    "projection",
+    "regression",
+    "sgd_cost",
+    "validation_curve",
+]

@@ -1,0 +1,170 @@
+"""Each picture is rendered, and shows the figures that it was given."""
+
+import functools
+
+import jax
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxml
+from jaxml import experiment, plot
+from jaxml.models import kmeans, linear, logistic, mlp, pca, q_learning, svm
+from jaxml.preprocessing import TableEncoder, polynomial, scale
+from tests.truth import f32, lane
+
+r = np.random.default_rng(0)
+Y = np.arange(120) % 3
+X = f32(r.normal(size=(120, 2)) + np.array([[0, 0], [6, 1], [2, 6]])[Y])
+KEY = jax.random.key(0)
+# Read as mathematics, this would not parse.
+PRICES = r"$5 \or_$"
+
+
+@pytest.fixture
+def ax(request, tmp_path):
+    figure, ax = plt.subplots(layout="constrained", figsize=(5, 3.6))
+    yield ax
+    figure.savefig(tmp_path / f"{request.node.name}.png")
+    plt.close(figure)
+    assert ax.get_xlabel()
+
+
+def names(ax):
+    return [entry.get_text() for entry in ax.get_legend().get_texts()]
+
+
+@functools.cache
+def descents():
+    def descend(rate):
+        options = {"method": "gd", "stop": None, "max_iter": 60, "history": True}
+        return linear.fit(X[:, :1], X[:, 1], learning_rate=rate, **options)
+
+    return jax.vmap(descend)(np.array([0.003, 0.03, 0.1, 0.3]))
+
+
+@functools.cache
+def grid():
+    options = {"lam": [0, 1, 100], "fit_intercept": [True, False]}
+    return jaxml.sweep(linear, X, Y, grid=options, refit=False)
+
+
+def test_cost_history_is_not_flattened_by_a_diverging_rate(ax):
+    assert plot.cost_history(descents(), learning_rates=[0.003, 0.03, 0.1, 0.3], ax=ax) is ax
+    assert names(ax) == ["0.003", "0.03", "0.1", "0.3"]
+    np.testing.assert_array_equal(ax.lines[1].get_ydata(), descents().info["history"][1])
+    assert ax.get_ylim()[1] < 2 * descents().info["history"][0, 0]
+
+
+def test_cost_contours(ax):
+    fit = lane(descents(), 2)
+    plot.cost_contours(lambda params: linear.loss(params, X[:, :1], X[:, 1]), fit, ax=ax)
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("coef", "intercept")
+    np.testing.assert_allclose(ax.lines[0].get_xydata()[-1], np.hstack(jax.tree.leaves(fit.params)))
+
+
+def test_sgd_cost(ax):
+    start = logistic.Params(np.zeros(2, f32), 0.0)
+    fit = jaxml.sgd.fit(logistic, start, X, Y == 0, key=KEY, learning_rate=0.03, window=40)
+    assert plot.sgd_cost(fit, window=40, ax=ax).lines[0].get_xdata()[:2].tolist() == [40, 80]
+
+
+def test_regression(ax):
+    x, model = pd.DataFrame({PRICES: X[:, 0]}), jaxml.pipeline(polynomial, linear)
+    y = X[:, 0] ** 2 + 2 * r.normal(size=120)
+    plot.regression(model, model.fit(x, y).params, x, y, ax=ax)
+    along, fitted = ax.lines[0].get_data()
+    np.testing.assert_allclose(fitted, np.polyval(np.polyfit(X[:, 0], y, 2), along), atol=1e-3)
+
+
+def test_boundary_with_margins_and_the_users_words(ax):
+    frame, labels = pd.DataFrame(X, columns=["a", PRICES]), np.where(Y == 1, "_one", PRICES)
+    model = jaxml.pipeline(TableEncoder.fit(frame, labels), scale, svm)
+    plot.boundary(model, model.fit(frame, labels).params, frame, labels, ax=ax)
+    assert names(ax) == [PRICES.replace("$", r"\$"), "_one", "margin"]
+
+
+def test_boundary_of_three_classes(ax):
+    plot.boundary(logistic, logistic.fit(X, Y, n_classes=3, lam=1).params, X, Y, ax=ax)
+    assert np.unique(ax.collections[0].get_array()).tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("lams", [[1], [1, 1000]])
+def test_learning_curve(ax, lams):
+    curve = experiment.learning_curve(linear, X, Y, grid={"lam": lams}, sizes=5)
+    plot.learning_curve(curve, target=0.05, ax=ax)
+    np.testing.assert_allclose(ax.lines[0].get_ydata(), curve.mean_scores[0], 1e-6)
+    assert names(ax)[-2:] == ["training", "target"]
+
+
+def test_validation_curve(ax):
+    plot.validation_curve(
+        experiment.validation_curve(linear, X, Y, grid={"lam": np.logspace(-1, 4, 6)}), ax=ax
+    )
+    assert ax.get_xscale() == "log"
+
+
+def test_heat_map(ax):
+    np.testing.assert_array_equal(
+        plot.heat_map(grid(), ax=ax).images[0].get_array(), grid().mean_scores
+    )
+    assert ax.patches[0].get_xy() == tuple(np.array(grid().best_index[::-1]) - 0.5)
+
+
+def test_confusion_matrix(ax):
+    plot.confusion_matrix(["b", PRICES, "b", "b"], ["b", "b", "b", PRICES], ax=ax)
+    assert [cell.get_text() for cell in ax.texts] == ["0", "1", "1", "2"]
+
+
+def test_precision_recall(ax):
+    plot.precision_recall(Y == 1, X[:, 0] + 2 * r.normal(size=120), ax=ax)
+    recall, precision = ax.lines[1].get_xydata()[0]
+    assert names(ax)[1].startswith(f"F1 {2 * precision * recall / (precision + recall):.3f}")
+
+
+def test_clusters(ax):
+    params = kmeans.fit(X, init=X[:3]).params
+    np.testing.assert_array_equal(
+        plot.clusters(params, X, ax=ax).collections[-1].get_offsets(), params.centroids
+    )
+
+
+def test_elbow(ax):
+    found = experiment.Elbow(
+        np.arange(1, 7), np.array([16, 8, 2, 1.7, 1.9, 1.3]), np.arange(6) == 4, 3
+    )
+    assert names(plot.elbow(found, ax=ax)) == ["elbow at k = 3", "poor local minimum"]
+
+
+def test_projection(ax):
+    params = pca.fit(X).params
+    plot.projection(params, X, Y, ax=ax)
+    np.testing.assert_array_equal(ax.collections[2].get_offsets(), pca.transform(params, X)[Y == 2])
+
+
+def test_explained_variance(ax):
+    assert plot.explained_variance(pca.fit(X), ax=ax).lines[0].get_ydata()[-1] == pytest.approx(1)
+
+
+def test_hidden_units(ax):
+    params = mlp.init(KEY, (12, 5, 2))
+    unit = params.layers[0].coef[:, 4].reshape(3, 4)
+    sheet = plot.hidden_units(params, (3, 4), ax=ax).images[0].get_array()
+    np.testing.assert_allclose(sheet[4:7, 5:9], unit / np.abs(unit).max(), 1e-6)
+
+
+def test_policy(ax):
+    layout = ["S#G", "..."]
+    params = q_learning.value_iteration(q_learning.grid_world(layout)).params
+    assert "".join(x.get_text() for x in plot.policy(params, layout, ax=ax).texts) == "↓#G→→↑"
+
+
+def test_wrong_input_is_named():
+    for call, message in (
+        (lambda: plot.cost_history(linear.fit(X, Y)), "history=True"),
+        (lambda: plot.regression(linear, None, X, Y), "2 columns, but this picture needs 1"),
+        (lambda: plot.learning_curve(grid()), "must come from"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            call()

@@ -151,8 +151,9 @@ def test_penguins_from_the_raw_table_to_a_diagnosis(reference):
     found = jaxml.sweep(model, X, y, weights=~test, grid={"logistic.lam": [0.1, 1, 10]})
     error = jaxml.metrics.zero_one_loss(y[test], model.predict_labels(found.fit.params, X[test]))
     assert jaxml.metrics.error_interval(error, test.sum()).high < 0.11
-    curve = jaxml.experiment.learning_curve(model, X, y, weights=~test, options=found.best)
-    assert jaxml.experiment.diagnose(curve, target=0.001).remedies[0] == "more rows"
+    given = {"weights": ~test, "options": found.best, "metric": "accuracy"}
+    curve = jaxml.experiment.learning_curve(model, X, y, **given)
+    assert jaxml.experiment.diagnose(curve, target=0.98).verdict == "neither"
 
 
 def test_exercise_7(reference, published, dtype):

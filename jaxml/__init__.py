@@ -34,6 +34,6 @@ __all__ = [
 
 def __getattr__(name: str) -> ModuleType:
     """The packages that need an extra are imported on first use."""
-    if name in ("plot",):
+    if name in ("plot", "sklearn"):
         return importlib.import_module(f"jaxml.{name}")
     raise AttributeError(f"module 'jaxml' has no attribute {name!r}")

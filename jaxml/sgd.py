@@ -57,6 +57,8 @@ def init(
 ) -> State:
     """The state from which :func:`update` learns online.
 
+    ``params`` is any pytree, and keeps its shapes.
+
     Args:
         params: The parameters to start from.
         learning_rate: The first rate. A step is in the units of ``params``, so scale the columns.
@@ -117,6 +119,8 @@ def fit(
     checkpoint: str | os.PathLike | None = None,
 ) -> Fit:
     """Descend ``model.loss`` by batches, shuffled anew in each epoch. The last may be short.
+
+    ``X`` has shape ``(n, d)``, and ``y`` and ``weights`` ``(n,)``.
 
     Args:
         model: Anything with ``loss(params, X, y, weights=..., **options)``.

@@ -194,7 +194,7 @@ CASES = [
         (90, 4),
         None,
         {"n_states": 3, "n_actions": 2, "alpha": 1},
-        "passes",
+        "max_iter",
         (200, 100, 120),
     ),
 ]

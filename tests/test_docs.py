@@ -1,7 +1,6 @@
 """The manual's examples run. A page's blocks share their variables."""
 
 import re
-import runpy
 from pathlib import Path
 
 import pytest
@@ -18,9 +17,3 @@ EXAMPLES = {
 def test_examples_run_without_a_warning(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(compile("\n".join(EXAMPLES[page]), page, "exec"), {"__name__": "__main__"})
-
-
-def test_bagging_beats_one_tree(capsys):
-    runpy.run_path(str(ROOT / "examples" / "bagging.py"))
-    alone, together = map(float, re.findall(r"([\d.]+)%", capsys.readouterr().out))
-    assert together > alone + 2

@@ -136,3 +136,16 @@ def test_wide_memory_does_not_grow_with_the_square_of_the_columns():
 
 def test_one_row():
     assert_close(solved([[3.0, 4.0]], [5.0]), ([0, 0], 5), 1e-6)
+
+
+@pytest.mark.parametrize("columns", [3, 30])
+@pytest.mark.parametrize("lam", [0, 1e-3, 5])
+def test_leave_one_out_equals_refitting_without_each_row(columns, lam, dtype, r):
+    X, y = (100 + r.normal(size=(12, columns))).astype(dtype), r.normal(size=(12, 2)).astype(dtype)
+    weights = np.r_[0, r.integers(1, 4, 11)]
+    fits = [ridge(X, y, lam, weights * (np.arange(12) != i)) for i in range(12)]
+    expected = np.array(
+        [y[i] - X[i] @ coef - intercept for i, (coef, intercept) in enumerate(fits)]
+    )
+    found = linear.leave_one_out(X, y, weights=weights, lam=lam)
+    assert_close(found, expected * (weights > 0)[:, None], 1e-4 if dtype == np.float32 else 1e-9)

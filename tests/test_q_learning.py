@@ -119,12 +119,12 @@ def test_a_log_is_replayed_by_the_rule(alpha, decay, r):
         q[at] += rate * (reward + 0.9 * q[int(after)].max() * (1 - done) - q[at])
     frame = pd.DataFrame(log, columns=["state", "action", "reward", "next_state", "done"])
     options = {"n_states": 4, "n_actions": 2, "alpha": alpha, "decay": decay, "init": 0.5}
-    assert_close(q_learning.fit(frame.iloc[:, ::-1], passes=2, **options).params.q, q, 1e-5)
+    assert_close(q_learning.fit(frame.iloc[:, ::-1], max_iter=2, **options).params.q, q, 1e-5)
 
 
 def test_a_sweep_prefers_a_small_rate_for_noisy_rewards(r):
     log = np.c_[np.zeros((400, 2)), r.normal(size=400), np.zeros(400), np.ones(400)]
-    options = {"n_states": 1, "n_actions": 1, "passes": 1}
+    options = {"n_states": 1, "n_actions": 1, "max_iter": 1}
     assert jaxml.sweep(q_learning, log, grid={"alpha": [1, 0.01]}, options=options).best == {
         "alpha": 0.01
     }

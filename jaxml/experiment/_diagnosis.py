@@ -55,6 +55,8 @@ class Diagnosis:
 def diagnose(curve: SweepResult, *, target: Any) -> Diagnosis:
     """Say why a model misses a ``target``, a scalar in the units of the curve's metric.
 
+    ``curve`` is a learning curve, with scores of shape ``(sizes, folds)``.
+
     A target met to within a standard error is ``"neither"``. Otherwise the shortfall is split
     between bias and variance, and the larger part is the verdict.
     """

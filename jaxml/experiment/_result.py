@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxml.core.containers import container
+from jaxml.core.extras import require
 from jaxml.core.fit import Fit, Status, failed
 from jaxml.core.text import aligned_lines, cell_text
 
@@ -73,6 +74,7 @@ class SweepResult:
 
     def to_dataframe(self) -> Any:
         """A pandas DataFrame, one row a setting: its options, a summary and each fold's score."""
+        require("pandas")
         import pandas
 
         by_fold = self.scores.reshape(-1, self.scores.shape[-1]).T

@@ -71,7 +71,10 @@ def check_gradient(
 def assert_gradient(
     f: Callable[[Any], Any], params: Any, gradient: Any = None, **options: Any
 ) -> None:
-    """Raise an ``AssertionError`` that holds the report, unless :func:`check_gradient` passes."""
+    """Raise an ``AssertionError`` that holds the report, unless :func:`check_gradient` passes.
+
+    A ``gradient`` is shaped like ``params``.
+    """
     __tracebackhide__ = True  # pytest then points at the caller's line
     report = check_gradient(f, params, gradient, **options)
     if not report:

@@ -21,12 +21,12 @@ Codes = tuple[Array, ...]
 
 
 def accuracy_score(y_true: Any, y_pred: Any, *, sample_weight: Any = None) -> Array:
-    """The share of rows that are right, a scalar."""
+    """The share of rows that are right, a scalar. Every argument has shape ``(n,)``."""
     return scored(_share, label_checks, *_pair(y_true, y_pred, sample_weight)[:2], right=True)
 
 
 def zero_one_loss(y_true: Any, y_pred: Any, *, sample_weight: Any = None) -> Array:
-    """The share of rows that are wrong, a scalar."""
+    """The share of rows that are wrong, a scalar. Every argument has shape ``(n,)``."""
     return scored(_share, label_checks, *_pair(y_true, y_pred, sample_weight)[:2], right=False)
 
 

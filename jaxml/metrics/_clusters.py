@@ -50,7 +50,10 @@ def silhouette_samples(
 def silhouette_score(
     X: Any, labels: Any, *, sample_weight: Any = None, n_clusters: int | None = None
 ) -> Array:
-    """The mean of :func:`silhouette_samples`, a scalar. Time grows with ``n^2``, but not memory."""
+    """The mean of :func:`silhouette_samples`, a scalar. Time grows with ``n^2``, but not memory.
+
+    ``X`` has shape ``(n, d)``, and ``labels`` ``(n,)``.
+    """
     return _on_rows(_mean_silhouette, X, labels, sample_weight, n_clusters)
 
 

@@ -40,11 +40,18 @@ class Comparison:
     difference: Interval
     p_value: Array
 
+    def __str__(self) -> str:
+        if self.p_value.ndim:
+            return repr(self)
+        return f"a difference of {self.difference}, p = {self.p_value:.2g}"
+
 
 def error_interval(
     error: Any, n: Any, *, confidence: Any = 0.95, method: str = "wilson"
 ) -> Interval:
     """The interval around an error rate that was measured on ``n`` rows. Both are scalars.
+
+    The result has three fields of shape ``()``.
 
     The ``"normal"`` approximation needs ``n error (1 - error)`` of 5 or more; Wilson's does not.
 
@@ -64,7 +71,10 @@ def compare_errors(
     """Two classifiers' error rates on the same rows, by McNemar's exact test.
 
     The labels and both sets of predictions have the shape ``(n,)``. Weights count as repeats, and
-    the interval is the paired normal approximation.
+    the interval is the paired normal approximation, which needs ten or so disagreements.
+
+    >>> print(compare_errors([0] * 40, [1] * 12 + [0] * 28, [0] * 37 + [1] * 3))
+    a difference of 0.225 (0.0485 to 0.401), p = 0.035
     """
     labels = as_labels({"y_true": y_true, "first": first, "second": second}, sample_weight)
     confidence = as_option("confidence", confidence, labels.weights.dtype)

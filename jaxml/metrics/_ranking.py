@@ -87,7 +87,10 @@ def average_precision_score(
 def best_threshold(
     y_true: Any, y_score: Any, *, beta: Any = 1.0, pos_label: Any = 1, sample_weight: Any = None
 ) -> tuple[Any, Array]:
-    """The threshold with the highest F-beta, the highest in a tie, and that F-beta: scalars."""
+    """The threshold with the highest F-beta, the highest in a tie, and that F-beta: scalars.
+
+    ``y_true`` and ``y_score`` have shape ``(n,)``.
+    """
     codes, weights, scores = _binary(y_true, y_score, pos_label, sample_weight)
     beta = as_option("beta", beta, weights.dtype)
     row, value = scored(_best, _beta_checks, codes, weights, _keys(scores), beta)

@@ -106,12 +106,15 @@ def known(params: Any, X: Array) -> Array:
 
 
 def predict(params: Any, X: Any) -> Array:
-    """1 for a row that the hypothesis accepts, and 0 otherwise; -1 after bad input."""
+    """1 for a row that the hypothesis accepts, and 0 otherwise; -1 after bad input.
+
+    ``X`` has shape ``(n, d)``, and the result ``(n,)``.
+    """
     return checks.run_checked(classify, query_checks, params, as_queries(params, X), table=X)
 
 
 def loss(params: Any, X: Any, y: Any, *, weights: Any = None) -> Array:
-    """The error rate. A row left undecided is an error."""
+    """The error rate. A row left undecided is an error. A scalar, for ``X`` of shape ``(n, d)``."""
     data = with_targets(as_queries(params, X), y, weights, ())
     return checks.run_checked(_loss, _loss_checks, params, data, table=X)
 

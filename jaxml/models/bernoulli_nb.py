@@ -103,7 +103,10 @@ class Recipe:
 def fit(
     X: Any, y: Any, *, weights: Any = None, n_classes: int = 2, priors: Any = None, alpha: Any = 1.0
 ) -> Fit[Params]:
-    """Count the rows with and without each word. The options are ``multinomial_nb``'s."""
+    """Count the rows with and without each word. The options are ``multinomial_nb``'s.
+
+    ``X`` has shape ``(n, d)``, and ``y`` and ``weights`` ``(n,)``.
+    """
 
     def recipe(dtype: Any, columns: int) -> Recipe:
         return Recipe(as_option("alpha", alpha, dtype, columns))

@@ -50,6 +50,8 @@ def fit(
 ) -> Fit[Params]:
     """Keep each value that a positive row has, and no negative row.
 
+    ``X`` has shape ``(n, d)``, and ``y`` and ``weights`` ``(n,)``.
+
     Args:
         X, y, weights: Categories as whole numbers, and the label 1 for a positive example.
         n_categories: One count for all columns, or one for each.

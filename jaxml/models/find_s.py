@@ -42,6 +42,8 @@ class Params:
 def fit(X: Any, y: Any, *, n_categories: Any, weights: Any = None) -> Fit[Params]:
     """Generalise just enough to cover the rows whose label is 1.
 
+    ``X`` has shape ``(n, d)``, and ``y`` and ``weights`` ``(n,)``.
+
     ``n_categories`` is one count for all columns, or one for each. If the answer covers a negative
     row, no conjunction fits: the status is ``STALLED``, and ``info["first_error"]`` is that row.
     """

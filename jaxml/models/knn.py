@@ -130,7 +130,10 @@ def predict_proba(params: Params, X: Any) -> Array:
 
 
 def loss(params: Params, X: Any, y: Any, *, weights: Any = None) -> Array:
-    """The error rate or, for regression, half the mean squared error."""
+    """The error rate or, for regression, half the mean squared error.
+
+    A scalar, for ``X`` of shape ``(n, d)``.
+    """
     params, data = _instances.as_scored(params, X, y, weights)
     return checks.run_checked(_loss, _loss_checks, params, data, table=X)
 

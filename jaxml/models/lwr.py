@@ -97,7 +97,7 @@ def predict(params: Params, X: Any) -> Array:
 
 
 def loss(params: Params, X: Any, y: Any, *, weights: Any = None) -> Array:
-    """Half the mean squared error."""
+    """Half the mean squared error. A scalar, for ``X`` of shape ``(n, d)``."""
     scored = _instances.as_scored(params, X, y, weights)
     return checks.run_checked(_loss, _checks, *scored, table=X)
 

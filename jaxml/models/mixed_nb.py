@@ -125,7 +125,10 @@ def fit(
     p: Any = None,
     var_smoothing: Any = 1e-9,
 ) -> Fit[Params]:
-    """``n_categories`` is 0 for a numeric column. ``m`` and ``p`` cover only the other columns."""
+    """``n_categories`` is 0 for a numeric column. ``m`` and ``p`` cover only the other columns.
+
+    ``X`` has shape ``(n, d)``, and ``y`` and ``weights`` ``(n,)``.
+    """
 
     def recipe(dtype: Any, columns: int) -> Recipe:
         counts = as_categories(n_categories, columns, numeric=True)

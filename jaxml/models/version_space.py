@@ -90,6 +90,8 @@ def fit(
 ) -> Fit[Params]:
     """Generalise S for each positive example, and specialise G for each negative one.
 
+    ``X`` has shape ``(n, d)``, and ``y`` and ``weights`` ``(n,)``.
+
     Args:
         X, y, weights: Categories as whole numbers, and the label 1 for a positive example.
         n_categories: One count for all columns, or one for each.
@@ -124,6 +126,8 @@ def fit(
 def predict(params: Params, X: Any, *, vote: str = "unanimous") -> Array:
     """1 or 0 where the hypotheses agree, and ``UNDECIDED``, which is 2, elsewhere.
 
+    ``X`` has shape ``(n, d)``, and the result ``(n,)``.
+
     With ``vote="majority"`` the larger side of :func:`votes` wins, and only a tie is undecided.
     """
     if as_choice("vote", vote, ("unanimous", "majority")) == "unanimous":
@@ -135,6 +139,8 @@ def predict(params: Params, X: Any, *, vote: str = "unanimous") -> Array:
 
 def votes(params: Params, X: Any) -> tuple[Array, Array]:
     """How many hypotheses call each row positive, and how many there are.
+
+    For ``X`` of shape ``(n, d)``, they have the shapes ``(n,)`` and ``()``.
 
     Counting takes a whole G, a positive example, and an S that fixes at most 20 columns.
     Under a trace, both are -1 without those.

@@ -20,6 +20,8 @@ FORMAT_VERSION = 1
 def save(path: str | os.PathLike, tree: Any) -> None:
     """Write ``tree`` to one ``.npz`` file at exactly ``path``, bit for bit and without pickle.
 
+    Its leaves may have any shape, so stacked fits are saved like single ones.
+
     The file is replaced in one step, so a crash leaves either the old one or the new.
 
     Args:
@@ -44,6 +46,8 @@ def save(path: str | os.PathLike, tree: Any) -> None:
 
 def load(path: str | os.PathLike, like: Any = None) -> Any:
     """Read what :func:`save` wrote. No code in the file is run.
+
+    Every array has the shape and dtype that it was saved with.
 
     With x64 off, JAX cannot hold 64-bit arrays, so they come back as NumPy's, with a warning.
 

@@ -40,7 +40,10 @@ class Likelihood(Protocol):
 
 
 def predict(params: Any, X: Any) -> Array:
-    """The most probable class; -1 for a row that is impossible in every class."""
+    """The most probable class; -1 for a row that is impossible in every class.
+
+    ``X`` has shape ``(n, d)``, and the result ``(n,)``.
+    """
     return _apply(_predict, params, X)
 
 
@@ -55,12 +58,15 @@ def log_joint(params: Any, X: Any) -> Array:
 
 
 def loss(params: Any, X: Any, y: Any, *, weights: Any = None) -> Array:
-    """The mean cross-entropy, ``-log P(y | x)``."""
+    """The mean cross-entropy, ``-log P(y | x)``. A scalar, for ``X`` of shape ``(n, d)``."""
     return checks.run_checked(_loss, data_checks, *_as_scored(params, X, y, weights), table=X)
 
 
 def gradient(params: Any, X: Any, y: Any, *, weights: Any = None) -> Any:
-    """The gradient of :func:`loss`, by hand: a class's score has slope ``P(c | x) - [y = c]``."""
+    """The gradient of :func:`loss`, by hand: a class's score has slope ``P(c | x) - [y = c]``.
+
+    It is shaped like ``params``.
+    """
     return checks.run_checked(_gradient, data_checks, *_as_scored(params, X, y, weights), table=X)
 
 

@@ -118,6 +118,8 @@ def retrieve(params: Params, X: Any, *, k: int = 1) -> tuple[Array, Array]:
 def predict(params: Params, X: Any) -> Any:
     """Each query's most similar case's solution, adapted.
 
+    The leaves of ``X``, and of the result, have shape ``(n, ...)``.
+
     A query that can be compared with no case is an error; when traced, it gives NaN or -1.
     """
     solutions, found = _predict(params, _as_queries(params, X))
@@ -131,6 +133,8 @@ def predict(params: Params, X: Any) -> Any:
 
 def retain(params: Params, X: Any, y: Any) -> Params:
     """Add cases with their solutions: at the end or, given a ``capacity``, in free slots.
+
+    Each leaf of ``X`` and ``y`` has shape ``(n, ...)``.
 
     Too few free slots are an error; when traced, they make the weights NaN, and retrieval fails.
     """
@@ -146,7 +150,10 @@ def retain(params: Params, X: Any, y: Any) -> Params:
 
 
 def loss(params: Params, X: Any, y: Any, *, weights: Any = None) -> Array:
-    """The error rate or, for floats, half the squared error, summed over a solution's fields."""
+    """The error rate or, for floats, half the squared error, summed over a solution's fields.
+
+    A scalar, for leaves of shape ``(n, ...)``.
+    """
     queries, solutions = _as_queries(params, X), as_cases("y", y)
     data = Data(queries, solutions, as_weights(weights, queries, solutions, params.weights.dtype))
     return checks.run_checked(_loss, _loss_checks, params, data, table=None)

@@ -32,6 +32,7 @@ from jaxml.core.rows import weigh
 from jaxml.models import _affine, _affine_descent
 from jaxml.models._likelihood import Terms, error_terms
 from jaxml.models.linear import _derivative, _gram, _solver
+from jaxml.models.linear._leave_one_out import leave_one_out
 from jaxml.models.linear._stream import fit_stream
 from jaxml.optimize.settings import Settings, refuse_without_method
 
@@ -42,6 +43,7 @@ __all__ = [
     "fit_folds",
     "fit_stream",
     "gradient",
+    "leave_one_out",
     "loss",
     "predict",
 ]
@@ -79,7 +81,10 @@ def predict(params: Params, X: Any) -> Array:
 def loss(
     params: Params, X: Any, y: Any, *, weights: Any = None, lam: Any = 0.0, huber: Any = None
 ) -> Array:
-    """The objective ``J``, a scalar. By default it is half the mean squared error."""
+    """The objective ``J``, a scalar. By default it is half the mean squared error.
+
+    A scalar, for ``X`` of shape ``(n, d)``.
+    """
     return checks.run_checked(_loss, _checks, *_scored(params, X, y, weights, lam, huber), table=X)
 
 

@@ -80,6 +80,8 @@ def train(
 ) -> Fit[Params]:
     """Act and learn for a number of steps. Everything but ``steps`` can be vmapped.
 
+    ``params.q`` has shape ``(states, actions)``.
+
     Args:
         env: A :class:`World` of tables, or an :class:`Environment` of your own functions.
         key: Seeds the agent's choices and the world's.
@@ -130,7 +132,7 @@ def fit(
     gamma: Any = 0.9,
     alpha: Any = None,
     decay: Any = None,
-    passes: Any = 100,
+    max_iter: Any = 100,
     legal: Any = None,
     init: Any = 0.0,
 ) -> Fit[Params]:
@@ -142,19 +144,19 @@ def fit(
         n_states, n_actions: The shape of Q.
         weights: A row of weight ``w`` moves Q by ``1 - (1 - alpha)**w``, as ``w`` repeats do.
         gamma, alpha, decay, init: As for :func:`train`.
-        passes: How many times to replay the log.
+        max_iter: How many times to replay the log.
         legal: Which actions exist, shape ``(n_states, n_actions)``. By default those in the log
             do, as nothing is known of the rest.
     """
     data, table = _replay.as_log(X, weights)
     allowed, dtype = as_legal(legal, n_states, n_actions), data.X.dtype
     rule = Rule.of(gamma, alpha, decay, init, allowed.shape, dtype)
-    passes = as_option("passes", passes, dtype)
+    max_iter = as_option("max_iter", max_iter, dtype)
 
     def explain() -> None:
-        checks.explain(_replay.fit_checks(data, jnp.asarray(allowed), rule, passes), table)
+        checks.explain(_replay.fit_checks(data, jnp.asarray(allowed), rule, max_iter), table)
 
-    result = _replay.replay(data, allowed, np.asarray(legal is None), rule, passes)
+    result = _replay.replay(data, allowed, np.asarray(legal is None), rule, max_iter)
     return report("q_learning.fit", result, explain)
 
 
@@ -162,6 +164,8 @@ def value_iteration(
     env: World, *, gamma: Any = 0.9, tol: Any = None, max_iter: Any = 100_000
 ) -> Fit[Params]:
     """The exact Q of a known world: the fixed point of ``Q = E[r + gamma max Q(s', .)]``.
+
+    ``params.q`` has shape ``(states, actions)``.
 
     It stops when no entry moves by more than ``tol`` times the largest; by default, at rounding.
     The fit's ``loss`` is that last move.
@@ -178,13 +182,16 @@ def value_iteration(
 
 
 def policy(params: Params) -> Array:
-    """Each state's greedy action, the first in a tie; -1 where there is none."""
+    """Each state's greedy action, the first in a tie; -1 where there is none.
+
+    The shape is ``(states,)``.
+    """
     refuse_stacked(params.q.ndim == 2, q=params.q)
     return jnp.where(params.q.max(axis=1) > -jnp.inf, params.q.argmax(axis=1), -1).astype(jnp.int32)
 
 
 def values(params: Params) -> Array:
-    """Each state's ``max_a Q(s, a)``; 0 if it is terminal."""
+    """Each state's ``max_a Q(s, a)``; 0 if it is terminal. The shape is ``(states,)``."""
     return worth(params.q)
 
 

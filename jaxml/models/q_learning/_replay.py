@@ -48,10 +48,10 @@ def log_checks(data: Data, legal: Array) -> list[checks.Check]:
     ]
 
 
-def fit_checks(data: Data, legal: Array, rule: Rule, passes: Array) -> list[checks.Check]:
+def fit_checks(data: Data, legal: Array, rule: Rule, max_iter: Array) -> list[checks.Check]:
     """Those, and the conditions on the options."""
-    ok = (passes >= 1) & (passes < 2.0**31) & (passes == jnp.floor(passes))
-    whole = checks.Check("passes", passes, ok, "it must be a whole number of at least 1")
+    ok = (max_iter >= 1) & (max_iter < 2.0**31) & (max_iter == jnp.floor(max_iter))
+    whole = checks.Check("max_iter", max_iter, ok, "it must be a whole number of at least 1")
     return [whole, *rule.checks(), *log_checks(data, legal)]
 
 
@@ -62,11 +62,13 @@ def _columns(X: Array) -> tuple[Array, ...]:
 
 
 @jax.jit
-def replay(data: Data, legal: Array, only_logged: Array, rule: Rule, passes: Array) -> Fit[Params]:
-    """Apply the rule to each row in turn, ``passes`` times over."""
+def replay(
+    data: Data, legal: Array, only_logged: Array, rule: Rule, max_iter: Array
+) -> Fit[Params]:
+    """Apply the rule to each row in turn, ``max_iter`` times over."""
     inputs = data, rule
-    data, rule, passes = checks.opaque(lax.stop_gradient((data, rule, passes)))
-    valid, log = checks.passes(fit_checks(data, legal, rule, passes)), _columns(data.X)
+    data, rule, max_iter = checks.opaque(lax.stop_gradient((data, rule, max_iter)))
+    valid, log = checks.passes(fit_checks(data, legal, rule, max_iter)), _columns(data.X)
     legal &= ~only_logged | jnp.zeros_like(legal).at[log[:2]].max(data.weights > 0)
 
     def learn(tables: tuple[Array, Array], row: Any) -> tuple[tuple[Array, Array], None]:
@@ -80,10 +82,10 @@ def replay(data: Data, legal: Array, only_logged: Array, rule: Rule, passes: Arr
     def one_pass(_: Array, tables: tuple[Array, Array]) -> tuple[Array, Array]:
         return lax.scan(learn, tables, (data.weights, log))[0]
 
-    q, passes = rule.first_table(legal), jnp.where(valid, passes, 0).astype(jnp.int32)
-    q, visits = lax.fori_loop(0, passes, one_pass, (q, jnp.zeros_like(q)))
+    q, max_iter = rule.first_table(legal), jnp.where(valid, max_iter, 0).astype(jnp.int32)
+    q, visits = lax.fori_loop(0, max_iter, one_pass, (q, jnp.zeros_like(q)))
     params, status = Params(q, rule.gamma), jnp.where(valid, Status.COMPLETED, Status.INVALID_INPUT)
-    return as_fit(params, legal, error(params, data), passes, status, {"visits": visits}, inputs)
+    return as_fit(params, legal, error(params, data), max_iter, status, {"visits": visits}, inputs)
 
 
 def error(params: Params, data: Data) -> Array:

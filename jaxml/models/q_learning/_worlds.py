@@ -205,6 +205,8 @@ def grid_world(
 ) -> World:
     """Squares, numbered row by row. The actions are 0 left, 1 down, 2 right and 3 up.
 
+    Q will have the shape ``(squares, 4)``.
+
     Args:
         layout: A string for each row: ``S`` is a start, ``.`` or ``F`` free, ``#`` a wall, and each
             letter of ``rewards`` an end. Walking into a wall or the edge goes nowhere.

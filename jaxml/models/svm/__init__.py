@@ -104,12 +104,17 @@ def predict(params: Params, X: Any) -> Array:
 
 
 def loss(params: Params, X: Any, y: Any, *, weights: Any = None, C: Any = None) -> Array:
-    """The objective ``J`` or, without ``C``, the mean hinge loss."""
+    """The objective ``J`` or, without ``C``, the mean hinge loss.
+
+    A scalar, for ``X`` of shape ``(n, d)``.
+    """
     return checks.run_checked(_loss, _checks, *_scored(params, X, y, weights, C), table=X)
 
 
 def gradient(params: Params, X: Any, y: Any, *, weights: Any = None, C: Any = None) -> Params:
     """A subgradient of :func:`loss` for the linear kernel, derived by hand.
+
+    It is shaped like ``params``.
 
     With ``r = -s`` for the rows inside the margin and 0 for the rest, it is
     ``C X.T @ (weights r) + coef`` for ``coef`` and ``C sum(weights r)`` for ``intercept``.
@@ -173,7 +178,10 @@ def fit(
 
 
 def trim(params: Params) -> Params:
-    """With only the support vectors as ``rows``, to predict faster. It cannot be traced."""
+    """With only the support vectors as ``rows``, to predict faster. It cannot be traced.
+
+    Their shape is ``(support vectors, d)``.
+    """
     params = _as_params(params)
     if (coef := checks.concrete(params.coef)) is None:
         raise ValueError("trim changes shapes, so it cannot be traced. Call it on the result.")

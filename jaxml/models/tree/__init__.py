@@ -128,6 +128,8 @@ def fit(
 def predict(params: Params, X: Any) -> Array:
     """The leaf's commonest class (the lowest in a tie; -1 for a bad row), or its mean.
 
+    ``X`` has shape ``(n, d)``, and the result ``(n,)``.
+
     A category that has no branch gets the answer of the node that tests it.
     """
     return _apply(_predict, params, X)
@@ -141,13 +143,20 @@ def predict_proba(params: Params, X: Any) -> Array:
 
 
 def loss(params: Params, X: Any, y: Any, *, weights: Any = None) -> Array:
-    """The error rate or, for regression, half the mean squared error."""
+    """The error rate or, for regression, half the mean squared error.
+
+    A scalar, for ``X`` of shape ``(n, d)``.
+    """
     data = _as_scored(params, X, y, weights)
     return checks.run_checked(_loss, _data_checks, params, data, table=X)
 
 
 def prune(params: Params, X: Any, y: Any, *, weights: Any = None) -> Params:
-    """Reduced-error pruning: cut each subtree that does not lower the loss on held-out rows."""
+    """Reduced-error pruning: cut each subtree that does not lower the loss on held-out rows.
+
+    ``X`` has shape ``(n, d)``, and ``y`` and ``weights`` ``(n,)``. The parameters keep their
+    shapes.
+    """
     data = _as_scored(params, X, y, weights)
     return checks.run_checked(_prune, _data_checks, params, data, table=X)
 
@@ -161,7 +170,7 @@ def feature_importances(params: Params) -> Array:
 
 
 def entropy(y: Any, *, weights: Any = None, n_classes: int = 2) -> Array:
-    """The labels' entropy, in bits."""
+    """The labels' entropy, in bits. A scalar, for ``y`` of shape ``(n,)``."""
     labels = as_numbers("y", y)
     checks.refuse_misshapen_labels(labels)
     data = as_data(labels[:, None], labels, weights)

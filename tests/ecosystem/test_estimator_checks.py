@@ -1,0 +1,31 @@
+"""scikit-learn's own conformance checks."""
+
+import pytest
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import jaxml.sklearn
+
+pytestmark = pytest.mark.filterwarnings("ignore::jaxml.ConvergenceWarning")
+
+SMALL = {
+    "KMeans": {"n_clusters": 2},
+    "LogisticRegressionCV": {"cv": 3},
+    "MLPClassifier": {"hidden_layer_sizes": (10,), "learning_rate_init": 0.02},
+    "MLPRegressor": {"hidden_layer_sizes": (10,), "learning_rate_init": 0.02},
+}
+REPEATS = "check_sample_weight_equivalence_on_dense_data"
+FRACTIONS = "its categories are fractions, which scikit-learn rounds down and jaxml refuses"
+EXPECTED_FAILURES = {
+    "SVC": {REPEATS: "gamma='scale' ignores the weights, as in scikit-learn"},
+    "KMeans": {REPEATS: "weighted seeds equal those of repeated rows only in distribution"},
+    "CategoricalNB": {REPEATS: FRACTIONS, "check_classifiers_one_label_sample_weights": FRACTIONS},
+}
+
+
+@parametrize_with_checks(
+    [getattr(jaxml.sklearn, name)(**SMALL.get(name, {})) for name in jaxml.sklearn.__all__],
+    expected_failed_checks=lambda estimator: EXPECTED_FAILURES.get(type(estimator).__name__, {}),
+    xfail_strict=True,
+)
+def test_conformance(estimator, check):
+    check(estimator)

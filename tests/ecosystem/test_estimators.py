@@ -1,0 +1,174 @@
+"""Changing the import changes no answer."""
+
+import pickle
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+from sklearn.datasets import load_wine
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler, scale
+from sklearn.utils import all_estimators
+
+from jaxml import sklearn as ours
+from tests.truth import assert_close
+
+pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
+
+THEIRS = dict(all_estimators())
+RAW, CLASSES = load_wine(return_X_y=True, as_frame=True)
+r = np.random.default_rng(0)
+X = pd.DataFrame(scale(RAW) + r.normal(size=RAW.shape), columns=RAW.columns)
+THREE, TWO = np.array(["b", "c", "a"])[CLASSES], np.where(CLASSES == 1, "yes", "no")
+AMOUNTS, COUNTS = np.c_[RAW.alcohol, RAW.hue], np.abs(X).astype(int)
+WEIGHTS = r.uniform(0.5, 2, len(X))
+LINE, TIGHT = "coef_ intercept_", {"tol": 1e-10, "max_iter": 5000}
+
+# Each: the options, the data, and the attributes and methods to compare.
+CASES = [
+    ("LinearRegression", {}, X, AMOUNTS, f"{LINE} predict"),
+    ("Ridge", {"alpha": 9, "fit_intercept": False}, X, AMOUNTS[:, 0], "coef_ predict"),
+    ("RidgeCV", {"alphas": [1, 30, 900]}, X, AMOUNTS, f"{LINE} alpha_ best_score_"),
+    ("RidgeCV", {"cv": 3, "alphas": [1, 30, 900]}, X, AMOUNTS[:, 1], f"{LINE} alpha_ best_score_"),
+    (
+        "LogisticRegression",
+        {"C": 0.3, "class_weight": "balanced", **TIGHT},
+        X,
+        TWO,
+        f"{LINE} decision_function predict",
+    ),
+    ("LogisticRegression", TIGHT, X, THREE, f"{LINE} predict_proba"),
+    (
+        "LogisticRegressionCV",
+        {"Cs": [0.01, 0.3, 50], "scoring": "neg_log_loss", **TIGHT},
+        X,
+        THREE,
+        f"{LINE} C_ Cs_ scores_",
+    ),
+    (
+        "SVC",
+        {"C": 3, "tol": 1e-8},
+        X,
+        TWO,
+        "support_ n_support_ dual_coef_ intercept_ decision_function predict",
+    ),
+    ("SVC", {"kernel": "linear", "tol": 1e-8, "class_weight": {"yes": 3}}, X, TWO, LINE),
+    (
+        "KMeans",
+        {"n_clusters": 3, "init": X.to_numpy()[:3], "tol": 0},
+        X,
+        None,
+        "cluster_centers_ labels_ inertia_ transform score",
+    ),
+    (
+        "PCA",
+        {"n_components": 0.6, "whiten": True},
+        X,
+        None,
+        "components_ explained_variance_ratio_ singular_values_ noise_variance_ transform",
+    ),
+    ("KNeighborsClassifier", {"weights": "distance", "p": 1}, X, THREE, "predict_proba kneighbors"),
+    ("KNeighborsRegressor", {"metric": "cosine"}, X, AMOUNTS, "predict"),
+    ("DecisionTreeClassifier", {"max_depth": 2}, X, THREE, "feature_importances_ predict_proba"),
+    ("GaussianNB", {}, X, THREE, "theta_ var_ class_prior_ class_count_ predict_log_proba"),
+    (
+        "MultinomialNB",
+        {"fit_prior": False},
+        COUNTS,
+        THREE,
+        "feature_count_ feature_log_prob_ predict_proba",
+    ),
+    (
+        "CategoricalNB",
+        {"alpha": 2, "min_categories": 7},
+        COUNTS,
+        THREE,
+        "category_count_ feature_log_prob_ predict_proba",
+    ),
+]
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "X", "y", "compared"), CASES, ids=[x[0] for x in CASES]
+)
+def test_attributes_and_answers_equal_the_namesakes(name, options, X, y, compared):
+    weights = {} if name.startswith(("PCA", "KNeighbors")) else {"sample_weight": WEIGHTS}
+    found = pickle.loads(pickle.dumps(getattr(ours, name)(**options).fit(X, y, **weights)))
+    expected = THEIRS[name](**options).fit(X, y, **weights)
+    assert not jax.config.jax_enable_x64
+    for attribute in compared.split():
+        pair = [getattr(each, attribute) for each in (found, expected)]
+        pair = [
+            x(X + (name != "CategoricalNB") * 0.1 if y is None else X) if callable(x) else x
+            for x in pair
+        ]
+        for mine, theirs in zip(*map(jax.tree.leaves, pair), strict=True):
+            assert not isinstance(mine, jax.Array)
+            if np.asarray(theirs).dtype.kind == "f":
+                assert np.asarray(mine).dtype == np.float64
+                assert_close(mine, theirs, 1e-5)
+            else:
+                np.testing.assert_array_equal(mine, theirs, attribute)
+
+
+@pytest.mark.filterwarnings("ignore::jaxml.ConvergenceWarning", "ignore:.*converge")
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"solver": "lbfgs", "alpha": 1},
+        {"solver": "sgd", "early_stopping": True, "learning_rate_init": 0.05},
+    ],
+)
+def test_networks_score_as_well_and_repeat_themselves(options):
+    def fitted(kind):
+        return kind((16,), random_state=0, **options).fit(X[::2], THREE[::2])
+
+    found, expected = fitted(ours.MLPClassifier), fitted(THEIRS["MLPClassifier"])
+    assert found.score(X[1::2], THREE[1::2]) > expected.score(X[1::2], THREE[1::2]) - 0.06
+    np.testing.assert_array_equal(found.coefs_[0], fitted(ours.MLPClassifier).coefs_[0])
+
+
+def test_pipelines_searches_and_float32():
+    def search(pca, svc):
+        steps = make_pipeline(StandardScaler(), pca(), svc(tol=1e-6))
+        return GridSearchCV(steps, {"pca__n_components": [1, 3]}, cv=3).fit(RAW, TWO)
+
+    found, expected = search(ours.PCA, ours.SVC), search(THEIRS["PCA"], THEIRS["SVC"])
+    assert (found.best_params_, found.best_score_) == (expected.best_params_, expected.best_score_)
+    assert cross_val_score(ours.GaussianNB(), RAW, THREE, cv=2).mean() > 0.95
+    narrow = X.astype(np.float32)
+    assert ours.Ridge().fit(narrow, AMOUNTS).predict(narrow).dtype == np.float32
+
+
+def test_each_training_rows_own_neighbours():
+    found, expected = (
+        kind().fit(X, TWO).kneighbors()
+        for kind in (ours.KNeighborsClassifier, THEIRS["KNeighborsClassifier"])
+    )
+    assert_close(found, expected, 1e-9)
+
+
+@pytest.mark.parametrize(
+    ("name", "option"),
+    [
+        ("LogisticRegression", {"l1_ratio": 1}),
+        ("Ridge", {"positive": True}),
+        ("SVC", {"kernel": "sigmoid"}),
+        ("KNeighborsRegressor", {"p": 3}),
+        ("DecisionTreeClassifier", {"ccp_alpha": 0.1}),
+        ("MLPClassifier", {"learning_rate": "adaptive"}),
+        ("PCA", {"n_components": "mle"}),
+    ],
+)
+def test_an_unsupported_option_is_refused_by_name(name, option):
+    with pytest.raises(ValueError, match=f"does not support {next(iter(option))}="):
+        getattr(ours, name)(**option).fit(X, CLASSES)
+
+
+def test_sparse_input_is_refused():
+    with pytest.raises(TypeError, match="Sparse data"):
+        ours.Ridge().fit(scipy.sparse.csr_array(X), CLASSES)

@@ -6,16 +6,16 @@ BIN := $(VENV)/bin
 comma := ,
 installed = $(VENV)/installed-$(1)$(if $(DEVICE),$(comma)$(DEVICE))
 
-.PHONY: demo test test-ecosystem lint docs bench bench-gradients
+.PHONY: demo test test-slow lint docs bench bench-gradients
 
 demo: $(call installed,plot$(comma)sklearn)
 	$(BIN)/python examples/demo.py
 
 test: $(call installed,dev)
-	$(BIN)/pytest -q -n 2 $(ARGS)
+	$(BIN)/pytest -q -n 2 -m "not slow" $(ARGS)
 
-test-ecosystem: $(call installed,dev)
-	$(BIN)/pytest -q -n 2 tests/ecosystem $(ARGS)
+test-slow: $(call installed,dev)
+	$(BIN)/pytest -q -n 2 -m slow $(ARGS)
 
 docs: $(call installed,docs)
 	$(BIN)/pdoc --docformat google --output-directory build/api jaxml jaxml.plot jaxml.sklearn

@@ -30,7 +30,7 @@ def main() -> None:
     print(f"Python {platform.python_version()} on {platform.system()} {platform.machine()}")
     for package in PACKAGES:
         print(package, _version(package))
-    print("float64 is", "on" if jax.config.jax_enable_x64 else "off")
+    print("float64 is", "on" if jax.config.read("jax_enable_x64") else "off")
     try:
         devices = jax.devices()
     except RuntimeError as error:

@@ -26,6 +26,13 @@ def pytest_configure(config):
         os.environ["XLA_FLAGS"] = f"{flags} --xla_cpu_use_fusion_emitters=false"
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent.name == "ecosystem":
+            item.add_marker("slow")
+
+
 @pytest.fixture(autouse=True)
 def optimisation(request):
     wanted = request.config.getoption("--optimised") or request.node.get_closest_marker("heavy")

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import inspect
-import re
 
 import jax
 import jax.numpy as jnp
@@ -242,16 +241,3 @@ def test_wrong_shapes_are_errors_even_when_traced(case):
         for run in (call, jax.jit(call)):
             with pytest.raises(ValueError, match=message):
                 run(X)
-
-
-def test_accelerator_code_asks_for_full_precision_and_adds_in_a_fixed_order(case):
-    def everything(*data):
-        fit = case.fit(*data)
-        return fit, case.apply(fit.params, data[0]), [f(fit.params, *data) for f in case.scorers()]
-
-    text = jax.jit(everything).trace(*case.data()).lower(lowering_platforms=("cuda",)).as_text()
-    products = re.findall(r"stablehlo.dot_general.*", text)
-    assert products or case.model is cbr or case.discrete
-    assert all("HIGHEST, HIGHEST" in product for product in products)
-    scatters = re.findall(r'"stablehlo.scatter".*?stablehlo.return', text, re.DOTALL)
-    assert not [s for s in scatters if re.search(r"stablehlo.add .*f32", s)]

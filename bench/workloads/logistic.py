@@ -45,22 +45,23 @@ def make_small(scale):
 
 def largest_gradient(X, y, lam, theta):
     """``theta`` is ``(outputs, d + 1)``, with the intercepts last."""
-    design, theta = np.column_stack([X, np.ones(len(X))]), np.atleast_2d(theta).astype(np.float64)
-    scores = theta @ design.T
+    X, theta = np.asarray(X, np.float64), np.atleast_2d(theta).astype(np.float64)
+    scores = theta[:, :-1] @ X.T + theta[:, -1:]
     if len(theta) == 1:
         residuals = expit(scores) - y
     else:
         residuals = softmax(scores, axis=0) - (np.arange(len(theta))[:, None] == y)
-    penalty = lam * np.pad(theta[:, :-1], ((0, 0), (0, 1)))
-    return np.abs(residuals @ design + penalty).max() / len(X)
+    slopes = np.column_stack([residuals @ X + lam * theta[:, :-1], residuals.sum(axis=1)])
+    return np.abs(slopes).max() / len(X)
 
 
 def sweep_error(data, answer):
     X, y, folds = data
     return max(
-        largest_gradient(X[folds != fold], y[folds != fold], lam, answer["theta"][place, fold])
-        for place, lam in enumerate(LAMS)
+        largest_gradient(*kept, lam, answer["theta"][place, fold])
         for fold in range(FOLDS)
+        for kept in [(X[folds != fold].astype(np.float64), y[folds != fold])]
+        for place, lam in enumerate(LAMS)
     )
 
 

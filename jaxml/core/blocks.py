@@ -12,17 +12,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxml.core.devices import shard_count
+from jaxml.core.devices import on_cpu, shard_count
 from jaxml.core.lanes import join_chunks
 from jaxml.core.linalg import matmul
 
 T = TypeVar("T")
 U = TypeVar("U")
-
-
-def on_cpu() -> bool:
-    """Whether to tune for a CPU's cache. It changes speed and memory, never an answer's meaning."""
-    return jax.default_backend() == "cpu"
 
 
 def block_rows(width: int) -> int:

@@ -15,6 +15,11 @@ AXIS = "devices"
 Devices = tuple[Any, ...]
 
 
+def on_cpu() -> bool:
+    """Whether to tune for a CPU's cache. It changes speed and memory, never an answer's meaning."""
+    return jax.default_backend() == "cpu"
+
+
 def as_devices(devices: Sequence[Any]) -> Devices:
     """A static list of distinct devices."""
     listed = isinstance(devices, list | tuple | np.ndarray) and len(devices) > 0

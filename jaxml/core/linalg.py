@@ -10,6 +10,7 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 from jax.scipy.linalg import solve_triangular
 
+from jaxml.core.devices import on_cpu
 from jaxml.core.fit import Status
 from jaxml.core.loop import Progress, iterate
 
@@ -46,7 +47,7 @@ def whitener(matrix: Array) -> Array:
     """``V`` with ``V @ V.T`` the inverse of a positive definite matrix; NaN if it is not one."""
     identity = jnp.eye(len(matrix), dtype=matrix.dtype)
     lower = lax.linalg.cholesky(matrix, symmetrize_input=False)
-    if len(matrix) > _MOST_SUBSTITUTED or jax.default_backend() != "cpu":
+    if len(matrix) > _MOST_SUBSTITUTED or not on_cpu():
         return solve_triangular(lower, identity, lower=True, trans="T")
 
     # LAPACK's solve leaves its threads spinning for 0.1 s, which halves the speed of what follows.

@@ -7,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxml.core.blocks import on_cpu, row_map, row_sum
+from jaxml.core.blocks import row_map, row_sum
+from jaxml.core.devices import on_cpu
 
 T = TypeVar("T")
 

@@ -10,8 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxml.core.blocks import on_cpu
-from jaxml.core.devices import Devices, map_lanes
+from jaxml.core.devices import Devices, map_lanes, on_cpu
 from jaxml.core.fit import Fit
 from jaxml.experiment._contract import Model
 from jaxml.experiment._grid import Group, Static

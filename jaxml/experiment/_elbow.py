@@ -10,8 +10,8 @@ import jax
 import numpy as np
 from jax import Array, lax
 
-from jaxml.core.blocks import on_cpu
 from jaxml.core.containers import container
+from jaxml.core.devices import on_cpu
 from jaxml.core.fit import ConvergenceWarning, failed
 from jaxml.core.inputs import as_count, as_key
 from jaxml.experiment import _grid

@@ -121,7 +121,7 @@ def loss(params: Any, X: Any, y: Any, *, weights: Any = None) -> Array:
 
 def classify(params: Any, X: Array) -> Array:
     """``predict``, with no checks."""
-    labels = params.classify(codes(X, params.n_categories))
+    labels = params._classify(codes(X, params.n_categories))
     return jnp.where(known(params, X), labels, -1).astype(jnp.int32)
 
 

@@ -61,17 +61,17 @@ class Params:
     log_likelihood: Array
 
     @property
-    def columns(self) -> int:
+    def _columns(self) -> int:
         return self.log_likelihood.shape[1]
 
-    def cell_checks(self, X: Array, weights: Array | None) -> list[checks.Check]:
-        return cell_checks(X, (0,) * self.columns, weights)
+    def _cell_checks(self, X: Array, weights: Array | None) -> list[checks.Check]:
+        return cell_checks(X, (0,) * self._columns, weights)
 
-    def scores(self, x: Array) -> tuple[Array, float]:
+    def _scores(self, x: Array) -> tuple[Array, float]:
         absent, present = map(weighted_logs, self.log_likelihood, _outcomes(x))
         return absent + present, 0.0
 
-    def pull_back(self, x: Array, slopes: Array) -> dict[str, Array]:
+    def _pull_back(self, x: Array, slopes: Array) -> dict[str, Array]:
         return {"log_likelihood": _by_outcome(x, slopes)}
 
 

@@ -60,17 +60,17 @@ class Params:
     n_categories: tuple[int, ...] = dataclasses.field(metadata=_STATIC)
 
     @property
-    def columns(self) -> int:
+    def _columns(self) -> int:
         return len(self.n_categories)
 
-    def cell_checks(self, X: Array, weights: Array | None) -> list[checks.Check]:
+    def _cell_checks(self, X: Array, weights: Array | None) -> list[checks.Check]:
         return cell_checks(X, self.n_categories, weights)
 
-    def scores(self, x: Array) -> tuple[Array, float]:
+    def _scores(self, x: Array) -> tuple[Array, float]:
         table = jnp.pad(self.log_likelihood, [(0, 1), (0, 0)])
         return table.T[:, _places(x, self.n_categories).T].sum(axis=1), 0.0
 
-    def pull_back(self, x: Array, slopes: Array) -> dict[str, Array]:
+    def _pull_back(self, x: Array, slopes: Array) -> dict[str, Array]:
         return {"log_likelihood": _by_category(x, slopes, self.n_categories)}
 
 

@@ -41,7 +41,7 @@ class Params:
     valid: Array
     n_categories: tuple[int, ...] = dataclasses.field(metadata={"static": True})
 
-    def classify(self, x: Array) -> Array:
+    def _classify(self, x: Array) -> Array:
         return _has_any(self.terms, x)
 
 
@@ -106,6 +106,6 @@ def _fit(data: Data, counts: tuple[int, ...], shorten: bool) -> Fit[Params]:
         start = jnp.zeros_like(terms), positive & _has_any(terms, x)
         terms = lax.while_loop(lambda state: state[1].any(), take_best, start)[0]
     params = Params(terms, checks.passes(_concepts.example_checks(data, counts)), counts)
-    row = _concepts.first_row(positive & ~params.classify(x))
+    row = _concepts.first_row(positive & ~params._classify(x))
     status = jnp.where(row < 0, Status.CONVERGED, Status.STALLED)
     return _concepts.finished(params, data, status, {"first_error": row})

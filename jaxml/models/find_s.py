@@ -35,7 +35,7 @@ class Params:
     valid: Array
     n_categories: tuple[int, ...] = dataclasses.field(metadata={"static": True})
 
-    def classify(self, x: Array) -> Array:
+    def _classify(self, x: Array) -> Array:
         return covers(self.hypothesis, x)
 
 
@@ -67,6 +67,6 @@ def _fit(data: Data, counts: tuple[int, ...]) -> Fit[Params]:
     x, (positive, negative) = _concepts.codes(data.X, counts), _concepts.sides(data)
     valid = checks.passes(_concepts.example_checks(data, counts))
     params = Params(_concepts.most_specific(x, positive), valid, counts)
-    row = _concepts.first_row(negative & params.classify(x))
+    row = _concepts.first_row(negative & params._classify(x))
     status = jnp.where(row < 0, Status.CONVERGED, Status.STALLED)
     return _concepts.finished(params, data, status, {"first_error": row})

@@ -51,18 +51,18 @@ class Params:
     variance: Array
 
     @property
-    def columns(self) -> int:
+    def _columns(self) -> int:
         return len(self.mean)
 
-    def cell_checks(self, X: Array, weights: Array | None) -> list[checks.Check]:
-        return cell_checks(X, (0,) * self.columns, weights)
+    def _cell_checks(self, X: Array, weights: Array | None) -> list[checks.Check]:
+        return cell_checks(X, (0,) * self._columns, weights)
 
-    def scores(self, x: Array) -> tuple[Array, Array]:
+    def _scores(self, x: Array) -> tuple[Array, Array]:
         quick, sizes = self._by_products(x)
         # The products cancel. That is harmless in a class that trails by much more than its error.
         best = quick == quick.max(axis=0)
         doubt = sizes + jnp.where(best, sizes, 0).max(axis=0)
-        clear = doubt <= (_HARMLESS + 8 * self.columns) * (1 + quick.max(axis=0) - quick)
+        clear = doubt <= (_HARMLESS + 8 * self._columns) * (1 + quick.max(axis=0) - quick)
         rough = ~jnp.all(jnp.isfinite(quick) & (clear | (best & (best.sum(axis=0) == 1))))
         scores = lax.cond(any_lane(rough), lambda: self._by_differences(x)[0], lambda: quick)
         # Only log_joint keeps what follows; elsewhere the compiler drops it.
@@ -89,7 +89,7 @@ class Params:
         shared = jnp.where(shared < jnp.inf, shared, 0)
         return -(costs - shared).sum(axis=2), -shared.sum(axis=1)
 
-    def pull_back(self, x: Array, slopes: Array) -> dict[str, Array]:
+    def _pull_back(self, x: Array, slopes: Array) -> dict[str, Array]:
         present, offsets = self._offsets(x)
         slopes, scaled = slopes[..., None] * present, offsets / self.variance.T[:, None]
         spread = jnp.sum(slopes * (scaled**2 - 1 / self.variance.T[:, None]), axis=1) / 2

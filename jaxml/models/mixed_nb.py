@@ -55,18 +55,18 @@ class Params:
     n_categories: tuple[int, ...] = dataclasses.field(metadata=_STATIC)
 
     @property
-    def columns(self) -> int:
+    def _columns(self) -> int:
         return len(self.n_categories)
 
-    def cell_checks(self, X: Array, weights: Array | None) -> list[checks.Check]:
+    def _cell_checks(self, X: Array, weights: Array | None) -> list[checks.Check]:
         return cell_checks(X, self.n_categories, weights)
 
-    def scores(self, x: Array) -> tuple[Array, Any]:
-        scores, shared = zip(*(part.scores(own) for part, own in self._parts(x)), strict=True)
+    def _scores(self, x: Array) -> tuple[Array, Any]:
+        scores, shared = zip(*(part._scores(own) for part, own in self._parts(x)), strict=True)
         return sum(scores[1:], scores[0]), sum(shared)
 
-    def pull_back(self, x: Array, slopes: Array) -> dict[str, Array]:
-        each = [part.pull_back(own, slopes) for part, own in self._parts(x)]
+    def _pull_back(self, x: Array, slopes: Array) -> dict[str, Array]:
+        each = [part._pull_back(own, slopes) for part, own in self._parts(x)]
         return each[0] | each[-1]
 
     def _parts(self, x: Array) -> list[tuple[Any, Array]]:

@@ -58,18 +58,18 @@ class Params:
     log_likelihood: Array
 
     @property
-    def columns(self) -> int:
+    def _columns(self) -> int:
         return len(self.log_likelihood)
 
-    def cell_checks(self, X: Array, weights: Array | None) -> list[checks.Check]:
+    def _cell_checks(self, X: Array, weights: Array | None) -> list[checks.Check]:
         most = checks.largest_value(X.dtype)
         remedy = f"counts must be at least 0 and at most {most:g}, or NaN if missing"
         return [checks.each_cell("X", X, ~((X < 0) | (most < X)), weights, remedy)]
 
-    def scores(self, x: Array) -> tuple[Array, float]:
+    def _scores(self, x: Array) -> tuple[Array, float]:
         return weighted_logs(self.log_likelihood, _counts(x)), 0.0
 
-    def pull_back(self, x: Array, slopes: Array) -> dict[str, Array]:
+    def _pull_back(self, x: Array, slopes: Array) -> dict[str, Array]:
         return {"log_likelihood": matmul(slopes, _counts(x)).T}
 
 

@@ -73,7 +73,7 @@ class Params:
         """The members of G."""
         return jnp.sum(self.general[..., 0] != NONE, axis=-1)
 
-    def classify(self, x: Array) -> Array:
+    def _classify(self, x: Array) -> Array:
         some = query_map(lambda x: covers(self.general, x[:, None]).any(1), x, self.general.size)
         verdict = jnp.where(some | ~self.complete, UNDECIDED, 0)
         return jnp.where(self.empty, UNDECIDED, jnp.where(covers(self.specific, x), 1, verdict))

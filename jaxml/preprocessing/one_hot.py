@@ -32,7 +32,7 @@ class Params:
     drop_first: bool = dataclasses.field(metadata={"static": True})
 
     @property
-    def sources(self) -> np.ndarray:
+    def _sources(self) -> np.ndarray:
         """Shape ``(2, features)``: each feature's column, and its category or -1 if numeric."""
         each = [range(self.drop_first, n) if n else [-1] for n in self.given_categories]
         pairs = [(column, value) for column, values in enumerate(each) for value in values]
@@ -59,7 +59,7 @@ def transform(params: Params, X: Any) -> Array:
 
 def inverse_transform(params: Params, X: Any) -> Array:
     """The categories again, shape ``(n, d)``. All zeros is NaN, or 0 with ``drop_first``."""
-    return applied(_inverse_transform, params, X, (0,) * params.sources.shape[1])
+    return applied(_inverse_transform, params, X, (0,) * params._sources.shape[1])
 
 
 def _learn(X: Array, weights: Array, counts: Counts, drop_first: bool) -> Params:
@@ -67,7 +67,7 @@ def _learn(X: Array, weights: Array, counts: Counts, drop_first: bool) -> Params
 
 
 def _transform(params: Params, X: Array) -> Array:
-    (columns, values), counts = params.sources, np.array(params.given_categories)
+    (columns, values), counts = params._sources, np.array(params.given_categories)
     refuse_huge(len(X), len(columns), "Transform fewer rows at a time")
     cells = X[:, columns]
     known = is_category(cells, counts[columns]) | jnp.isnan(cells)
@@ -76,7 +76,7 @@ def _transform(params: Params, X: Array) -> Array:
 
 def _inverse_transform(params: Params, X: Array) -> Array:
     def restored(column: int, count: int) -> Array:
-        block = X[:, params.sources[0] == column]
+        block = X[:, params._sources[0] == column]
         if not count:
             return block[:, 0]
         none = jnp.zeros_like(X[:, :1])

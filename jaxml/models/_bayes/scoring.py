@@ -26,16 +26,16 @@ class Likelihood(Protocol):
         """Shape ``(classes,)``."""
 
     @property
-    def columns(self) -> int:
+    def _columns(self) -> int:
         """The columns of ``X``."""
 
-    def cell_checks(self, X: Array, weights: Array | None) -> list[checks.Check]:
+    def _cell_checks(self, X: Array, weights: Array | None) -> list[checks.Check]:
         """The conditions on each row."""
 
-    def scores(self, x: Array) -> tuple[Array, Array | float]:
+    def _scores(self, x: Array) -> tuple[Array, Array | float]:
         """``log P(x | c)``, as ``(classes, n)`` plus a part for each row that no class alters."""
 
-    def pull_back(self, x: Array, slopes: Array) -> dict[str, Array]:
+    def _pull_back(self, x: Array, slopes: Array) -> dict[str, Array]:
         """The gradient of ``sum(slopes * scores)`` in each field but ``log_prior``."""
 
 
@@ -99,12 +99,12 @@ def block_for(columns: int, n_classes: int) -> int:
 
 
 def _relative(params: Likelihood, x: Array) -> Array:
-    return params.log_prior[:, None] + params.scores(tidy(x))[0]
+    return params.log_prior[:, None] + params._scores(tidy(x))[0]
 
 
 def _each_row(function: Callable[[Array], Array], params: Likelihood, X: Array) -> Array:
-    block = block_for(params.columns, len(params.log_prior))
-    known = functools.reduce(jnp.logical_and, [x.ok for x in params.cell_checks(X, None)])
+    block = block_for(params._columns, len(params.log_prior))
+    known = functools.reduce(jnp.logical_and, [x.ok for x in params._cell_checks(X, None)])
     return nan_where(~known[:, None], row_map(lambda x: function(x).T, X, block=block))
 
 
@@ -117,7 +117,7 @@ def _predict(params: Likelihood, X: Array) -> Array:
 
 
 def _log_joint(params: Likelihood, X: Array) -> Array:
-    return _each_row(lambda x: params.log_prior[:, None] + sum(params.scores(tidy(x))), params, X)
+    return _each_row(lambda x: params.log_prior[:, None] + sum(params._scores(tidy(x))), params, X)
 
 
 def _weighted_mean(function: Callable[..., Any], params: Likelihood, data: Data) -> Any:
@@ -130,7 +130,7 @@ def _weighted_mean(function: Callable[..., Any], params: Likelihood, data: Data)
         return function(tidy(x), w, membership(y, n_classes), jax.nn.log_softmax(scores, axis=0))
 
     sums = row_sum(
-        of_block, rows.weights, data.X, rows.y, block=block_for(params.columns, n_classes)
+        of_block, rows.weights, data.X, rows.y, block=block_for(params._columns, n_classes)
     )
     return jax.tree.map(lambda x: x / rows.total, sums)
 
@@ -151,7 +151,7 @@ def _loss(params: Likelihood, data: Data) -> Array:
 def _gradient(params: Any, data: Data) -> Any:
     def total(x: Array, w: Array, labels: Array, log_posteriors: Array) -> Any:
         slopes = w * (jnp.exp(log_posteriors) - labels)
-        rest = params.pull_back(jnp.where(w[:, None] > 0, x, jnp.nan), slopes)
+        rest = params._pull_back(jnp.where(w[:, None] > 0, x, jnp.nan), slopes)
         return dataclasses.replace(params, log_prior=slopes.sum(axis=1), **rest)
 
     return nan_where(~checks.passes(data_checks(params, data)), _weighted_mean(total, params, data))
@@ -160,17 +160,17 @@ def _gradient(params: Any, data: Data) -> Any:
 def data_checks(params: Likelihood, data: Data) -> list[checks.Check]:
     """The checks on labelled rows."""
     labels = checks.labels_in_range(data.y, len(params.log_prior), data.weights)
-    return [*checks.some_weight(data.weights), *params.cell_checks(data.X, data.weights), labels]
+    return [*checks.some_weight(data.weights), *params._cell_checks(data.X, data.weights), labels]
 
 
 def _query_checks(params: Likelihood, X: Array) -> list[checks.Check]:
-    return params.cell_checks(X, None)
+    return params._cell_checks(X, None)
 
 
 def as_queried(params: Likelihood, X: Any) -> tuple[Any, Array]:
     """One model's parameters and some rows, in one dtype."""
     refuse_stacked(params.log_prior.ndim == 1, log_prior=params.log_prior)
-    rows = as_matrix(X, params.log_prior, params.columns)
+    rows = as_matrix(X, params.log_prior, params._columns)
     return jax.tree.map(lambda leaf: cast(leaf, rows.dtype), params), rows
 
 

@@ -62,10 +62,10 @@ def run(env: World | Environment, key: Array, rule: Rule, conduct: Conduct, step
 
     def step(agent: _Agent, draws: tuple[Array, Array, Array]) -> tuple[_Agent, None]:
         counts, choice, chance = draws
-        here = env.index(agent.state)
+        here = env._index(agent.state)
         action = pick(conduct.chances(agent.q[here]), choice)
-        after, reward, done = env.act(chance, agent.state, action)
-        there, reward, stray = env.index(after), reward.astype(dtype), agent.stray
+        after, reward, done = env._act(chance, agent.state, action)
+        there, reward, stray = env._index(after), reward.astype(dtype), agent.stray
         if isinstance(env, Environment):
             lost = (here < 0) | (here >= len(alive)) | ~alive[here]
             astray = ((there < 0) | (there >= len(alive))) & ~done
@@ -78,7 +78,7 @@ def run(env: World | Environment, key: Array, rule: Rule, conduct: Conduct, step
         return _Agent(
             agent.q.at[here, action].set((1 - rate) * old + rate * goal),
             agent.visits.at[here, action].set(visits + counts),
-            select(over, env.begin(chance), after),
+            select(over, env._begin(chance), after),
             jnp.where(over, 0, agent.age + 1),
             agent.episodes + (over & counts),
             agent.reward + counts * reward,
@@ -94,7 +94,7 @@ def run(env: World | Environment, key: Array, rule: Rule, conduct: Conduct, step
         ours, theirs = jax.random.split(jax.random.fold_in(key, number + 1))
         counts = number * _STEPS_FOR_EACH_KEY + jnp.arange(_STEPS_FOR_EACH_KEY) < steps
         choices = jax.random.uniform(ours, counts.shape, jnp.float32)
-        return lax.scan(step, agent, (counts, choices, env.draws(theirs, len(counts))))[0]
+        return lax.scan(step, agent, (counts, choices, env._draws(theirs, len(counts))))[0]
 
     def one_stretch(agent: _Agent, number: Array) -> tuple[_Agent, Array]:
         agent = agent._replace(reward=zero, error=zero)
@@ -102,7 +102,7 @@ def run(env: World | Environment, key: Array, rule: Rule, conduct: Conduct, step
         return agent, agent.reward
 
     zero, count = jnp.zeros((), dtype), jnp.int32(0)
-    q, state = rule.first_table(env.legal), env.begin(env.draws(jax.random.fold_in(key, 0), 1)[0])
+    q, state = rule.first_table(env.legal), env._begin(env._draws(jax.random.fold_in(key, 0), 1)[0])
     agent = _Agent(
         q, jnp.zeros(q.shape, jnp.int32), state, count, count, zero, zero, zero + jnp.nan
     )

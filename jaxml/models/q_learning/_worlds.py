@@ -36,22 +36,22 @@ class World:
     legal: Array
     start: Array
 
-    def draws(self, key: Array, steps: int) -> Array:
+    def _draws(self, key: Array, steps: int) -> Array:
         """The chance in each of some steps."""
         return jax.random.uniform(key, (steps, 1 + (len(self.start) > 1)), jnp.float32)
 
-    def begin(self, draw: Array) -> Array:
+    def _begin(self, draw: Array) -> Array:
         """An episode's first state."""
         return self.start[jnp.minimum(draw[0] * len(self.start), len(self.start) - 1).astype(int)]
 
-    def act(self, draw: Array, state: Array, action: Array) -> tuple[Array, Array, Array]:
+    def _act(self, draw: Array, state: Array, action: Array) -> tuple[Array, Array, Array]:
         """The next state, the reward, and whether the episode ends."""
         _, actions, outcomes = self.probability.shape
         move = state * actions + action
         at = move * outcomes + pick(self.probability.reshape(-1, outcomes)[move], draw[-1])
         return self.next_state.ravel()[at], self.reward.ravel()[at], self.done.ravel()[at]
 
-    def index(self, state: Array) -> Array:
+    def _index(self, state: Array) -> Array:
         """The state's row of Q."""
         return state
 
@@ -76,15 +76,15 @@ class Environment:
     observe: Callable[[Any], Array] | None = dataclasses.field(default=None, metadata=_STATIC)
     legal: Any = None
 
-    def draws(self, key: Array, steps: int) -> Array:
+    def _draws(self, key: Array, steps: int) -> Array:
         """A key for ``reset`` and one for ``step``, for each of some steps."""
         return jax.random.split(key, (steps, 2))
 
-    def begin(self, draw: Array) -> Any:
+    def _begin(self, draw: Array) -> Any:
         """``reset``."""
         return jax.tree.map(jnp.asarray, self.reset(draw[0]))
 
-    def act(self, draw: Array, state: Any, action: Array) -> tuple[Any, Array, Array]:
+    def _act(self, draw: Array, state: Any, action: Array) -> tuple[Any, Array, Array]:
         """``step``, keeping the state's dtypes."""
         after, reward, done = self.step(draw[1], state, action)
         if jnp.shape(reward) or jnp.shape(done):
@@ -92,7 +92,7 @@ class Environment:
         after = jax.tree.map(lambda new, old: jnp.asarray(new, old.dtype), after, state)
         return after, jnp.asarray(reward), jnp.asarray(done, bool)
 
-    def index(self, state: Any) -> Array:
+    def _index(self, state: Any) -> Array:
         """``observe``."""
         row = jnp.asarray(self.observe(state) if self.observe else state)
         if row.shape or row.dtype.kind not in "iu":

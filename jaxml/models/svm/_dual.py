@@ -14,8 +14,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import sequential_vmap
 
-from jaxml.core.blocks import on_cpu, row_sum
+from jaxml.core.blocks import row_sum
 from jaxml.core.checks import clean
+from jaxml.core.devices import on_cpu
 from jaxml.core.kernels import Kernel
 from jaxml.core.lanes import if_any_lane, in_chunks
 from jaxml.core.linalg import epsilon, inner, matmul, or_one

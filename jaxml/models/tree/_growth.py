@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxml.core.blocks import on_cpu
+from jaxml.core.devices import on_cpu
 from jaxml.core.lanes import while_any_lane
 from jaxml.models.tree._nodes import LEAF, Params
 from jaxml.models.tree._passes import (

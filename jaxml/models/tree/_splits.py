@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxml.core.blocks import on_cpu
+from jaxml.core.devices import on_cpu
 from jaxml.core.lanes import if_any_lane, select
 from jaxml.core.linalg import epsilon, or_one
 

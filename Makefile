@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 comma := ,
 installed = $(VENV)/installed-$(1)$(if $(DEVICE),$(comma)$(DEVICE))
 
-.PHONY: demo test test-slow lint docs bench bench-gradients
+.PHONY: demo test test-slow lint docs bench bench-gradients gpu
 
 demo: $(call installed,plot$(comma)sklearn)
 	$(BIN)/python examples/demo.py
@@ -31,6 +31,9 @@ bench: $(call installed,bench)
 
 bench-gradients: $(call installed,bench)
 	$(BIN)/python -m bench.gradcheck $(ARGS)
+
+gpu: $(call installed,dev$(comma)bench)
+	$(BIN)/python -m bench.gpu $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

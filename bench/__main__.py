@@ -4,14 +4,12 @@ import argparse
 import os
 import sys
 
-import jax
-import sklearn
-
-from bench import scale_out
-from bench.measure import matrix_rate, measure
+from bench import first_call, scale_out, shapes
+from bench.measure import machine, measure
 from bench.workloads import WORKLOADS
 
-NAMES = [*WORKLOADS, *scale_out.SECTIONS]
+SECTIONS = scale_out.SECTIONS | {"shapes": shapes.section, "first-call": first_call.section}
+NAMES = [*WORKLOADS, *SECTIONS]
 HEADER = ["workload", "who", "warm s", "first s", "peak MB", "error", "result"]
 
 
@@ -19,7 +17,7 @@ def verdict(met):
     return "met" if met else "MISSED"
 
 
-def run(name, scale, runs, quick, rate):
+def run(name, scale, runs, quick, rate, bandwidth):
     """The table's rows for one workload."""
     workload = WORKLOADS[name]
     contenders = workload.contenders
@@ -51,8 +49,10 @@ def run(name, scale, runs, quick, rate):
     result = f"{ratio:.1f}x" if as_good else f"void: a worse answer ({ratio:.1f}x)"
     if workload.required:
         result += f", needs {workload.required}x: {verdict(as_good and ratio >= workload.required)}"
+    floor = max((ours.flops or 0) / rate, ours.input_bytes / bandwidth)
+    result += f"; floor {floor:.2g} s"
     if ours.flops:
-        result += f"; {ours.flops / ours.warm / rate:.0%} of the matrix rate"
+        result += f", {ours.flops / ours.warm / rate:.0%} of the matrix rate"
 
     def against(timing):
         first = f"; jaxml's first call no slower: {verdict(ours.first <= timing.first)}"
@@ -93,21 +93,17 @@ def main():
 
     # The processes that do the work need the accelerator's memory.
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
-    device = jax.devices()[0]
-    rate = matrix_rate(2048 if device.platform == "cpu" else 8192)
+    description, *rates = machine()
     table = [HEADER]
     names = args.workloads or NAMES
     for name in filter(WORKLOADS.__contains__, names):
-        table += run(name, scale, runs, args.smoke, rate)
-    print(
-        f"\n{device.device_kind}, {os.cpu_count()} cores, {rate / 1e9:.0f} GFLOP/s in matrix "
-        f"products; JAX {jax.__version__}, scikit-learn {sklearn.__version__}; rows x {scale:g}\n"
-    )
+        table += run(name, scale, runs, args.smoke, *rates)
+    print(f"\n{description}; rows x {scale:g}\n")
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     for line in table if len(table) > 1 else ():
         print("  ".join(cell.ljust(w) for cell, w in zip(line, widths, strict=True)).rstrip())
-    for name in filter(scale_out.SECTIONS.__contains__, names):
-        print("", *scale_out.SECTIONS[name](scale), sep="\n")
+    for name in filter(SECTIONS.__contains__, names):
+        print("", *SECTIONS[name](scale), sep="\n")
 
 
 if __name__ == "__main__":

@@ -8,11 +8,13 @@ import statistics
 import subprocess
 import sys
 import time
+import timeit
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import sklearn
 from threadpoolctl import threadpool_limits
 
 from bench.workloads import WORKLOADS
@@ -30,9 +32,12 @@ class Timing:
     megabytes: float
     error: float | None
     flops: float | None
+    input_bytes: int
 
 
-def measure(workload: str, contender: int, scale: float, runs: int) -> Timing:
+def measure(
+    workload: str, contender: int, scale: float, runs: int, timeout: float | None = None
+) -> Timing:
     """The first call, and the median of ``runs`` more."""
     environment = {
         name: value
@@ -46,15 +51,28 @@ def measure(workload: str, contender: int, scale: float, runs: int) -> Timing:
         "bench.measure",
         json.dumps([workload, contender, scale, runs]),
     ]
-    output = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
+    output = subprocess.check_output(command, env=environment, timeout=timeout)
     return Timing(**json.loads(output.splitlines()[-1]))
 
 
-def matrix_rate(size: int) -> float:
-    """The device's float32 operations a second in a large product, at its best."""
-    matrix = jnp.ones((size, size))
+def machine() -> tuple[str, float, float]:
+    """A description, and the device's best float32 operations and bytes read in a second."""
+    device = jax.devices()[0]
+    size = 2048 if device.platform == "cpu" else 8192
     square = jax.jit(lambda x: jnp.matmul(x, x, precision="highest"))
-    return 2 * size**3 / min(_timed(square, matrix)[0] for _ in range(10))
+    rate = 2 * size**3 / _least_time(square, jnp.ones((size, size)))
+    table = jnp.ones((16 * size, size))
+    bandwidth = table.nbytes / _least_time(jax.jit(lambda x: x.sum(axis=1)), table)
+    description = (
+        f"{device.device_kind}, {os.cpu_count()} host cores, {rate / 1e9:.0f} GFLOP/s in matrix "
+        f"products, {bandwidth / 1e9:.0f} GB/s; JAX {jax.__version__}, "
+        f"scikit-learn {sklearn.__version__}"
+    )
+    return description, rate, bandwidth
+
+
+def _least_time(function, x):
+    return min(timeit.repeat(lambda: function(x).block_until_ready(), number=1, repeat=10))
 
 
 def _timed(function, *args):
@@ -91,7 +109,9 @@ def _here(name, index, scale, runs):
         error = float(np.mean([workload.error(data, answer) for answer in scored]))
     if contender.role == "jaxml" and workload.flops:
         flops = float(workload.flops(data, answers[-1]))
-    return Timing(seconds[0], statistics.median(seconds[1:] or seconds), megabytes, error, flops)
+    size = sum(np.asarray(part).nbytes for part in jax.tree.leaves(data))
+    warm = statistics.median(seconds[1:] or seconds)
+    return Timing(seconds[0], warm, megabytes, error, flops, size)
 
 
 if __name__ == "__main__":

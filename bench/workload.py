@@ -1,6 +1,8 @@
 """What a benchmark consists of."""
 
 import dataclasses
+import importlib
+import importlib.util
 from collections.abc import Callable
 from typing import Any
 
@@ -56,6 +58,19 @@ def correlated_table(rng: np.random.Generator, rows: int, columns: int) -> np.nd
     for column in range(1, columns):
         X[:, column] = 0.8 * X[:, column - 1] + 0.6 * X[:, column]
     return X
+
+
+def if_installed(run: Callable[[Any, Any, int], Any]) -> list[Contender]:
+    """PyTorch and cuML as peers, with ``run(their versions of the workloads, data, seed)``."""
+
+    def peer(library: str, package: str) -> Contender:
+        def call(data: Any, seed: int) -> Any:
+            return run(importlib.import_module(f"bench.workloads.{package}_versions"), data, seed)
+
+        return Contender("peer", library, call, library=library)
+
+    packages = {"PyTorch": "torch", "cuML": "cuml"}
+    return [peer(*each) for each in packages.items() if importlib.util.find_spec(each[1])]
 
 
 def in_each_layout(name: str, run: Callable[..., Any]) -> list[Contender]:

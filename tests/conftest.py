@@ -39,6 +39,14 @@ def optimisation(request):
     jax.config.update("jax_disable_most_optimizations", not wanted)
 
 
+@pytest.fixture(autouse=True)
+def room_to_compile():
+    # Each kernel takes memory mappings, and XLA crashes at Linux's limit of 65,530.
+    mappings = Path("/proc/self/maps")
+    if mappings.exists() and mappings.read_bytes().count(b"\n") > 40_000:
+        jax.clear_caches()
+
+
 @pytest.fixture
 def x64():
     with jax.enable_x64():

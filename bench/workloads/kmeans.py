@@ -10,7 +10,7 @@ from sklearn.cluster import KMeans
 from sklearn.datasets import load_digits
 from sklearn.metrics import pairwise_distances_argmin_min
 
-from bench.workload import Contender, Workload
+from bench.workload import Contender, Workload, if_installed
 from jaxml.models import kmeans
 
 K = 64
@@ -106,7 +106,11 @@ QUALITY = {"error_name": "mean distortion", "error": distortion, "good_enough": 
 RESTARTS = Workload(
     "k-means, 8 restarts, k = 64, 102,400 x 32",
     make,
-    [*contenders(K, 8), Contender("obvious", "vmap of k-means++ and Lloyd", obvious)],
+    [
+        *contenders(K, 8),
+        Contender("obvious", "vmap of k-means++ and Lloyd", obvious),
+        *if_installed(lambda theirs, X, seed: theirs.kmeans(X, seed, K, 8)),
+    ],
     **QUALITY,
     required=4,
     flops=full_pass_flops,

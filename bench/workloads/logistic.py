@@ -14,7 +14,7 @@ from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
 from sklearn.model_selection import PredefinedSplit
 
 import jaxml
-from bench.workload import Contender, Workload, correlated_table, in_each_layout
+from bench.workload import Contender, Workload, correlated_table, if_installed, in_each_layout
 from jaxml.models import logistic
 
 LAMS = np.logspace(4, -1, 20)
@@ -174,6 +174,7 @@ SWEEP = Workload(
         Contender("vmap", "vmap(logistic.fit), no folds", plain_vmap),
         Contender("obvious", "vmap of optax.lbfgs", lambda data, _: obvious_sweep(*data)),
         *PATHS,
+        *if_installed(lambda theirs, data, _: theirs.logistic(data, LAMS, GRADIENT)),
     ],
     "largest gradient",
     sweep_error,

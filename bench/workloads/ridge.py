@@ -9,7 +9,7 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV, PredefinedSplit
 
 import jaxml
-from bench.workload import Contender, Workload, correlated_table, in_each_layout
+from bench.workload import Contender, Workload, correlated_table, if_installed, in_each_layout
 from jaxml.models import linear
 
 LAMS = np.logspace(-2, 4, 50)
@@ -97,6 +97,7 @@ SWEEP = Workload(
         Contender("vmap", "vmap(linear.fit), no folds", plain_vmap),
         Contender("obvious", "vmap of the normal equations", lambda data, _: obvious(*data)),
         *in_each_layout("GridSearchCV", grid_search),
+        *if_installed(lambda theirs, data, _: theirs.ridge(data, LAMS)),
     ],
     "relative error of scores",
     score_error,

@@ -116,7 +116,7 @@ class LogisticRegressionCV(_Logistic, like=linear_model.LogisticRegressionCV):
             self.Cs_ = 1 / lams
         self.C_ = self.Cs_[found.best_index]
         self.scores_: Any = scores.T[:, None]
-        if getattr(self, "use_legacy_attributes", False) in (True, "warn", "deprecated"):
+        if getattr(self, "use_legacy_attributes", False) in (True, "warn"):
             classes = self.classes_[len(self.classes_) == 2 :]
             self.C_, self.scores_ = np.full(len(classes), self.C_), dict.fromkeys(classes, scores.T)
         return self._logistic(X, y, weights, self.alpha_)

@@ -161,3 +161,19 @@ def test_memory_does_not_grow_with_rows_times_clusters():
     X = np.zeros((400_000, 16), f32)
     program = jax.jit(functools.partial(kmeans.fit, k=200, restarts=2)).lower(X, key=KEY).compile()
     assert program.memory_analysis().temp_size_in_bytes < 2 * X.nbytes
+
+
+def test_momentum_reaches_a_fixed_point_sooner_and_never_climbs(r):
+    X = f32(r.normal(size=(20_000, 3)))
+    seeded = {"k": 6, "restarts": 1, "relocate": False}
+    steps = np.zeros(2)
+    for key in jax.random.split(jax.random.key(0), 4):
+        fit = kmeans.fit(X, key=key, history=True, **seeded)
+        assert np.all(np.diff(fit.info["history"]) <= 0)
+        assert_lloyd_fixed_point(X, fit.params.centroids)
+        with pytest.warns(jaxml.ConvergenceWarning):
+            start = kmeans.fit(X, key=key, max_iter=5, **seeded).params
+        plain = kmeans.fit(X, init=start)
+        assert fit.loss < 1.01 * plain.loss
+        steps += fit.n_iter, plain.n_iter
+    assert steps[0] < 0.6 * steps[1]

@@ -149,3 +149,15 @@ def test_leave_one_out_equals_refitting_without_each_row(columns, lam, dtype, r)
     )
     found = linear.leave_one_out(X, y, weights=weights, lam=lam)
     assert_close(found, expected * (weights > 0)[:, None], 1e-4 if dtype == np.float32 else 1e-9)
+
+
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_a_wide_ridge_is_right_by_either_route(fit_intercept, r):
+    plain, y = f32(r.normal(size=(30, 80))), f32(r.normal(size=30) + 3)
+    lopsided = plain * f32(np.where(np.arange(80) < 3, 1e4, 1))
+    for X in (plain, lopsided, plain[np.arange(30) % 10]):
+        for lam in (1e-6, 100):
+            # Rows beside their mirror images have no intercept.
+            mirrored = (np.r_[X, -X], np.r_[y, -y], 2 * lam)
+            expected = ridge(X, y, lam) if fit_intercept else ridge(*mirrored)
+            assert_close(solved(X, y, lam=lam, fit_intercept=fit_intercept), expected, 1e-4)

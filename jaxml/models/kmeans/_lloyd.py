@@ -6,7 +6,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxml.core.devices import Devices, one_row
-from jaxml.core.lanes import if_any_lane
+from jaxml.core.distances import unit_rows
+from jaxml.core.lanes import if_any_lane, select
 from jaxml.core.linalg import epsilon, inner, or_one
 from jaxml.core.loop import Outcome, Progress, iterate
 from jaxml.core.rows import Rows
@@ -36,13 +37,18 @@ class Limits(NamedTuple):
 
 
 class State(NamedTuple):
-    """``centroids`` have been assessed, giving ``labels``, ``mass`` and ``loss``."""
+    """``centroids`` have been assessed, giving ``labels``, ``mass``, ``loss`` and ``plain``.
+
+    ``plain`` is the next step without momentum, and ``streak`` counts the steps that have had it.
+    """
 
     centroids: Array
     labels: Array
     mass: Array
     loss: Array
+    plain: Array
     proposal: Array
+    streak: Array
     active: Array
     loss_with_no_move: Array
 
@@ -51,6 +57,21 @@ def within_rounding(old: Array, new: Array, mass: Array, error: Array) -> Array:
     """Whether no centroid has moved by more than its mean's rounding."""
     radius = jnp.sqrt(error / or_one(mass))[:, None]
     return jnp.all(jnp.abs(new - old) <= epsilon(old) * (2 * jnp.abs(old) + 256 * radius))
+
+
+def _with_momentum(old: State, new: State, drifting: Array, cosine: bool) -> tuple[State, Array]:
+    """Nesterov's extrapolation, which shortens the long drift on data without clear clusters.
+
+    A step that overshot, raising the distortion, is taken back and replaced by the plain one.
+    """
+    velocity = new.plain - old.plain
+    downhill = inner(new.mass[:, None] * (new.plain - new.centroids), velocity) > 0
+    streak = jnp.where(drifting & downhill, old.streak + 1, 0)
+    ahead = new.plain + streak / (streak + 2) * velocity
+    ahead = jnp.where(streak > 0, unit_rows(ahead) if cosine else ahead, new.plain)
+    overshot = (old.streak > 0) & (new.loss > old.loss)
+    back = old._replace(proposal=old.plain, streak=jnp.zeros_like(streak))
+    return select(overshot, back, new._replace(proposal=ahead, streak=streak)), overshot
 
 
 def lloyd(
@@ -63,8 +84,8 @@ def lloyd(
         centroids, active = old.proposal, old.active
         found = assign(rows, centroids, active, plan.cosine)
         proposal, _ = centres(centroids, found.mass, found.pull, plan.cosine)
-        fixed = inner(rows.weights, found.labels != old.labels) == 0
-        fixed &= within_rounding(centroids, proposal, found.mass, found.error)
+        means, settled = proposal, inner(rows.weights, found.labels != old.labels) == 0
+        fixed = settled & within_rounding(centroids, proposal, found.mass, found.error)
         fall = jnp.where(i == 0, 1, 1 - found.loss / or_one(old.loss))
         error = jnp.where(fixed, 0, jnp.maximum(fall, eps**2))
 
@@ -96,7 +117,12 @@ def lloyd(
         # A true fall can be smaller than the rounding of the sum, which must not show as a rise.
         rise_is_rounding = (found.loss > old.loss) & (found.loss <= (1 + 8 * eps) * old.loss)
         loss = jnp.where(rise_is_rounding, old.loss, found.loss)
-        new = State(centroids, found.labels, found.mass, loss, proposal, active, loss_with_no_move)
+        assessed = (centroids, found.labels, found.mass, loss)
+        new = State(*assessed, proposal, proposal, old.streak, active, loss_with_no_move)
+        if plan.init != "given":
+            drifting = (i > 0) & ~settled & jnp.all(proposal == means)
+            new, overshot = _with_momentum(old, new, drifting, plan.cosine)
+            error = jnp.where(overshot, jnp.maximum(1, 2 * limits.tol), error)
         return new, Progress(error + 0 * loss, limits.tol)
 
     first = State(
@@ -104,7 +130,9 @@ def lloyd(
         labels=jnp.full(len(live), -1, jnp.int32),
         mass=jnp.zeros(plan.k, start.dtype),
         loss=jnp.array(jnp.nan, start.dtype),
+        plain=start,
         proposal=start,
+        streak=jnp.zeros((), start.dtype),
         active=active,
         loss_with_no_move=jnp.array(jnp.inf, start.dtype),
     )

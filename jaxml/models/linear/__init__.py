@@ -142,9 +142,10 @@ def fit(
         refuse_without_method(learning_rate, stop, history, init=init, tol=tol, max_iter=max_iter)
         # Most tables never need QR, which is half of the compilation.
         eager = not any(isinstance(x, jax.core.Tracer) for x in (*data, lam))
-        result = _fit(data, lam, fit_intercept, may_use_qr=not eager)
+        hopeful = eager and (not _solver.is_wide(data.X) or np.asarray(lam).all())
+        result = _fit(data, lam, fit_intercept, may_use_qr=not hopeful)
         needs_qr = checks.concrete(result.info["used_qr"])
-        if eager and (needs_qr is None or needs_qr):
+        if hopeful and (needs_qr is None or needs_qr):
             result = _fit(data, lam, fit_intercept, may_use_qr=True)
         return report("linear.fit", result, lambda: checks.explain(_checks(None, data, lam), X))
 

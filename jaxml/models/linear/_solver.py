@@ -33,6 +33,8 @@ def solve(data: Data, lam: Array, valid: Array, fit_intercept: bool, may_use_qr:
     tall = functools.partial(_solve_tall, valid=valid, fit_intercept=fit_intercept, qr=may_use_qr)
     if not is_wide(rows.X):
         return tall(rows, _gram.moments(rows, y_shift), lam, jnp.zeros_like(rows.shift))
+    if not may_use_qr:
+        return _wide.by_row_products(rows, y_shift, lam, valid, fit_intercept)
     square, lam, floor, basis, factor = _wide.reduce(rows, lam)
     found = tall(square, _gram.moments(square, y_shift), lam, floor)
     coef = matmul(found.coef, basis.T) * factor

@@ -1,18 +1,21 @@
 """More columns than rows: the same problem in an orthonormal basis of the rows.
 
 The answer lies in the span of the rows, and rotating changes neither the fit nor the norm. So a
-square problem remains, and no array is larger than the table.
+square problem remains, and no array is larger than the table. Finding the basis takes a QR, which
+one fit with a penalty can often do without.
 """
 
 import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
+from jax.scipy.linalg import cho_solve
 
 from jaxml.core.checks import clean
-from jaxml.core.linalg import matmul
+from jaxml.core.linalg import einsum, epsilon, inner, matmul
 from jaxml.core.rows import Rows
+from jaxml.models.linear._gram import Solution
 from jaxml.models.linear._qr import positive_penalty
 
 
@@ -32,6 +35,40 @@ class Reduced(NamedTuple):
     floor: Array
     basis: Array
     factor: Array
+
+
+def by_row_products(
+    rows: Rows, y_shift: Array, lam: Array, valid: Array, fit_intercept: bool
+) -> Solution:
+    """Ridge as ``coef = a @ Z``, with ``(Z @ Z.T + I) a = y``. If in doubt it says ``used_qr``."""
+    shares, x, y = rows.weights / rows.total, clean(rows.X) - rows.shift, rows.y - y_shift
+    mean_x, mean_y = (matmul(shares, part) * fit_intercept for part in (x, y))
+    roots, factor = jnp.sqrt(shares)[:, None], lax.rsqrt(lam)
+    Z, targets = roots * (x - mean_x) * factor, (roots * (y - mean_y)).T
+    products = einsum("id,jd->ij", Z, Z) + jnp.eye(len(Z), dtype=Z.dtype)
+    lower = lax.linalg.cholesky(products, symmetrize_input=False)
+
+    def refine(_: int, state: tuple[Array, ...]) -> tuple[Array, ...]:
+        a, scaled, left = state[0], state[1], state[3]
+        step = cho_solve((lower, True), left.T).T
+        change = matmul(step, Z)
+        a, scaled = a + step, scaled + change
+        return a, scaled, change, targets - a - einsum("td,nd->tn", scaled, Z)
+
+    def negligible(part: Array, whole: Array) -> Array:
+        part, whole = (jnp.linalg.norm(each, axis=1) for each in (part, whole))
+        return jnp.all((part <= 100 * epsilon(Z) * whole) & jnp.isfinite(whole))
+
+    blank = jnp.zeros((len(targets), Z.shape[1]), Z.dtype)
+    errors, scaled, change, left = lax.fori_loop(0, 3, refine, (0 * targets, blank, blank, targets))
+    # Refinement cannot see the part of its own rounding that lies outside the rows' span.
+    trusted = negligible(change, scaled) & negligible(matmul(errors, Z) - scaled, scaled)
+    trusted &= negligible(left, targets)
+    coef, error = scaled * factor, inner(errors, errors)
+    offset = mean_y - matmul(coef, mean_x)
+    intercept = y_shift - matmul(coef, rows.shift) + offset
+    objective = (error + inner(scaled, scaled)) / 2
+    return Solution(coef, offset, error, intercept, objective, products, valid & ~trusted)
 
 
 def reduce(rows: Rows, lam: Array) -> Reduced:

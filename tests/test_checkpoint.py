@@ -58,6 +58,7 @@ def test_an_interrupted_job_repeats_no_work_and_gives_the_same_bits(name, path, 
     ("name", "how"),
     [("sweep", signal.SIGKILL), ("logistic_stream", signal.SIGKILL), ("sgd", signal.SIGINT)],
 )
+@pytest.mark.slow
 def test_a_real_kill(name, how, path):
     optimised = str(not jax.config.read("jax_disable_most_optimizations"))
     command = [sys.executable, "-m", "tests.jobs", name, path, optimised]

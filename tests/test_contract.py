@@ -72,6 +72,7 @@ def test_float32_input_stays_float32_under_x64(case, x64):
     assert {leaf.dtype for leaf in floats((shapes.params, shapes.loss))} == {np.dtype(np.float32)}
 
 
+@pytest.mark.slow
 def test_jit_equals_eager_and_reports_bad_values_by_status(case):
     data = case.data()
     compiled = jax.jit(lambda value, *data: case.fit(*data, value=value))
@@ -101,6 +102,7 @@ def test_nested_vmap_equals_a_loop_and_a_bad_lane_stays_alone(case, r):
         assert_same(case, lane(fits, (i, j)), fit(values[i], weights[j]))
 
 
+@pytest.mark.slow
 def test_vmap_over_data_sets_equals_a_loop(case):
     sets = [case.data(seed=seed) for seed in range(3)]
     sets[2][case.model is cbr][0] = np.inf

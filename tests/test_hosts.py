@@ -26,6 +26,7 @@ def two_hosts(folder, job):
         yield hosts
 
 
+@pytest.mark.slow
 def test_each_loads_its_own_rows_and_both_get_the_one_process_answer(tmp_path):
     with two_hosts(tmp_path, "fit") as hosts:
         expected = answers(*NAMED["logistic"].data(), None)
@@ -37,6 +38,7 @@ def test_each_loads_its_own_rows_and_both_get_the_one_process_answer(tmp_path):
         assert "X is nan in row 45, column 1" in error
 
 
+@pytest.mark.slow
 def test_the_survivor_fails_when_the_other_is_killed(tmp_path):
     with two_hosts(tmp_path, "step") as (survivor, victim):
         assert "stepping\n" in survivor.stdout

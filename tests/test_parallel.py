@@ -100,6 +100,7 @@ def test_bad_input_is_named():
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+@pytest.mark.slow
 def test_sharded_rows_give_the_same_fit(case):
     data = [x[1:] for x in case.data()]
     X, y, weights = parallel.shard(*data)

@@ -193,6 +193,7 @@ def test_uci_regressions(reference, published, dtype):
 
 @pytest.mark.heavy
 @pytest.mark.parametrize("name", ["s1", "s2", "s3", "s4", "a1", "a2", "a3", "unbalance"])
+@pytest.mark.slow
 def test_default_kmeans_finds_every_true_cluster(name, reference, published):
     X, labels = (
         np.loadtxt(reference / "clustering" / f"{name}.{x}.gz") for x in ("data", "labels0")

@@ -20,6 +20,8 @@ from jaxml.storage.checkpoint import Checkpoint, named_leaves, with_leaves
 
 # Up to this many folds stay together in every chunk, which lets a model's hook see them all.
 _FEW_FOLDS = 32
+# Asking XLA takes 10 ms, a fifth of a quick sweep.
+_BYTES_BY_PROGRAM: dict[bytes | None, int] = {}
 
 
 def most_lanes() -> int:
@@ -175,18 +177,21 @@ def _spans(count: int, size: int) -> Iterator[tuple[np.ndarray, int]]:
         yield np.minimum(np.arange(start, start + size), count - 1), min(size, count - start)
 
 
+def _working_bytes(program: Any) -> int:
+    name = program.runtime_executable().fingerprint
+    if not name or name not in _BYTES_BY_PROGRAM:
+        memory = program.memory_analysis()
+        _BYTES_BY_PROGRAM[name] = memory.temp_size_in_bytes + memory.output_size_in_bytes
+    return _BYTES_BY_PROGRAM[name]
+
+
 def _within_budget(compiled: Callable[[int], Any], lanes: int, budget: float) -> tuple[int, Any]:
     """The most lanes that need at most ``budget`` bytes more than one does, by XLA's own count."""
-
-    def working_bytes(program: Any) -> int:
-        memory = program.memory_analysis()
-        return memory.temp_size_in_bytes + memory.output_size_in_bytes
-
     program = compiled(lanes)
-    if working_bytes(program) <= budget:
+    if _working_bytes(program) <= budget:
         return lanes, program
-    one_lane = working_bytes(compiled(1))
-    while lanes > 1 and (extra := working_bytes(program) - one_lane) > budget:
+    one_lane = _working_bytes(compiled(1))
+    while lanes > 1 and (extra := _working_bytes(program) - one_lane) > budget:
         lanes = max(int(lanes * 0.8 * budget / extra), 1)
         program = compiled(lanes)
     return lanes, program

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import jaxml
 from tests.cases import NAMED
 from tests.host import answers

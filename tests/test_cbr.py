@@ -111,7 +111,7 @@ def test_bad_input_is_named():
         return cbr.fit(X, list(y), similarity=similarity, **options).params
 
     for call, message in [
-        (lambda: fit({"town": ["Oslo", "Rome"]}), r"X\['town'\] is 'Oslo' in row 0.*np.unique"),
+        (lambda: fit({"town": ["Oslo", "Rome"]}), r"X\['town'\] is 'Oslo' in row 0.*TableEncoder"),
         (lambda: fit({"a": [1, 2], "b": [1]}), "as many rows"),
         (lambda: fit([7, 7 + 2**32]), "does not fit in 32 bits"),
         (lambda: fit([1.7e9, 1.7e9 + 1]), "cannot resolve"),

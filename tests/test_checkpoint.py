@@ -37,6 +37,7 @@ def records(monkeypatch):
 
 
 @pytest.mark.parametrize("name", JOBS)
+@pytest.mark.slow
 def test_an_interrupted_job_repeats_no_work_and_gives_the_same_bits(name, path, records):
     job = JOBS[name]
     expected = job(None)

@@ -54,7 +54,7 @@ def test_labels_out_of_range_are_errors(label):
 
 
 def test_bad_options_are_named():
-    with pytest.raises(ValueError, match=r"'yes' in row 0.*np.unique"):
+    with pytest.raises(ValueError, match=r"'yes' in row 0.*TableEncoder"):
         logistic.fit(LINE, ["yes", "no"] * 3)
     with pytest.raises(ValueError, match="multiclass must be one of 'softmax', 'one-vs-all'"):
         logistic.fit(LINE, SIDE, multiclass="ovo")

@@ -107,6 +107,7 @@ def test_a_tree_is_told_the_categories_and_unsupervised_steps_chain():
     assert not hasattr(groups, "predict_proba")
 
 
+@pytest.mark.slow
 def test_a_fit_is_differentiable_through_the_steps(x64):
     rows = np.float64(X)
 

@@ -106,6 +106,7 @@ def test_changes_to_a_mapped_table_are_kept(tmp_path):
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.slow
 def test_logistic_nears_the_optimum_on_raw_columns_sorted_by_label(n_classes, r):
     X, score = regression(r, 20_000)
     y = np.digitize(score - score.mean(), [0, 5][: n_classes - 1])
@@ -130,6 +131,7 @@ def test_mini_batches_do_not_depend_on_how_the_stream_is_cut(r, compilations):
     assert_identical(found, expected)
 
 
+@pytest.mark.slow
 def test_a_network_learns_digits_and_a_curve_in_large_units(r):
     X, y = datasets.load_digits(return_X_y=True)
     options = {"key": KEY, "max_iter": 30, "learning_rate": 0.01}

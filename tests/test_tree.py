@@ -52,6 +52,7 @@ def test_xor_needs_a_split_with_no_gain():
     assert tree.feature_importances(stump.params).tolist() == [0, 0]
 
 
+@pytest.mark.slow
 def test_a_tree_as_deep_as_its_rows_fits_and_prints():
     X, y = np.arange(1200.0)[:, None], np.arange(1200) % 2
     fit = tree.fit(X, y)

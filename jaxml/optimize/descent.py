@@ -131,7 +131,10 @@ def line_search(evaluate: Evaluate, method: Method, start: Array) -> Walk:
         falls = (rise <= 1e-4 * before) | (
             (rise <= eps**0.5 * jnp.abs(old.value)) & (after <= -0.8 * before)
         )
-        accepted = (i == 0) | (falls & jnp.isfinite(trial.error))
+        # XLA computes a reduction once. Anything cheaper it may repeat for each use, rounding
+        # differently, so that one part of the state takes a step that another refuses.
+        sound = jnp.all(falls & jnp.isfinite(trial.gradient))
+        accepted = (i == 0) | (sound & jnp.isfinite(trial.error))
         point = select(accepted, trial, old)
         # Aim for where the slope would cross zero; fmax turns a NaN into the shortest step.
         crossing = before / (before - after)
@@ -149,6 +152,7 @@ def line_search(evaluate: Evaluate, method: Method, start: Array) -> Walk:
             onward = jnp.where(accepted, further, onward)
             line = (select(turns, point, origin), jnp.where(turns, 0, strides + accepted))
 
+        turns |= before > 0  # No step along a line that climbs would ever be accepted.
         memory, direction = if_any_lane(
             turns & (point.error > point.tol),
             lambda: method.turn(state.memory, origin, point),

@@ -64,7 +64,7 @@ def test_a_users_file_is_read_as_meant_or_refused_by_name(python, tmp_path):
     assert "km is text, such as '0,5'" in python(*command, status=2)
     output = python(*command, "--decimal=,")
     assert "carrier: 2 categories" in output
-    assert "km <= 30: early (30)" in output
+    assert "km <= 30.0 *: early (30)" in output
     with (tmp_path / "own.csv").open("a") as file:
         file.write("\nvan;1,5;Early")
     assert "arrival has ['early', 'Early']" in python(*command, "--decimal=,", status=2)

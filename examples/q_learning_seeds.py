@@ -11,7 +11,7 @@ best = q_learning.values(q_learning.value_iteration(maze).params)[0]
 
 def run(key, epsilon):
     fit = q_learning.train(maze, key=key, steps=20_000, epsilon=epsilon)
-    return abs(q_learning.values(fit.params)[0] - best), fit.info["history"][-10:].mean()
+    return abs(q_learning.values(fit.params)[0] - best), fit.info["reward_history"][-10:].mean()
 
 
 keys, epsilons = jax.random.split(jax.random.key(0), 200), np.array([0, 0.05, 0.2, 0.5, 1])

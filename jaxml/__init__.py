@@ -3,7 +3,17 @@
 import importlib
 from types import ModuleType
 
-from jaxml import bayes, experiment, metrics, models, optimize, parallel, preprocessing, sgd
+from jaxml import (
+    bayes,
+    experiment,
+    gradcheck,
+    metrics,
+    models,
+    optimize,
+    parallel,
+    preprocessing,
+    sgd,
+)
 from jaxml.core.fit import ConvergenceWarning, Fit, Status
 from jaxml.experiment import Splits, SweepResult, pipeline, sweep
 from jaxml.gradcheck import assert_gradient, check_gradient
@@ -19,6 +29,7 @@ __all__ = [
     "bayes",
     "check_gradient",
     "experiment",
+    "gradcheck",
     "load",
     "metrics",
     "models",

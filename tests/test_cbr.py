@@ -13,7 +13,7 @@ from tests.truth import assert_close, assert_identical, f32
 
 STYLES = [[1, 0.6, 0], [0.2, 1, 0.5], [0, 0.5, 1]]
 ALIKE = cbr.Weighted(
-    {"area": cbr.Near(20), "garden": cbr.Equal(), "style": cbr.Table(STYLES)}, {"area": 3}
+    {"area": cbr.Near(20), "garden": cbr.Equal(), "style": cbr.Lookup(STYLES)}, {"area": 3}
 )
 
 

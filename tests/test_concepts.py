@@ -49,7 +49,7 @@ def test_boundaries_and_votes(r):
             version_space.predict(fit.params, INSTANCES, vote=x) for x in ("unanimous", "majority")
         ]
         ballot = version_space.votes(fit.params, INSTANCES), *verdicts
-        return fit, past.info["history"], ballot, find_s.fit(X, y, n_categories=COUNTS)
+        return fit, past.info["params_history"], ballot, find_s.fit(X, y, n_categories=COUNTS)
 
     results = jax.device_get(learn(INSTANCES[picks], labels))
     assert set(results[0].status) == {Status.CONVERGED, Status.STALLED}
@@ -59,7 +59,7 @@ def test_boundaries_and_votes(r):
         for t, members in enumerate(spaces):
             assert_boundaries(lane(history, t), members)
         assert_boundaries(fit.params, members)
-        assert fit.info["emptied_by"] == next((t for t, x in enumerate(spaces) if not len(x)), -1)
+        assert fit.info["first_error"] == next((t for t, x in enumerate(spaces) if not len(x)), -1)
         assert specific.converged == fit.converged
         assert (specific.params.hypothesis == fit.params.specific).all()
         true, total = COVERS[members].sum(axis=0), len(members)

@@ -11,7 +11,7 @@ from sklearn.datasets import make_blobs
 import jaxml
 from jaxml import experiment
 from jaxml.models import kmeans, linear, logistic
-from jaxml.preprocessing import TableEncoder, one_hot
+from jaxml.preprocessing import TableEncoder, one_hot, polynomial
 from tests.truth import assert_close, f32, lane, ridge
 
 r = np.random.default_rng(0)
@@ -213,3 +213,21 @@ def test_a_rise_in_distortion_is_flagged():
 def test_mistakes_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize("degrees", [[1], [1, 2]])
+def test_a_learning_curve_keeps_params_by_size_and_fold(degrees, r):
+    X, y = r.normal(size=(40, 1)), r.normal(size=40)
+    model, folds = jaxml.pipeline(polynomial, linear), np.arange(40) % 2
+    curve = experiment.learning_curve(
+        model,
+        X,
+        y,
+        sizes=[5, 10, 20],
+        cv=folds,
+        grid={"polynomial.degree": degrees},
+        keep_params=True,
+    )
+    line = (curve.params[0] if len(degrees) > 1 else lane(curve.params, 0)).steps["linear"]
+    assert line.coef.shape == (3, 2, 2)
+    assert_close(line.coef[2, 0, 1], np.polyfit(X[1::2, 0], y[1::2], 1)[0], 1e-4)

@@ -147,7 +147,7 @@ def test_leave_one_out_equals_refitting_without_each_row(columns, lam, dtype, r)
     expected = np.array(
         [y[i] - X[i] @ coef - intercept for i, (coef, intercept) in enumerate(fits)]
     )
-    found = linear.leave_one_out(X, y, weights=weights, lam=lam)
+    found = linear.leave_one_out_residuals(X, y, weights=weights, lam=lam)
     assert_close(found, expected * (weights > 0)[:, None], 1e-4 if dtype == np.float32 else 1e-9)
 
 

@@ -162,3 +162,8 @@ def test_a_rate_that_is_too_large_diverges(moons):
 def test_bad_options_are_named(options, message, moons):
     with pytest.raises(ValueError, match=message):
         mlp.fit(*moons, key=KEY, **options)
+
+
+def test_adam_can_be_named(moons):
+    options = {"key": KEY, "batch_size": 32, "max_iter": 2}
+    assert mlp.fit(*moons, method="adam", **options).loss == mlp.fit(*moons, **options).loss

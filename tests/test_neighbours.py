@@ -93,7 +93,9 @@ def test_leave_one_out_for_every_k_among_twins(task, r):
     order = (squared_distances(X, X) + np.diag([np.inf] * 60)).argsort(axis=1, kind="stable")
     means = np.cumsum(y[order[:, :6]], axis=1) / np.arange(1, 7)
     errors = (means - y[:, None]) ** 2 / 2 if task == "regression" else (means > 0.5) != y[:, None]
-    assert_close(knn.leave_one_out(knn.fit(X, y, k=6, task=task).params), errors.mean(0), 1e-6)
+    assert_close(
+        knn.leave_one_out_losses(knn.fit(X, y, k=6, task=task).params), errors.mean(0), 1e-6
+    )
 
 
 def test_bad_options_are_named():

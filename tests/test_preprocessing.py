@@ -137,3 +137,9 @@ def test_ordinal_columns_follow_the_given_order_and_decode():
     assert encoder.n_categories == (0, 2)
     np.testing.assert_array_equal(encoder.encode(shirts)[:, 0], [1, 2, 0, np.nan])
     assert {k: v.tolist() for k, v in encoder.decode(encoder.encode(shirts)).items()} == shirts
+
+
+def test_scale_can_leave_the_origin_or_the_size_alone():
+    X = np.float32([[1], [5]])
+    assert_close(scale.transform(scale.fit(X, by="one").params, X), X - 3, 1e-6)
+    assert_close(scale.transform(scale.fit(X, origin="zero").params, X), X / 2, 1e-6)

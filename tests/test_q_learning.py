@@ -64,7 +64,7 @@ def test_exploration_has_the_stated_chances():
         assert run.info["visits"].sum() == run.info["episodes"] == 20_001
         assert run.info["visits"][0, 3] == 0
         assert_close(run.info["visits"][0] / 20_001, chances, 0.03)
-        assert_close(run.info["history"].mean(), chances @ [1, 2, 2, 0], 0.01)
+        assert_close(run.info["reward_history"].mean(), chances @ [1, 2, 2, 0], 0.01)
 
 
 def test_runs_vmap_over_options_and_repeat_themselves():

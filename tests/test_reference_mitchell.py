@@ -40,7 +40,7 @@ def test_enjoysport(reference, published):
     specific = find_s.fit(X, y, n_categories=names.n_categories).params
     assert find_s.to_text(specific, names) == written([value("find_s")])
     fit = version_space.fit(X, y, n_categories=names.n_categories, history=True)
-    for space, name in ((lane(fit.info["history"], 2), "after_3"), (fit.params, "final")):
+    for space, name in ((lane(fit.info["params_history"], 2), "after_3"), (fit.params, "final")):
         S, G = (written(value(f"boundaries_{name}")[side]) for side in "SG")
         assert version_space.to_text(space, names) == f"S: {S}\nG: {G}"
     new = names.encode(pd.read_csv(reference / "mitchell" / "enjoysport_new.csv"))

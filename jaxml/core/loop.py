@@ -1,4 +1,4 @@
-"""The one loop that every iterative fit runs in."""
+"""The one loop that every compiled fit with a stopping test runs in."""
 
 from collections.abc import Callable
 from typing import Any, Generic, NamedTuple, TypeVar

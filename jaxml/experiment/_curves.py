@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxml.core.inputs import as_count, as_numbers
@@ -73,8 +74,15 @@ def learning_curve(
     def by_size(x: np.ndarray) -> np.ndarray:
         return x.reshape(*x.shape[:-1], len(sizes), folds.count)
 
+    def params_by_size(x: np.ndarray, axis: int) -> np.ndarray:
+        if x.dtype == object:
+            each = (jax.tree.map(lambda y: params_by_size(y, 0), tree) for tree in x.flat)
+            return np.fromiter(each, object).reshape(x.shape)
+        return x.reshape(*x.shape[:axis], len(sizes), folds.count, *x.shape[axis + 1 :])
+
     return dataclasses.replace(
         found,
+        params=jax.tree.map(lambda x: params_by_size(x, len(found.names)), found.params),
         scores=by_size(found.scores),
         train_scores=by_size(found.train_scores),
         status=by_size(found.status),

@@ -1,5 +1,9 @@
 """Naive Bayes for measurements: in each class, each column is a normal variable of its own.
 
+With the weighted mean and variance of column ``j`` over the rows of class ``c``::
+
+    log P(x | c) = -sum_j [(x_j - mean_jc)^2 / variance_jc + log(2 pi variance_jc)] / 2
+
 >>> from jaxml.models import gaussian_nb
 >>> fit = gaussian_nb.fit([[1], [3], [10], [float("nan")], [14]], [0, 0, 1, 1, 1])
 >>> print(fit.params.mean, gaussian_nb.predict(fit.params, [[4], [8]]))

@@ -44,7 +44,7 @@ __all__ = [
     "STATIC_OPTIONS",
     "Params",
     "fit",
-    "leave_one_out",
+    "leave_one_out_losses",
     "loss",
     "predict",
     "predict_proba",
@@ -138,7 +138,7 @@ def loss(params: Params, X: Any, y: Any, *, weights: Any = None) -> Array:
     return checks.run_checked(_loss, _loss_checks, params, data, table=X)
 
 
-def leave_one_out(params: Params) -> Array:
+def leave_one_out_losses(params: Params) -> Array:
     """The :func:`loss` of each stored row against the others, for every k from 1 to ``params.k``.
 
     It takes one search, and has shape ``(k,)``. A row is left out with all of its weight.

@@ -96,11 +96,11 @@ def fit(
         X, y, weights: Categories as whole numbers, and the label 1 for a positive example.
         n_categories: One count for all columns, or one for each.
         max_general: Room for G, which can grow exponentially; at most 4,096.
-        history: Whether to keep the boundaries after each row, stacked in ``info["history"]``.
+        history: Whether to keep the boundaries after each row, as ``info["params_history"]``.
             Otherwise the positive rows go first, which gives the same answer and keeps G smaller.
 
     Returns:
-        The status is ``STALLED`` if the version space is empty, and ``info["emptied_by"]`` is then
+        The status is ``STALLED`` if the version space is empty, and ``info["first_error"]`` is
         the row that made it so. It is ``MAX_ITER`` if G outgrew its room.
     """
     data, counts = _concepts.as_examples(X, y, weights, n_categories)
@@ -116,7 +116,7 @@ def fit(
 
     def caveat() -> str:
         if result.params.empty:
-            row = result.info["emptied_by"]
+            row = result.info["first_error"]
             return f"the version space is empty: no conjunction fits the rows up to {row}"
         return f"G outgrew max_general={room}, so no row can be called negative; raise it"
 
@@ -239,7 +239,7 @@ def _fit(data: Data, counts: tuple[int, ...], room: int, history: bool) -> Fit[P
     empty = (emptied_by >= 0) & ((jnp.arange(len(x)) >= emptied_by) | (not history))
     space, past = lax.scan(learn, start, (x, positive, negative, empty))
     status = jnp.where(space.complete, Status.CONVERGED, Status.MAX_ITER)
-    info = {"emptied_by": emptied_by} | ({"history": past} if history else {})
+    info = {"first_error": emptied_by} | ({"params_history": past} if history else {})
     return _concepts.finished(space, data, jnp.where(space.empty, Status.STALLED, status), info)
 
 

@@ -44,7 +44,7 @@ def minimize(
             ``(value, gradient)``. By default it is ``jax.grad(f)``.
         method: ``"lbfgs"``, ``"bfgs"``, ``"cg"`` (nonlinear conjugate gradients), ``"gd"``
             (gradient descent), an optax optimiser, or a function from a learning rate to one, such
-            as ``optax.adam``.
+            as ``optax.adam``, which ``"adam"`` also names.
         learning_rate: For ``"gd"``, which without it chooses its own steps, or for such a function.
         stop: What must fall to ``tol``: the largest entry of the ``"gradient"``, or a step's change
             in ``"loss"``, ``"relative-loss"``, ``"params"`` or ``"relative-params"``. None runs

@@ -14,6 +14,8 @@ from jaxml.optimize.descent import Method, Point
 # Wolfe's conditions. A quasi-Newton update needs only that the slope has risen.
 _RISEN = (-float("inf"), 0.9)
 _NEARLY_LEVEL = (-0.1, 0.1)
+# The steps that L-BFGS remembers.
+_DEPTH = 10
 
 
 def _cautious_rate(point: Point) -> Array:
@@ -98,8 +100,8 @@ def newton(hessian: Callable[[Array], Array], like: Array) -> Method:
     return Method(jnp.asarray(4 * epsilon(like), like.dtype), turn)
 
 
-def lbfgs(precondition: Callable[[Point, Array], Array], like: Array, depth: int = 10) -> Method:
-    """L-BFGS over ``depth`` past steps, which correct the inverse Hessian ``precondition``."""
+def lbfgs(precondition: Callable[[Point, Array], Array], like: Array) -> Method:
+    """L-BFGS over the last few steps, which correct the inverse Hessian ``precondition``."""
     History = tuple[Array, ...]
 
     def turn(history: History, old: Point, new: Point) -> tuple[History, Array]:
@@ -129,5 +131,5 @@ def lbfgs(precondition: Callable[[Point, Array], Array], like: Array, depth: int
         direction, _ = lax.scan(restore, r, (history, alphas), reverse=True)
         return history, -direction
 
-    blank = jnp.zeros((depth, *like.shape), like.dtype)
-    return Method((blank, blank, jnp.zeros(depth, like.dtype)), turn)
+    blank = jnp.zeros((_DEPTH, *like.shape), like.dtype)
+    return Method((blank, blank, jnp.zeros(_DEPTH, like.dtype)), turn)

@@ -45,6 +45,7 @@ class Settings:
         history: bool | str,
     ) -> "Settings":
         """Check the shapes and the static options; ``checks`` has the rest."""
+        method = optax.adam if isinstance(method, str) and method == "adam" else method
         if isinstance(method, optax.GradientTransformation):
             if learning_rate is not None:
                 raise ValueError(
@@ -57,7 +58,7 @@ class Settings:
                     "a method that is a function, as optax.adam is, needs learning_rate."
                 )
         elif not isinstance(method, str) or method not in LINE_SEARCHES:
-            names = ", ".join(map(repr, LINE_SEARCHES))
+            names = ", ".join(map(repr, (*LINE_SEARCHES, "adam")))
             raise ValueError(f"method must be {names} or an optax optimiser, not {method!r}.")
         elif method != "gd" and learning_rate is not None:
             raise ValueError(f"method={method!r} chooses its own step. Leave learning_rate out.")

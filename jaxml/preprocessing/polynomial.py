@@ -31,15 +31,15 @@ _HIGHEST_DEGREE = 64
 class Params:
     """Nothing is learned: these are the count of columns, and the options of :func:`fit`."""
 
-    columns: int = dataclasses.field(metadata=_STATIC)
+    n_columns: int = dataclasses.field(metadata=_STATIC)
     degree: int = dataclasses.field(metadata=_STATIC)
     interactions: bool = dataclasses.field(metadata=_STATIC)
     constant: bool = dataclasses.field(metadata=_STATIC)
 
     @property
-    def features(self) -> int:
+    def n_features(self) -> int:
         """The columns once transformed."""
-        d, degree = self.columns, self.degree
+        d, degree = self.n_columns, self.degree
         return self.constant + (math.comb(d + degree, d) - 1 if self.interactions else d * degree)
 
 
@@ -64,18 +64,18 @@ def fit(
         raise ValueError(f"degree is {degree}; the limit is {_HIGHEST_DEGREE}.")
     flags = as_flag("interactions", interactions), as_flag("constant", constant)
     params = Params(len(counts), degree, *flags)
-    refuse_huge(len(data.X), params.features, "Lower the degree, or use a polynomial kernel")
+    refuse_huge(len(data.X), params.n_features, "Lower the degree, or use a polynomial kernel")
     return fitted("polynomial.fit", _learn, X, data, counts, params)
 
 
 def transform(params: Params, X: Any) -> Array:
-    """Shape ``(n, params.features)``."""
-    return applied(_transform, params, X, (0,) * params.columns)
+    """Shape ``(n, params.n_features)``."""
+    return applied(_transform, params, X, (0,) * params.n_columns)
 
 
 def inverse_transform(params: Params, X: Any) -> Array:
     """The features of degree 1, shape ``(n, d)``."""
-    return applied(_inverse_transform, params, X, (0,) * params.features)
+    return applied(_inverse_transform, params, X, (0,) * params.n_features)
 
 
 def _learn(X: Array, weights: Array, counts: Counts, params: Params) -> Params:
@@ -83,12 +83,12 @@ def _learn(X: Array, weights: Array, counts: Counts, params: Params) -> Params:
 
 
 def _transform(params: Params, X: Array) -> Array:
-    refuse_huge(len(X), params.features, "Transform fewer rows at a time")
-    blocks, last = [X], np.arange(params.columns)
+    refuse_huge(len(X), params.n_features, "Transform fewer rows at a time")
+    blocks, last = [X], np.arange(params.n_columns)
     for _ in range(params.degree - 1):
         if params.interactions:
             # Each term is extended by its own last factor, and by every later column.
-            terms, last = np.nonzero(last[:, None] <= np.arange(params.columns))
+            terms, last = np.nonzero(last[:, None] <= np.arange(params.n_columns))
             blocks.append(blocks[-1][:, terms] * X[:, last])
         else:
             blocks.append(blocks[-1] * X)
@@ -96,4 +96,4 @@ def _transform(params: Params, X: Array) -> Array:
 
 
 def _inverse_transform(params: Params, X: Array) -> Array:
-    return X[:, int(params.constant) : params.constant + params.columns]
+    return X[:, int(params.constant) : params.constant + params.n_columns]

@@ -58,7 +58,9 @@ class RidgeCV(_Linear, like=linear_model.RidgeCV):
         if self.cv is not None:
             scores = _searched(self, X, y, weights, alphas, "r2", options)[1].mean(axis=1)
         elif self.scoring in (None, "neg_mean_squared_error"):
-            errors = functools.partial(linear.leave_one_out, X, y, weights=weights, **options)
+            errors = functools.partial(
+                linear.leave_one_out_residuals, X, y, weights=weights, **options
+            )
             each = np.asarray(jax.vmap(lambda lam: errors(lam=lam))(alphas))
             scores = -np.array([np.mean(weights * np.square(x).T) for x in each])
         else:

@@ -172,3 +172,8 @@ def test_an_unsupported_option_is_refused_by_name(name, option):
 def test_sparse_input_is_refused():
     with pytest.raises(TypeError, match="Sparse data"):
         ours.Ridge().fit(scipy.sparse.csr_array(X), CLASSES)
+
+
+def test_a_trees_depth_and_leaves():
+    fitted = ours.DecisionTreeClassifier().fit([[0], [1], [2], [3]], [0, 1, 1, 2])
+    assert (fitted.get_depth(), fitted.get_n_leaves()) == (2, 3)

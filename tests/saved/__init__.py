@@ -52,7 +52,7 @@ def sweep():
 
 
 def case_base():
-    fields = {"a": cbr.Near(ramp()), "b": cbr.Equal(), "c": cbr.Table(ramp(2, 2))}
+    fields = {"a": cbr.Near(ramp()), "b": cbr.Equal(), "c": cbr.Lookup(ramp(2, 2))}
     similarity = cbr.Weighted(fields | {"d": Function(None)}, {"a": ramp()})
     return fit(cbr.Params(dict.fromkeys("abcd", ramp(2)), ramp(2), ramp(2), similarity, None, 2))
 

@@ -22,10 +22,10 @@ from jaxml.models._bayes.scoring import (
     block_for,
     cross_entropy,
     data_checks,
-    membership,
     tidy,
 )
 from jaxml.models._instances import with_targets
+from jaxml.models._likelihood import one_hot
 
 Total = Callable[[Callable[[Array, Array], Any]], Any]
 
@@ -114,7 +114,7 @@ def _counted(
 
     def total(function: Callable[[Array, Array], Any]) -> Any:
         def of_block(w: Array, x: Array, y: Array) -> Any:
-            return function(tidy(x), w * membership(y, n_classes))
+            return function(tidy(x), w * one_hot(y, n_classes))
 
         block = block_for(data.X.shape[1], n_classes)
         return row_sum(of_block, zero_if_bad(data.weights), data.X, data.y, block=block)

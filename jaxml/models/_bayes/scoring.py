@@ -16,6 +16,7 @@ from jaxml.core.inputs import Data, as_matrix, cast, refuse_stacked
 from jaxml.core.linalg import einsum
 from jaxml.core.rows import Rows
 from jaxml.models._instances import decide, with_targets
+from jaxml.models._likelihood import one_hot
 
 
 class Likelihood(Protocol):
@@ -75,11 +76,6 @@ def tidy(x: Array) -> Array:
     return jnp.where(checks.usable(x), x, jnp.nan)
 
 
-def membership(y: Array, n_classes: int) -> Array:
-    """Shape ``(classes, n)``."""
-    return y == jnp.arange(n_classes, dtype=y.dtype)[:, None]
-
-
 def by_class(table: Array, x: Array) -> Array:
     """``(x @ table).T``. The small side is transposed beforehand, which a CPU prefers."""
     return einsum("cd,nd->cn", checks.opaque(table.T), x)
@@ -127,7 +123,7 @@ def _weighted_mean(function: Callable[..., Any], params: Likelihood, data: Data)
     def of_block(w: Array, x: Array, y: Array) -> Any:
         scores = _relative(params, x)
         scores = jnp.where((w == 0) & ~(scores > -jnp.inf), 0, scores)
-        return function(tidy(x), w, membership(y, n_classes), jax.nn.log_softmax(scores, axis=0))
+        return function(tidy(x), w, one_hot(y, n_classes), jax.nn.log_softmax(scores, axis=0))
 
     sums = row_sum(
         of_block, rows.weights, data.X, rows.y, block=block_for(params._columns, n_classes)

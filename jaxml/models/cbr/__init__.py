@@ -32,8 +32,8 @@ from jaxml.core.pairs import rows_in
 from jaxml.models.cbr._cases import as_cases, as_weights, float_dtype_of, refuse_unlike
 from jaxml.models.cbr._similarity import (
     Equal,
+    Lookup,
     Near,
-    Table,
     Weighted,
     as_similarity,
     similarity_checks,
@@ -42,9 +42,9 @@ from jaxml.models.cbr._similarity import (
 __all__ = [
     "STATIC_OPTIONS",
     "Equal",
+    "Lookup",
     "Near",
     "Params",
-    "Table",
     "Weighted",
     "fit",
     "loss",
@@ -89,7 +89,7 @@ def fit(
     Args:
         X, y: The cases, and their solutions, which may be a pytree too.
         similarity: A JAX function ``(query, case)`` of one number, higher for more alike; or one
-            built from :class:`Weighted`, :class:`Near`, :class:`Equal` and :class:`Table`.
+            built from :class:`Weighted`, :class:`Near`, :class:`Equal` and :class:`Lookup`.
         adapt: A JAX function ``(query, case, solution)`` that gives the query's solution.
         weights: Shape ``(n,)``. A case of weight 0 is deleted; the size of others is unused.
         capacity: Make this many slots, so that :func:`retain` changes no shape and can be scanned.

@@ -49,9 +49,9 @@ class Near:
         return _known_mean(jnp.where(jnp.isnan(gap), jnp.nan, value))
 
 
-@container("cbr.Table")
+@container("cbr.Lookup")
 @dataclasses.dataclass(frozen=True)
-class Table:
+class Lookup:
     """``table[query's category, case's category]``. A category outside it counts as missing."""
 
     table: Any
@@ -118,8 +118,8 @@ def as_similarity(similarity: Any, dtype: Any) -> Any:
             )
         case Near(scale):
             return Near(numbers("scale", scale))
-        case Table(table):
-            return Table(numbers("table", table))
+        case Lookup(table):
+            return Lookup(numbers("table", table))
     if not callable(similarity) or isinstance(similarity, type):
         raise ValueError(f"a similarity is a function, or such as cbr.Equal(); not {similarity!r}.")
     return Function(similarity) if jax.tree_util.all_leaves([similarity]) else similarity

@@ -32,7 +32,7 @@ from jaxml.core.rows import weigh
 from jaxml.models import _affine, _affine_descent
 from jaxml.models._likelihood import Terms, error_terms
 from jaxml.models.linear import _derivative, _gram, _solver
-from jaxml.models.linear._leave_one_out import leave_one_out
+from jaxml.models.linear._leave_one_out import leave_one_out_residuals
 from jaxml.models.linear._stream import fit_stream
 from jaxml.optimize.settings import Settings, refuse_without_method
 
@@ -43,7 +43,7 @@ __all__ = [
     "fit_folds",
     "fit_stream",
     "gradient",
-    "leave_one_out",
+    "leave_one_out_residuals",
     "loss",
     "predict",
 ]

@@ -13,7 +13,7 @@ from jaxml.core.linalg import epsilon, matmul, or_one
 from jaxml.core.rows import Rows
 
 
-def leave_one_out(
+def leave_one_out_residuals(
     X: Any, y: Any, *, weights: Any = None, lam: Any = 0.0, fit_intercept: bool = True
 ) -> Array:
     """Each row's ``y`` less its prediction by the fit to all other rows, shaped like ``y``.

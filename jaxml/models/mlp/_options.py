@@ -87,7 +87,7 @@ def as_settings(
         levels_off, stop = stop == "auto" and tol is None, "gradient" if stop == "auto" else stop
         settings = Settings.of(dtype, method, learning_rate, stop, tol, max_iter, history)
         return dataclasses.replace(settings, levels_off=levels_off)
-    if method is None:
+    if method in (None, "adam"):
         method, learning_rate = optax.adam, 1e-3 if learning_rate is None else learning_rate
     if stop == "gradient":
         raise ValueError(

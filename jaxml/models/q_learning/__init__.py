@@ -96,7 +96,7 @@ def train(
         init: Q at the start: one number, a table or earlier parameters.
 
     Returns:
-        A fit whose ``info`` has ``visits``, ``episodes`` and ``history``, the mean reward for a
+        A fit whose ``info`` has ``visits``, ``episodes`` and ``reward_history``, the mean for a
         step in each of up to 100 stretches. Its ``loss`` is that of the last stretch's steps.
     """
     if isinstance(env, Environment):

@@ -110,6 +110,6 @@ def run(env: World | Environment, key: Array, rule: Rule, conduct: Conduct, step
     valid = checks.passes([*rule.checks(), *conduct.checks()]) & jnp.isnan(agent.stray)
     status = jnp.where(valid, Status.COMPLETED, Status.INVALID_INPUT)
     info = {"visits": agent.visits, "episodes": agent.episodes, "stray_state": agent.stray}
-    info["history"] = rewards / lengths.astype(dtype)
+    info["reward_history"] = rewards / lengths.astype(dtype)
     loss = agent.error / int(lengths[-1])
     return as_fit(Params(agent.q, rule.gamma), env.legal, loss, steps, status, info, inputs)

@@ -204,6 +204,7 @@ def _decision_function(params: Params, X: Array) -> Array:
 
 def _predict(params: Params, X: Array) -> Array:
     scores = jnp.atleast_2d(_decision_function(params, X).T)
+    # Unlike in logistic, a score of exactly 0 is class 0, as in scikit-learn's LinearSVC.
     chosen = scores[0] > 0 if params.binary else scores.argmax(axis=0)
     return jnp.where(jnp.isnan(scores).any(axis=0), -1, chosen).astype(jnp.int32)
 

@@ -51,7 +51,8 @@ def labelled(ax: Axes | None, x: Any, y: Any) -> Axes:
 def legend(ax: Axes, entries: Sequence[tuple[Any, str]], title: str | None = None) -> None:
     """Given outright, as matplotlib would hide a name that begins with an underscore."""
     if 0 < len(entries) <= _MOST_NAMED:
-        ax.legend(*zip(*entries, strict=True), title=title, fontsize="small")
+        # Left to its default, loc warns whenever finding the place happens to take a second.
+        ax.legend(*zip(*entries, strict=True), title=title, fontsize="small", loc="best")
 
 
 def column_names(X: Any, count: int) -> list[Any]:

@@ -93,7 +93,7 @@ def transform(params: Params, X: Any) -> Array:
 
 
 def loss(params: Params, X: Any, *, weights: Any = None) -> Array:
-    """The distortion ``J``, a scalar. A scalar, for ``X`` of shape ``(n, d)``."""
+    """The distortion ``J``, a scalar, for ``X`` of shape ``(n, d)``."""
     return checks.run_checked(_loss, _checks, *_scored(params, X, weights), table=X)
 
 

@@ -83,7 +83,7 @@ def loss(
 ) -> Array:
     """The objective ``J``, a scalar. By default it is half the mean squared error.
 
-    A scalar, for ``X`` of shape ``(n, d)``.
+    ``X`` has shape ``(n, d)``.
     """
     return checks.run_checked(_loss, _checks, *_scored(params, X, y, weights, lam, huber), table=X)
 

@@ -110,7 +110,7 @@ def predict(params: Params, X: Any, *, threshold: Any = None) -> Array:
 def loss(params: Params, X: Any, y: Any, *, weights: Any = None, lam: Any = 0.0) -> Array:
     """The objective ``J``, a scalar. Without ``lam`` it is the mean cross-entropy, in nats.
 
-    A scalar, for ``X`` of shape ``(n, d)``.
+    ``X`` has shape ``(n, d)``.
     """
     return checks.run_checked(_loss, _checks, *_scored(params, X, y, weights, lam), table=X)
 

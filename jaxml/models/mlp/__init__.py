@@ -138,7 +138,7 @@ def deltas(params: Params, X: Any, y: Any) -> tuple[Array, ...]:
 def loss(params: Params, X: Any, y: Any, *, weights: Any = None, lam: Any = 0.0) -> Array:
     """The objective ``J``, a scalar. Without ``lam`` it is the mean loss.
 
-    A scalar, for ``X`` of shape ``(n, d)``.
+    ``X`` has shape ``(n, d)``.
     """
     scored = _scored(params, X, y, weights, lam)
     return checks.run_checked(_loss, _options.check_scoring, *scored, table=X)

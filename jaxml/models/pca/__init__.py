@@ -105,7 +105,7 @@ def trim(params: Params) -> Params:
 def loss(params: Params, X: Any, *, weights: Any = None) -> Array:
     """The mean squared reconstruction error ``J``, a scalar.
 
-    A scalar, for ``X`` of shape ``(n, d)``.
+    ``X`` has shape ``(n, d)``.
     """
     return checks.run_checked(_loss, _checks, *_scored(params, X, weights), table=X)
 

@@ -6,6 +6,7 @@ import inspect
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxml.models import (
@@ -30,6 +31,7 @@ from jaxml.models import (
     tree,
     version_space,
 )
+from tests.truth import assert_close
 
 NAIVE = (bernoulli_nb, categorical_nb, gaussian_nb, mixed_nb, multinomial_nb)
 CONCEPTS = (disjunction, find_s, version_space)
@@ -37,7 +39,10 @@ CONCEPTS = (disjunction, find_s, version_space)
 
 @dataclasses.dataclass(frozen=True)
 class Case:
-    """A model with its data, and a traced option with three good values and a bad one."""
+    """A model with its data, and a traced option with three good values and a bad one.
+
+    The good values must give clearly different answers, or swapped lanes would pass.
+    """
 
     name: str
     model: Any
@@ -110,15 +115,15 @@ class Case:
         return X, (noisy[:, 0] if self.target == "number" else noisy[:, :2]).astype(dtype)
 
     def fit(self, *data, value=None, weights=None):
+        if self.model in CONCEPTS:
+            weights = weights if value is None else self._hide_rows(*data, value, weights)
+            return self.model.fit(*data, weights=weights, **self.options)
         value = self.values[0] if value is None else value
         options = {**self.options, self.option: value}
-        if self.option == "weights":  # It has no other traced option, so they are scaled.
-            scale = value if isinstance(value, jax.core.Tracer) else np.asarray(value)
-            weights = np.ones(len(data[0]), np.float32) if weights is None else weights
-            weights = np.array(weights) if isinstance(weights, list) else weights
-            return self.model.fit(
-                *data, weights=scale if scale.ndim else scale * weights, **self.options
-            )
+        if self.model is knn and np.ndim(value) == 0:
+            # One weight for every column would change no neighbour and no vote.
+            is_first = np.arange(self.shape[1]) == 0
+            options[self.option] = numpy_for(value).where(is_first, value, 1)
         if self.model is cbr:
             options = {"similarity": cbr.Near(value)}
         if "key" in inspect.signature(self.model.fit).parameters:
@@ -128,8 +133,29 @@ class Case:
             options["tol"] = (1e-13 if wide else 1e-6) * (20 if self.model is svm else 1)
         return self.model.fit(*data, weights=weights, **options)
 
+    def _hide_rows(self, X, y, value, weights):
+        """Weights that stand in for the traced option that a concept learner lacks.
+
+        It ignores their size, so 1 and 2 also hide the rows which show that the first or the second
+        category of column 1 is irrelevant. 3 hides none.
+        """
+        if np.ndim(value) > 0:
+            return value
+        xp = numpy_for(X, y, value, weights)
+        value = xp.asarray(value)
+        weights = np.ones(len(X), np.float32) if weights is None else weights
+        telling_label = 0 if self.model is disjunction else 1
+        telling = (X[:, 1] == value - 1) & (y == telling_label)
+        hidden = telling & (weights > 0)  # A bad weight must still be seen.
+        return xp.where(hidden, 0, value * weights)
+
     def answer(self, fit):
         """The parameters and loss, with clusters in a fixed order."""
+        if self.model is cbr:
+            # The scale changes how alike the nearest case is, but not which it is.
+            queries = self.data(seed=9)[0]
+            similarities, _ = cbr.retrieve(fit.params, queries)
+            return (cbr.predict(fit.params, queries), similarities), fit.loss
         if self.keeps_rows or self.model in (tree, *CONCEPTS):
             output = getattr(self.model, "decision_function", self.apply)
             if self.target == "labels":
@@ -141,6 +167,24 @@ class Case:
         centroids = fit.params.centroids
         return centroids[centroids.argmax(axis=1).argsort()], fit.loss
 
+    def assert_same_answer(self, actual, expected, tol):
+        """Compare two results of ``answer``."""
+        assert_close(actual[0], expected[0], tol)
+        assert_close(actual[1], expected[1], tol, scale=self.loss_scale(expected[1]))
+
+    def loss_scale(self, loss):
+        """The size against which an error in the loss is judged."""
+        if self.model is q_learning:
+            # It falls to 0, but for rounding, from about the square of a reward.
+            return max(loss, 0.01)
+        return abs(loss)
+
+
+def numpy_for(*values):
+    """NumPy, which compiles nothing, unless a value is traced."""
+    traced = any(isinstance(value, jax.core.Tracer) for value in values)
+    return jnp if traced else np
+
 
 def floats(pytree):
     return [leaf for leaf in jax.tree.leaves(pytree) if leaf.dtype.kind == "f"]
@@ -148,15 +192,20 @@ def floats(pytree):
 
 START = 12 * np.eye(6)[:3]
 clustering = functools.partial(
-    Case, model=kmeans, shape=(90, 6), target=None, option="max_iter", values=(50, 60, 70)
+    Case, model=kmeans, shape=(90, 6), target=None, option="n_active", values=(3, 2, 1)
 )
 
 network = functools.partial(Case, model=mlp, shape=(60, 3), values=(3, 4, 6), needs_tol=True)
 machine = functools.partial(
-    Case, model=svm, shape=(60, 3), target="labels", option="C", values=(1, 2, 3), needs_tol=True
+    Case, model=svm, shape=(60, 3), target="labels", option="C", values=(1, 3, 0.1), needs_tol=True
 )
 concept = functools.partial(
-    Case, shape=(60, 3), target="labels", options={"n_categories": (3, 2, 2)}, option="weights"
+    Case,
+    shape=(60, 3),
+    target="labels",
+    options={"n_categories": (3, 2, 2)},
+    option="weights",
+    values=(3, 1, 2),
 )
 MIXED = {"n_categories": (0, 3, 0), "n_classes": 3}
 
@@ -193,9 +242,9 @@ CASES = [
         q_learning,
         (90, 4),
         None,
-        {"n_states": 3, "n_actions": 2, "alpha": 1},
+        {"n_states": 3, "n_actions": 2, "alpha": 1, "gamma": 0.95},
         "max_iter",
-        (200, 100, 120),
+        (200, 1, 2),
     ),
 ]
 NAMED = {case.name: case for case in CASES}

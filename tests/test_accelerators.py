@@ -7,7 +7,6 @@ import pytest
 from jax import export
 
 from tests.cases import CASES
-from tests.truth import assert_close
 
 pytestmark = [pytest.mark.slow, pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)]
 
@@ -43,4 +42,4 @@ def test_it_exports_with_full_precision_a_fixed_order_and_no_callback(case, tune
 def test_its_tuning_changes_no_answer(case, tune_for_accelerator):
     usual = case.answer(case.fit(*case.data()))
     tune_for_accelerator()
-    assert_close(case.answer(case.fit(*case.data())), usual, 2e-4)
+    case.assert_same_answer(case.answer(case.fit(*case.data())), usual, 2e-4)

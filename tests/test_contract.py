@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import itertools
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +18,7 @@ from jaxml.models import cbr, q_learning, svm
 from tests.cases import CASES, NAIVE, floats
 from tests.truth import assert_close, lane
 
-# Solver tolerance, relative to the largest parameter.
+# Solver tolerance, relative to the largest entry of each leaf.
 TOL = {np.float32: 2e-4, np.float64: 1e-8}
 
 
@@ -32,7 +33,15 @@ def ending(case):
 
 def assert_same(case, actual, expected, dtype=np.float32):
     assert actual.status == expected.status == ending(case)
-    assert_close(case.answer(actual), case.answer(expected), TOL[dtype])
+    case.assert_same_answer(case.answer(actual), case.answer(expected), TOL[dtype])
+
+
+def assert_all_differ(case, fits):
+    """No fit could pass for another, even at ten times the tolerance."""
+    learned = [case.answer(fit)[0] for fit in fits]
+    for one, other in itertools.combinations(learned, 2):
+        with pytest.raises(AssertionError, match="Not equal to tolerance"):
+            assert_close(one, other, 10 * TOL[np.float32])
 
 
 def test_every_model_is_in_the_suite():
@@ -47,6 +56,11 @@ def test_options_are_keyword_only_and_static_ones_exist(case):
     assert set(case.model.STATIC_OPTIONS) < set(parameters)
 
 
+def test_each_value_gives_its_own_answer(case):
+    data = case.data()
+    assert_all_differ(case, [case.fit(*data, value=value) for value in case.values])
+
+
 def test_fit_keeps_the_dtype_and_reports_its_objective(case, dtype):
     data = case.data(dtype)
     fit = case.fit(*data)
@@ -54,7 +68,7 @@ def test_fit_keeps_the_dtype_and_reports_its_objective(case, dtype):
     assert {leaf.dtype for leaf in floats((fit.params, fit.loss))} == {np.dtype(dtype)}
     minimises = case.penalty or not case.keeps_rows
     objective = case.model.loss(fit.params, *data, **case.penalty) if minimises else 0
-    assert_close(fit.loss, objective, TOL[dtype] / 10)
+    assert_close(fit.loss, objective, TOL[dtype] / 10, scale=case.loss_scale(objective))
     assert case.apply(fit.params, data[0]).shape[0] == len(data[0])
     with pytest.raises(dataclasses.FrozenInstanceError):
         fit.loss = 0
@@ -64,7 +78,7 @@ def test_float32_agrees_with_float64(case):
     data = case.data()
     with jax.enable_x64():
         exact = jax.device_get(case.answer(case.fit(*(np.float64(x) for x in data))))
-    assert_close(case.answer(case.fit(*data)), exact, TOL[np.float32])
+    case.assert_same_answer(case.answer(case.fit(*data)), exact, TOL[np.float32])
 
 
 def test_float32_input_stays_float32_under_x64(case, x64):
@@ -100,6 +114,8 @@ def test_nested_vmap_equals_a_loop_and_a_bad_lane_stays_alone(case, r):
     assert case.failed(lane(fits.params, invalid))
     for i, j in np.ndindex(3, 2):
         assert_same(case, lane(fits, (i, j)), fit(values[i], weights[j]))
+    for j in range(2):
+        assert_all_differ(case, [lane(fits, (i, j)) for i in range(3)])
 
 
 @pytest.mark.slow
@@ -128,10 +144,13 @@ def test_weights_equal_repeated_and_deleted_rows(case, dtype, r):
         x.T[..., counts == 0] = np.resize([np.nan, 1e14, -np.inf, 1e38], (counts == 0).sum())
     fit = case.fit(*junk, weights=counts)
     assert_same(case, fit, case.fit(*repeated), dtype)
-    params = case.fit(*case.data(dtype, seed=1)).params
+    # Other rows and another value, so that neither the loss nor its gradient is 0.
+    params = case.fit(*case.data(dtype, seed=1), value=case.values[1]).params
     for function in case.scorers():
         weighted = function(params, *junk, weights=counts, **case.penalty)
-        assert_close(weighted, function(params, *repeated, **case.penalty), TOL[dtype] / 10)
+        expected = function(params, *repeated, **case.penalty)
+        assert max(np.abs(leaf).max() for leaf in floats(expected)) > 1e-3
+        assert_close(weighted, expected, TOL[dtype] / 10)
 
 
 @pytest.mark.parametrize("case", [x for x in CASES if len(x.scorers()) == 2], ids=lambda x: x.name)

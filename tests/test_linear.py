@@ -49,7 +49,7 @@ def test_separate_dependences_at_very_different_scales(r):
 
 def test_weights_with_a_deleted_outlier():
     fit = solved([[0], [1], [2], [3], [100]], [0, 1, 1, 4, -50], lam=1, weights=[1, 3, 2, 1, 0])
-    assert_close(fit, ([0.914894], -0.021277), 1e-5)
+    assert_close(fit, ([43 / 47], -1 / 47), 1e-5)
 
 
 def test_timestamps_are_refused_in_float32_and_fitted_in_float64():

@@ -106,7 +106,7 @@ def test_sharded_rows_give_the_same_fit(case):
     X, y, weights = parallel.shard(*data)
     assert {len(shard.data) for shard in X.addressable_shards} == {len(X) // jax.device_count()}
     spread = case.fit(*(X, y)[: len(data)], weights=weights)
-    assert_close(case.answer(spread), case.answer(case.fit(*data)), 2e-4)
+    case.assert_same_answer(case.answer(spread), case.answer(case.fit(*data)), 2e-4)
 
 
 @pytest.mark.parametrize("name", ["linear", "logistic", "softmax-lbfgs", "kmeans", "mlp", "pca"])

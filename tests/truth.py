@@ -6,15 +6,19 @@ import numpy as np
 f32 = np.float32
 
 
-def assert_close(actual, expected, tol):
-    """Each leaf is finite and within ``tol`` of the largest expected entry of any leaf."""
+def assert_close(actual, expected, tol, *, scale=None):
+    """Each leaf is finite, and within ``tol`` times its own largest expected entry.
+
+    Where a value is near 0 because larger terms cancel, give their size as ``scale``.
+    """
     actual, expected = (
         [np.asarray(x) for x in jax.tree.leaves(tree, is_leaf=lambda x: isinstance(x, list))]
         for tree in (actual, expected)
     )
-    size = max(np.abs(x).max() for x in expected)
     for a, e in zip(actual, expected, strict=True):
         assert a.shape == e.shape
+        assert np.isfinite(a).all()
+        size = np.abs(e).max() if scale is None else scale
         np.testing.assert_allclose(a, e, rtol=0, atol=tol * size, equal_nan=False)
 
 

@@ -11,12 +11,13 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import scipy.special
 
 import jaxml
 from jaxml import Status
-from jaxml.models import cbr, q_learning, svm
-from tests.cases import CASES, NAIVE, floats
-from tests.truth import assert_close, lane
+from jaxml.models import cbr, kmeans, knn, pca, q_learning, svm, tree
+from tests.cases import CASES, CONCEPTS, NAIVE, floats
+from tests.truth import assert_close, lane, squared_distances
 
 # Solver tolerance, relative to the largest entry of each leaf.
 TOL = {np.float32: 2e-4, np.float64: 1e-8}
@@ -63,15 +64,70 @@ def test_each_value_gives_its_own_answer(case):
 
 def test_fit_keeps_the_dtype_and_reports_its_objective(case, dtype):
     data = case.data(dtype)
-    fit = case.fit(*data)
+    # Run to the end, Q-learning's loss is 0, as it would be if nothing computed it.
+    fit = case.fit(*data, value=1 if case.model is q_learning else None)
     assert fit.status == ending(case)
     assert {leaf.dtype for leaf in floats((fit.params, fit.loss))} == {np.dtype(dtype)}
     minimises = case.penalty or not case.keeps_rows
     objective = case.model.loss(fit.params, *data, **case.penalty) if minimises else 0
-    assert_close(fit.loss, objective, TOL[dtype] / 10, scale=case.loss_scale(objective))
+    assert_close(fit.loss, objective, TOL[dtype] / 10)
     assert case.apply(fit.params, data[0]).shape[0] == len(data[0])
     with pytest.raises(dataclasses.FrozenInstanceError):
         fit.loss = 0
+
+
+@pytest.mark.parametrize("case", [x for x in CASES if x.model in CONCEPTS], ids=lambda x: x.name)
+def test_a_concept_that_does_not_fit_reports_its_error_rate(case):
+    X, y = case.data()
+    X[0], y[0] = X[1], 1 - y[1]  # A concept that fits has a loss of 0, which shows nothing.
+    with pytest.warns(jaxml.ConvergenceWarning):
+        fit = case.fit(X, y)
+    error_rate = np.mean(np.asarray(case.apply(fit.params, X)) != y)
+    assert error_rate > 0
+    assert_close(fit.loss, error_rate, 1e-6)
+
+
+def loss_of_each_row(case, params, X, y=None):
+    """By its definition, in NumPy. A fit's ``loss`` shares its code with ``loss``."""
+    model, rows = case.model, np.arange(len(X))
+    if model is q_learning:
+        state, action, reward, after = X.astype(int).T
+        q = np.float64(params.q)
+        target = reward + case.options["gamma"] * q[after].max(axis=1)
+        return (target - q[state, action]) ** 2 / 2
+    if model is kmeans:
+        if params.distance == "cosine":
+            X = X / np.linalg.norm(X, axis=1, keepdims=True)
+        return squared_distances(X, params.centroids).min(axis=1)
+    if model is pca:
+        components, centred = np.float64(params.components), X - np.float64(params.mean)
+        residuals = centred - centred @ components.T @ components
+        return np.sum(residuals**2, axis=1)
+    if model is svm or case.name == "one-vs-all":
+        scores = np.float64(model.decision_function(params, X)).reshape(len(X), -1)
+        is_positive = y[:, None] == ([1] if scores.shape[1] == 1 else np.arange(scores.shape[1]))
+        margins = np.where(is_positive, scores, -scores)
+        costs = np.maximum(1 - margins, 0) if model is svm else np.logaddexp(0, -margins)
+        return costs.sum(axis=1)
+    if case.target != "labels":
+        errors = np.float64(case.apply(params, X)) - y
+        costs = scipy.special.huber(case.options.get("huber", np.inf), errors)
+        return costs.reshape(len(X), -1).sum(axis=1)
+    if model in (knn, tree, *CONCEPTS):
+        return np.asarray(case.apply(params, X)) != y
+    probabilities = np.float64(model.predict_proba(params, X))
+    return -np.log(probabilities[rows, y])
+
+
+@pytest.mark.parametrize("case", [x for x in CASES if x.scorers()], ids=lambda x: x.name)
+def test_the_loss_is_the_weighted_mean_of_its_definition(case, r):
+    data = case.data()
+    weights = r.uniform(0.5, 2, len(data[0]))
+    params = case.fit(*case.data(seed=1), value=case.values[1]).params
+    expected = np.average(loss_of_each_row(case, params, *data), weights=weights)
+    assert expected > 1e-3
+    options = {"huber": case.options["huber"]} if "huber" in case.options else {}
+    assert_close(case.model.loss(params, *data, weights=weights, **options), expected, 2e-5)
 
 
 def test_float32_agrees_with_float64(case):

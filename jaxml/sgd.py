@@ -86,6 +86,8 @@ def update(
 ) -> State:
     """One step down ``model.loss(state.params, X, y, weights=weights, **options)``.
 
+    ``X`` has shape ``(n, d)``, and ``weights`` ``(n,)``.
+
     It is pure, and compiles once for each shape of batch. A penalty such as ``lam`` is weighed
     against this batch alone. A batch with no weight moves nothing.
     """

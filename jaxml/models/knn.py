@@ -118,7 +118,7 @@ def fit(
 
 
 def predict(params: Params, X: Any) -> Array:
-    """The winning class (-1 for NaN), or the neighbours' mean, shaped as ``y``."""
+    """The winning class (-1 for NaN), or the neighbours' mean: ``(n,)`` or ``(n, targets)``."""
     return _apply(_predict, params, X)
 
 

@@ -92,7 +92,7 @@ def fit(
 
 
 def predict(params: Params, X: Any) -> Array:
-    """Each query's own polynomial at that query, shaped as ``y``."""
+    """Each query's own polynomial at that query: shape ``(n,)`` or ``(n, targets)``, as ``y``."""
     return checks.run_checked(_predict, checks.new_rows, *_instances.as_queried(params, X), table=X)
 
 

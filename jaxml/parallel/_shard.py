@@ -17,6 +17,8 @@ def shard(
 ) -> tuple[Array, Any, Array]:
     """Spread the rows over the devices, ready for any ``fit`` or for :func:`value_and_grad`.
 
+    ``X`` has shape ``(n, d)``, and ``weights`` ``(n,)``.
+
     Under ``jax.distributed`` every process calls this with its own rows, at least one.
 
     Args:

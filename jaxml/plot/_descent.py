@@ -39,7 +39,7 @@ def sgd_cost(fits: Fit, *, window: int, learning_rates: Any = None, ax: Axes | N
 def cost_contours(cost: Callable[[Any], Any], fit: Fit, *, ax: Axes | None = None) -> Axes:
     """The contours of ``cost(params)`` in two parameters, and the path of a fit with a history.
 
-    The leaves of ``fit.info["params_history"]`` must hold ``(iterations, 2)`` numbers in all.
+    The leaves of ``fit.info["params_history"]`` must have shape ``(iterations, 2)`` once joined.
     """
     if "params_history" not in fit.info:
         raise ValueError("the fit has no path. Pass history=True when fitting.")

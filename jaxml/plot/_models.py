@@ -102,7 +102,10 @@ def explained_variance(fit: Fit[pca.Params], *, ax: Axes | None = None) -> Axes:
 
 
 def hidden_units(params: mlp.Params, shape: tuple[int, int], *, ax: Axes | None = None) -> Axes:
-    """Each first-layer unit's weights as an image of ``shape``, scaled by its largest."""
+    """Each first-layer unit's weights as an image of ``shape``, scaled by its largest.
+
+    ``shape`` is ``(height, width)``, with one pixel for each input.
+    """
     coef = np.asarray(params.layers[0].coef)
     if coef.ndim != 2 or len(shape) != 2 or math.prod(shape) != len(coef):
         raise ValueError(f"images of {shape} do not suit a first layer of shape {coef.shape}.")

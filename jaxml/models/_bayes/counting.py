@@ -98,6 +98,8 @@ def fitted(
 def update(fit: Fit, X: Any, y: Any, *, weights: Any = None) -> Fit:
     """The fit to all rows so far and these. Its ``loss`` is that of these alone.
 
+    ``X`` has shape ``(n, d)``, and ``y`` and ``weights`` ``(n,)``.
+
     It is pure, so it can run in ``lax.scan``. Each new shape compiles: pad with rows of weight 0.
     """
     data = with_targets(as_queried(fit.params, X)[1], y, weights, ())

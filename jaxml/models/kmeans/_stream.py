@@ -36,6 +36,8 @@ def fit_stream(
 ) -> Fit:
     """Cluster data that need not fit in memory, by full passes or by mini-batches.
 
+    ``X``, or each batch of it, has shape ``(n, d)``.
+
     A seeded start is :func:`fit` on a sample: of all rows if they can be read again, and otherwise
     of the first few thousand.
 

@@ -87,6 +87,8 @@ def init(
 ) -> Params:
     """Random parameters, which break the symmetry between units.
 
+    Each layer's ``coef`` has shape ``(in, out)``.
+
     Args:
         key: A random key.
         sizes: The number of inputs, and then of the units in each layer, such as ``(400, 25, 10)``.
@@ -119,7 +121,10 @@ def predict_proba(params: Params, X: Any) -> Array:
 
 
 def predict(params: Params, X: Any) -> Array:
-    """The likeliest class (-1 where the scores are NaN), or regression values shaped as ``y``."""
+    """The likeliest class (-1 where the scores are NaN), or regression values shaped as ``y``.
+
+    ``X`` has shape ``(n, d)``, and the result ``(n,)`` or ``(n, targets)``.
+    """
     return _apply(_predict, params, X)
 
 

@@ -94,7 +94,10 @@ def inverse_transform(params: Params, X: Any) -> Array:
 
 
 def trim(params: Params) -> Params:
-    """Without the components past the share retained. It changes shapes, so it cannot be traced."""
+    """Without the components past the share retained. It changes shapes, so it cannot be traced.
+
+    The ``components`` that are left have shape ``(kept, d)``.
+    """
     components = checks.concrete(_as_params(params).components)
     if components is None:
         raise ValueError("trim changes shapes, so it cannot be traced. Call it on the result.")
@@ -161,6 +164,8 @@ def fit_stream(
     checkpoint: str | os.PathLike | None = None,
 ) -> Fit[Params]:
     """The answer of :func:`fit`, from one pass over data that need not fit in memory.
+
+    ``X``, or each batch of it, has shape ``(n, d)``.
 
     Args:
         X, weights: Tables such as ``np.memmap``; or ``X`` alone, an iterable of batches ``X`` or

@@ -205,7 +205,10 @@ def predict(params: Params, states: Any) -> Array:
 
 
 def loss(params: Params, X: Any, *, weights: Any = None) -> Array:
-    """Half the mean of ``(r + gamma max Q(s', .) - Q(s, a))**2``, over logged transitions."""
+    """Half the mean of ``(r + gamma max Q(s', .) - Q(s, a))**2``, over logged transitions.
+
+    A scalar, for ``X`` of shape ``(n, 4)`` or ``(n, 5)``.
+    """
     refuse_stacked(params.q.ndim == 2, q=params.q)
     data, table = _replay.as_log(X, weights, params.q)
     return checks.run_checked(_replay.error, _replay.error_checks, params, data, table=table)

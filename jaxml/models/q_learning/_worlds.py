@@ -173,6 +173,8 @@ def from_outcomes(outcomes: Any, *, start: Any = None) -> World:
 
     ``outcomes[state][action]`` lists ``(probability, next_state, reward, done)``. An action that is
     absent, or lists nothing, is illegal. ``start`` is as for :func:`world`.
+
+    The result's ``legal`` has shape ``(states, actions)``.
     """
 
     def numbered(items: Any) -> Any:

@@ -21,7 +21,7 @@ _MOST_WEIGHTS = 2**29
 def validation_curve(
     model: Any, X: Any, y: Any = None, *, grid: Mapping[str, Any], **options: Any
 ) -> SweepResult:
-    """:func:`jaxml.sweep` along one option, with no refit. Scores have shape ``(values, folds)``."""
+    """:func:`jaxml.sweep` along one option, with no refit. Scores: shape ``(values, folds)``."""
     if not isinstance(grid, Mapping) or len(grid) != 1:
         raise ValueError(f"grid must name one option, such as {{'lam': [0.1, 1]}}, not {grid!r}.")
     return sweep(model, X, y, grid=grid, refit=False, **options)

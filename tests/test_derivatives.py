@@ -26,7 +26,7 @@ def along(inputs, direction, step):
     return jax.tree.map(lambda x, v: x + step * v, inputs, direction)
 
 
-def check_to_second_order(function, inputs, r):
+def check_to_second_order(function, inputs, r, linear_in=()):
     """Reverse mode for each input, then forward mode over it, from one compilation."""
     both = jax.jit(lambda x, v: jax.jvp(jax.value_and_grad(function), (x,), (v,)))
     for moving in inputs:
@@ -36,7 +36,11 @@ def check_to_second_order(function, inputs, r):
         difference = jax.tree.map(lambda a, b: (a - b) / (2 * STEP), above, below)
         assert_close(slope, difference[0], 1e-5)
         assert_close(np.vdot(gradient[moving], direction[moving]), difference[0], 1e-5)
-        assert_close(curvature, difference[1], 1e-5)
+        for name in inputs:
+            # With no curvature, the difference is only the rounding of two equal gradients.
+            is_flat = name == moving and name in linear_in
+            scale = np.abs(gradient[name]).max() if is_flat else None
+            assert_close(curvature[name], difference[1][name], 1e-5, scale=scale)
 
 
 @pytest.mark.parametrize(
@@ -60,7 +64,9 @@ def test_every_fit_matches_differences(case, x64, r):
         fit = case.fit(at.get("X", X), *targets, value=at.get("value"), weights=at["weights"])
         return summary(dataclasses.replace(fit, params=case.answer(fit)[0]))
 
-    check_to_second_order(function, inputs, r)
+    # Here the rows on the margins pin the planes down, so C and the weights only scale the costs.
+    linear_in = ("weights", "value") if case.name == "svm-linear" else ()
+    check_to_second_order(function, inputs, r, linear_in)
 
 
 def test_minimum_norm_answer_follows_the_span_of_the_rows(x64, r):

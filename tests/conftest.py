@@ -7,10 +7,14 @@ import jax
 import numpy as np
 import pytest
 
+from jaxml.core import programs
+
 REFERENCE = Path(__file__).parents[2] / "shared" / "reference"
 
 # Test processes share one accelerator.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# Never the user's own cache.
+os.environ["JAXML_CACHE_DIR"] = str(Path(__file__).parents[1] / "build" / "test-programs")
 os.environ["MPLBACKEND"] = "agg"
 jax.config.update("jax_num_cpu_devices", 4)
 
@@ -45,6 +49,16 @@ def room_to_compile():
     mappings = Path("/proc/self/maps")
     if mappings.exists() and mappings.read_bytes().count(b"\n") > 40_000:
         jax.clear_caches()
+        programs.forget()
+
+
+@pytest.fixture
+def fresh_programs(monkeypatch):
+    """For a test that patches jaxml, whose programs must neither be reused nor outlive it."""
+    monkeypatch.setenv("JAXML_CACHE_DIR", "")
+    programs.forget()
+    yield
+    programs.forget()
 
 
 @pytest.fixture

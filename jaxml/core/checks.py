@@ -12,6 +12,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxml.core import programs
+from jaxml.core.columns import column_label
+from jaxml.core.semantics import standard_promotion
 
 T = TypeVar("T")
 
@@ -40,12 +45,19 @@ def concrete(x: Any) -> Any:
     if isinstance(x, jax.core.Tracer):
         return None
     elsewhere = isinstance(x, Array) and not (x.is_fully_addressable or x.is_fully_replicated)
-    return x if elsewhere else np.asarray(x)
+    if elsewhere:
+        return x
+    # NumPy would wait for the value too, but deaf to Ctrl-C.
+    return np.asarray(x.block_until_ready() if isinstance(x, Array) else x)
 
 
 def opaque(tree: T) -> T:
     """Hide constants from XLA, which takes seconds to fold a table that a ``jit`` closed over."""
-    return jax.tree.map(lax.optimization_barrier, tree)
+
+    def hidden(leaf: object) -> object:
+        return lax.optimization_barrier(leaf) if programs.is_array(leaf) else leaf
+
+    return jax.tree.map(hidden, tree)
 
 
 def largest_value(dtype: Any) -> float:
@@ -153,12 +165,6 @@ def passes(checks: Iterable[Check]) -> Array:
     return functools.reduce(jnp.logical_and, [ok.all() for ok in by_shape.values()])
 
 
-def column_label(table: Any, column: int) -> str:
-    """A column's number, and its name if the user's table has one."""
-    names = getattr(table, "columns", None)
-    return f"column {column}" + ("" if names is None else f" ({names[column]!r})")
-
-
 def explain(checks: Iterable[Check], table: Any = None, numbers: Any = None) -> None:
     """Raise a ValueError for the first check that fails.
 
@@ -180,18 +186,31 @@ def explain(checks: Iterable[Check], table: Any = None, numbers: Any = None) -> 
         raise ValueError(f"{check.name} is {values:g}{place}: {check.remedy}.")
 
 
-def run_checked(
-    function: Callable[..., T], checks: Callable[..., list[Check]], *args: Any, table: Any
-) -> T:
-    """Compile ``function(*args)`` with ``checks(*args)``, and raise if a known value is bad."""
-    result, valid = _with_validity(function, checks, *args)
+def explain_unless(
+    valid: ArrayLike, checks: Callable[[], Iterable[Check]], table: object = None
+) -> None:
+    """If ``valid`` is known to be false, run the checks again to raise the error that says why."""
     known = concrete(valid)
     if known is not None and not known:
-        explain(checks(*args), table)
+        with standard_promotion():
+            explain(checks(), table)
+
+
+def run_checked(
+    function: Callable[..., T],
+    checks: Callable[..., list[Check]],
+    *args: Any,
+    table: object = None,
+) -> T:
+    """Compile ``function(*args)`` with ``checks(*args)``, and raise if a known value is bad.
+
+    For what is not a model. As in ``programs.run``, whatever is not an array is static.
+    """
+    result, valid = programs.run(_with_validity, function, checks, *args)
+    explain_unless(valid, lambda: checks(*args), table)
     return result
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
 def _with_validity(
     function: Callable[..., T], checks: Callable[..., list[Check]], *args: Any
 ) -> tuple[T, Array]:

@@ -15,9 +15,17 @@ AXIS = "devices"
 Devices = tuple[Any, ...]
 
 
+def default_device() -> jax.Device:
+    """Where a call runs unless its arrays are placed."""
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
+
+
 def on_cpu() -> bool:
     """Whether to tune for a CPU's cache. It changes speed and memory, never an answer's meaning."""
-    return jax.default_backend() == "cpu"
+    if jax.config.jax_default_device is None:  # type: ignore[attr-defined]
+        return jax.default_backend() == "cpu"
+    return default_device().platform == "cpu"
 
 
 def as_devices(devices: Sequence[Any]) -> Devices:
@@ -51,6 +59,8 @@ def with_auto_axes(array: Any) -> Any:
     sharding = None if isinstance(array, jax.core.Tracer) else getattr(array, "sharding", None)
     if not isinstance(sharding, NamedSharding) or not sharding.mesh.explicit_axes:
         return array
+    if not jax.sharding.get_abstract_mesh().empty:
+        return array  # Inside jax.set_mesh, every array must be on that very mesh.
     mesh = sharding.mesh.update(axis_types=(AxisType.Auto,) * len(sharding.mesh.axis_names))
     return jax.device_put(array, NamedSharding(mesh, sharding.spec))
 

@@ -2,19 +2,26 @@
 
 import dataclasses
 import enum
-import warnings
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 
 from jaxml.core.checks import concrete
-from jaxml.core.containers import container
+from jaxml.core.containers import Learned, container, keeping_names
+from jaxml.core.semantics import standard_promotion
+from jaxml.core.text import aligned_lines, cell_text
+from jaxml.core.types import PyTree
+from jaxml.core.warn import warn
 
 P = TypeVar("P")
+
+_MOST_PRINTED_ROWS = 20
+_MOST_PRINTED_COLUMNS = 6
 
 
 class Status(enum.IntEnum):
@@ -65,33 +72,72 @@ class Fit(Generic[P]):
     loss: Array
     n_iter: Array
     status: Array
-    info: dict[str, Any] = dataclasses.field(default_factory=dict)
+    info: dict[str, PyTree] = dataclasses.field(default_factory=dict)
 
     @property
     def converged(self) -> Array:
         """Whether the stopping test was met."""
         return self.status == Status.CONVERGED
 
+    def __getitem__(self, lanes: PyTree) -> "Fit[P]":
+        """One of stacked fits, or some of them. The index is NumPy's, over the lanes' axes."""
+        shape = np.shape(self.status)
+        if not shape:
+            raise TypeError("this is one fit, not stacked fits, so it cannot be indexed.")
+        if not any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(lanes)):
+            # JAX would clamp an index that is out of range, and reach past the lanes' axes.
+            lanes = np.unravel_index(np.arange(np.prod(shape)).reshape(shape)[lanes], shape)
+        picked = jax.tree.map(lambda leaf: leaf[lanes], self)
+        return dataclasses.replace(picked, params=keeping_names(picked.params, self.params))
 
-def stored(params: P, valid: Array, dtype: Any) -> Fit[P]:
+    def __str__(self) -> str:
+        status = _known(self.status)
+        loss = _known(self.loss)
+        n_iter = _known(self.n_iter)
+        if status is None or loss is None or n_iter is None:
+            return repr(self)
+        if status.ndim:
+            return _stacked_text(status, loss)
+        steps = "1 iteration" if n_iter == 1 else f"{n_iter} iterations"
+        title = f"{Status(int(status)).name} after {steps}, loss {loss:.6g}"
+        return "\n".join([title, *_params_lines(self.params)])
+
+
+def params_of(fit_or_params: "Fit[P] | P") -> P:
+    """The parameters, whichever of the two was given."""
+    return fit_or_params.params if isinstance(fit_or_params, Fit) else fit_or_params
+
+
+def status_of(valid: ArrayLike, status: ArrayLike = Status.CONVERGED) -> Array:
+    """``status``, or ``INVALID_INPUT`` unless ``valid``."""
+    return jnp.where(valid, status, Status.INVALID_INPUT).astype(jnp.int32)
+
+
+def stored(params: P, valid: Array, dtype: DTypeLike) -> Fit[P]:
     """The fit of a model that takes no step and minimises nothing."""
-    status = jnp.where(valid, Status.CONVERGED, Status.INVALID_INPUT).astype(jnp.int32)
-    return Fit(params, nan_where(~valid, jnp.zeros((), dtype)), jnp.int32(1), status)
+    return Fit(params, nan_where(~valid, jnp.zeros((), dtype)), jnp.int32(1), status_of(valid))
 
 
-def failed(status: Any) -> Any:
+def failed(status: PyTree) -> PyTree:
     """Whether a status leaves no usable parameters."""
     return status >= Status.DIVERGED
 
 
-def stopped_short(status: Any) -> Any:
+def stopped_short(status: PyTree) -> PyTree:
     """Whether a status leaves usable parameters that are not the answer asked for."""
     return (status == Status.MAX_ITER) | (status == Status.STALLED)
 
 
 def nan_where(condition: ArrayLike, tree: P) -> P:
-    """Make every leaf NaN if ``condition``. Adding, unlike selecting, lets derivatives through."""
-    return jax.tree.map(lambda x: x + jnp.where(condition, jnp.nan, 0).astype(x.dtype), tree)
+    """Make every float leaf NaN if ``condition``."""
+
+    def spoil(leaf: Array) -> Array:
+        if not jnp.issubdtype(leaf.dtype, jnp.inexact):
+            return leaf
+        # Adding, unlike selecting, lets derivatives through.
+        return leaf + jnp.where(condition, jnp.nan, 0).astype(leaf.dtype)
+
+    return jax.tree.map(spoil, tree)
 
 
 def report(
@@ -108,20 +154,55 @@ def report(
         fit: Its result, which is returned.
         explain: Raises the error that names the bad input. Called only on failure.
         caveat: Gives the model's own warning, if it has one, in place of the status's advice.
-        depth: The calls between the public function and this one.
     """
     code = concrete(fit.status)
     if code is None:
         return fit
     status = Status(int(code))
     if status == Status.INVALID_INPUT:
-        explain()
-    warn_of(name, status, caveat(), depth=1 + depth)
+        with standard_promotion():
+            explain()
+    warn_of(name, status, caveat())
     return fit
 
 
 def warn_of(name: str, status: Status, caveat: str = "", depth: int = 0) -> None:
-    """Warn whoever called the public function ``name``, through ``depth`` calls in between."""
+    """Warn the user of the public function ``name`` if the fit is not all that they asked for."""
     if caveat or status > Status.COMPLETED:
         message = caveat or f"ended as {status.name}: {status.advice}"
-        warnings.warn(f"{name}: {message}.", ConvergenceWarning, stacklevel=3 + depth)
+        warn(f"{name}: {message}.", ConvergenceWarning)
+
+
+def _known(value: object) -> np.ndarray | None:
+    """The numbers in a field of a fit, which ``jax.tree.map`` may have filled with anything."""
+    if not isinstance(value, Array | np.ndarray | np.number | int | float):
+        return None
+    known = concrete(value)
+    return known if isinstance(known, np.ndarray) else None
+
+
+def _stacked_text(status: np.ndarray, loss: np.ndarray) -> str:
+    codes, counts = np.unique(status, return_counts=True)
+    ends = [f"{count} {Status(int(code)).name}" for code, count in zip(codes, counts, strict=True)]
+    text = f"{' x '.join(map(str, status.shape))} stacked fits: {', '.join(ends)}"
+    finite = loss[np.isfinite(loss)]
+    return f"{text}; loss from {finite.min():.6g} to {finite.max():.6g}" if finite.size else text
+
+
+def _params_lines(params: PyTree) -> list[str]:
+    """A table of what was learned for each column or, failing that, the shape of each leaf."""
+    table = params.by_column() if isinstance(params, Learned) else None
+    if table is None:
+        leaves = jax.tree.flatten_with_path(params)[0][:_MOST_PRINTED_ROWS]
+        return [f"params{jax.tree_util.keystr(path)}: shape {np.shape(x)}" for path, x in leaves]
+    headings = table.headings[:_MOST_PRINTED_COLUMNS]
+    values = np.asarray(table.values, float)[:, : len(headings)]
+    names = table.names or [f"x{column}" for column in range(len(values))]
+    rows = list(zip(names, values, strict=True))[:_MOST_PRINTED_ROWS]
+    if table.intercept is not None:
+        rows.insert(0, ("intercept", np.asarray(table.intercept, float).ravel()[: len(headings)]))
+    cells = [[cell_text(name), *map(cell_text, row.tolist())] for name, row in rows]
+    lines = aligned_lines([["", *headings], *cells])
+    if len(values) > _MOST_PRINTED_ROWS or len(table.headings) > len(headings):
+        lines.append(f"Part of {len(values)} x {len(table.headings)} is shown; params has all.")
+    return lines

@@ -9,6 +9,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
+from jaxml.core.semantics import standard_promotion
+
 T = TypeVar("T")
 
 Operator = Callable[[Array], Array]
@@ -29,6 +31,7 @@ def differentiable(
 
 
 @functools.partial(differentiable.defjvp, symbolic_zeros=True)
+@standard_promotion()
 def _differentiable_jvp(live: Callable[[Any, Any], T], primals: Any, tangents: Any) -> tuple[T, T]:
     _, converged, found, inputs = primals
     leaves, structure = jax.tree.flatten(inputs)

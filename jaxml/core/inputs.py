@@ -4,42 +4,50 @@ Host data stays in NumPy until the compiled call, and every spelling of a number
 dtype, so nothing here compiles. Shapes are checked here; values in ``checks``.
 """
 
-import math
 import numbers
-from collections.abc import Collection
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterator, Mapping, Sequence, Set
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
-from jaxml.core.checks import column_label, concrete
+from jaxml.core.checks import concrete
+from jaxml.core.columns import column_label
 from jaxml.core.devices import with_auto_axes
+from jaxml.core.host_memory import copy_with_room, usable_in_place
+from jaxml.core.types import PyTree, TableLike, VectorLike
+
+C = TypeVar("C")
+
+_SMALL_BYTES = 2**20
 
 
 class Data(NamedTuple):
-    """A table, its targets if it has any, and its row weights, as NumPy or JAX arrays."""
+    """A table, its targets (None if it has none) and its row weights, as NumPy or JAX arrays."""
 
-    X: Any
-    y: Any
-    weights: Any
+    X: Array
+    y: Array
+    weights: Array
 
 
-def as_numbers(name: str, value: Any) -> Any:
+class Sizes(NamedTuple):
+    """What a call's options are read against."""
+
+    dtype: np.dtype
+    columns: int
+
+
+def as_numbers(name: str, value: PyTree) -> Array:
     """A JAX or NumPy array of real numbers, in the precision that it came in."""
-    if isinstance(value, list | tuple) and _holds_tracer(value):
-        value = jnp.asarray(value)
-    if hasattr(value, "toarray"):
-        raise ValueError(f"{name} is sparse, which is not supported. Pass {name}.toarray().")
-    if np.ma.isMaskedArray(value):
-        value = np.ma.filled(value.astype(np.result_type(value.dtype, np.float32)), np.nan)
-    try:
-        array = with_auto_axes(value) if isinstance(value, Array) else np.asarray(value)
-    except ValueError as error:
-        raise ValueError(f"{name} is not rectangular: its rows differ in length.") from error
-    if array.dtype.kind in "OUST" and isinstance(array, np.ndarray):
-        return _from_objects(name, np.asarray(value, dtype=object), value)
+    if isinstance(value, Array):
+        array = with_auto_axes(value)
+    elif isinstance(value, list | tuple) and _holds_tracer(value):
+        array = jnp.asarray(value)
+    else:
+        array = _from_host(name, value)
     if array.dtype.kind in "cmM":
         raise ValueError(f"{name} has dtype {array.dtype}. Convert it to real numbers.")
     return array
@@ -49,10 +57,45 @@ def _holds_tracer(values: list | tuple) -> bool:
     return any(isinstance(value, jax.core.Tracer) for value in values)
 
 
-def _from_objects(name: str, cells: np.ndarray, source: Any) -> np.ndarray:
+def _from_host(name: str, value: PyTree) -> np.ndarray:
+    refuse_unreadable(name, value)
+    if np.ma.isMaskedArray(value):
+        value = np.ma.filled(value.astype(np.result_type(value.dtype, np.float32)), np.nan)
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} is not rectangular: its rows differ in length.") from error
+    if array.dtype.names:
+        raise ValueError(f"{name} is a structured array. Pass pandas.DataFrame({name}).")
+    if array.dtype.kind in "OUST":
+        return _from_objects(name, np.asarray(value, dtype=object), value)
+    return array
+
+
+def refuse_unreadable(name: str, value: object) -> None:
+    """Refuse at once what NumPy would misread, or would index a cell at a time."""
+    kind = type(value)
+    for method in ("toarray", "todense"):
+        if hasattr(kind, method):
+            raise ValueError(f"{name} is sparse, which is not supported. Pass {name}.{method}().")
+    if isinstance(value, list | tuple) and value:
+        refuse_unreadable(f"{name}[0]", value[0])
+    if hasattr(kind, "__array__"):
+        return
+    if hasattr(kind, "collect"):
+        raise ValueError(f"{name} is a lazy {kind.__name__}. Pass {name}.collect().")
+    if isinstance(value, Mapping | Set | Iterator):
+        raise ValueError(
+            f"{name} is a {kind.__name__}, which is not an array. Pass a NumPy or JAX array, a "
+            "list or a DataFrame."
+        )
+
+
+def _from_objects(name: str, cells: np.ndarray, source: object) -> np.ndarray:
     kinds = np.frompyfunc(type, 1, 1)(cells.ravel())
     for kind in dict.fromkeys(kinds):
-        if issubclass(kind, np.bool_) or (hasattr(kind, "__float__") and not issubclass(kind, str)):
+        is_number = hasattr(kind, "__float__") and not issubclass(kind, str)
+        if is_number or issubclass(kind, np.bool_):
             continue
         found = np.array([each is kind for each in kinds]).reshape(cells.shape)
         if cells.ndim and kind.__name__ in ("NoneType", "NAType"):
@@ -60,45 +103,66 @@ def _from_objects(name: str, cells: np.ndarray, source: Any) -> np.ndarray:
             continue
         index = tuple(np.argwhere(found)[0]) if cells.ndim else ()
         place = f" in row {index[0]}" if index else ""
-        place += f", {column_label(source, index[1])}" if len(index) > 1 else ""
+        if len(index) > 1:
+            place += f", {column_label(source, index[1])}"
         raise ValueError(
-            f"{name} is {cells[index]!r}{place}, which is not a number. Convert it to one; "
+            f"{name} is {cells[index]!r:.80}{place}, which is not a number. Convert it to one; "
             "jaxml.preprocessing.TableEncoder encodes text."
         )
     return cells.astype(np.float64)
 
 
-def float_dtype(*arrays: Any) -> np.dtype:
+def as_ids(name: str, value: TableLike) -> Array:
+    """Whole numbers as int32, never by way of float32. What int32 cannot hold becomes -1."""
+    array = as_numbers(name, value)
+    if array.dtype == np.int32:
+        return array
+    library = np if isinstance(array, np.ndarray) else jnp
+    if not is_float(array) and array.dtype.itemsize < 4:
+        return array.astype(np.int32)
+    with np.errstate(invalid="ignore"):
+        ids = array.astype(np.int32)
+        survived = (ids.astype(array.dtype) == array) & (array < 2.0**31)
+    known = concrete(survived)
+    if known is not None and not known.all():
+        index = tuple(np.argwhere(~known)[0])
+        raise ValueError(
+            f"{name} is {array[index]} in row {index[0]}: ids must be whole numbers below 2**31. "
+            "Renumber them, as np.unique(ids, return_inverse=True) does."
+        )
+    return library.where(survived, ids, np.int32(-1))
+
+
+def is_float(array: Array) -> bool:
+    """Whether an array holds floating-point numbers of any width."""
+    return jnp.issubdtype(array.dtype, jnp.floating)
+
+
+def float_dtype(*arrays: Array) -> np.dtype:
     """Float64 if x64 is on and any array is float64 or whole numbers; otherwise float32."""
-    narrow = all(jnp.issubdtype(a.dtype, jnp.floating) and a.dtype.itemsize < 8 for a in arrays)
+    narrow = all(is_float(array) and array.dtype.itemsize < 8 for array in arrays)
     return np.dtype(np.float32 if narrow else jax.dtypes.canonicalize_dtype(np.float64))
 
 
-def cast(array: Any, dtype: np.dtype) -> Array:
+def cast(array: Array | np.ndarray, dtype: DTypeLike) -> Array:
     """Convert without a warning: what overflows becomes infinite, which the checks name."""
+    if array.dtype == dtype:
+        return array  # type: ignore[return-value]
     with np.errstate(over="ignore"):
-        if isinstance(array, np.ndarray) and array.nbytes > 2**20:
-            return _in_place_for_xla(array, dtype)
-        return array if array.dtype == dtype else array.astype(dtype)
+        return array.astype(dtype)  # type: ignore[return-value]
 
 
-def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
-    """Blank memory on a 64-byte boundary, which XLA on a CPU uses in place. Its copies are slow."""
-    memory = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
-    return np.ndarray(shape, dtype, memory, offset=-memory.ctypes.data % 64)
-
-
-def _in_place_for_xla(array: np.ndarray, dtype: np.dtype) -> Any:
-    if array.dtype == dtype and array.flags.c_contiguous and array.ctypes.data % 64 == 0:
+def staged(array: Array, dtype: DTypeLike) -> Array:
+    """As ``cast``, but a large host array is copied just once, to where XLA can read it."""
+    if not isinstance(array, np.ndarray) or array.nbytes <= _SMALL_BYTES:
+        return cast(array, dtype)
+    if array.dtype == dtype and usable_in_place(array):
         return array
-    copy = aligned(array.shape, dtype)
-    copy[...] = array
-    return copy
+    return copy_with_room(array, dtype)
 
 
-def as_matrix(X: Any, like: Array | None = None, columns: int | None = None) -> Array:
-    """The table ``X``, wide enough in dtype for the parameters ``like``."""
-    X = as_numbers("X", X)
+def refuse_misshapen_table(X: Array, columns: int | None = None) -> None:
+    """Refuse anything but a matrix, with this many columns if they are given."""
     if X.ndim != 2:
         raise ValueError(
             f"X must be a table of shape (rows, columns), not {X.shape}. Use X[:, None] for one "
@@ -106,71 +170,98 @@ def as_matrix(X: Any, like: Array | None = None, columns: int | None = None) -> 
         )
     if columns is not None and X.shape[1] != columns:
         raise ValueError(f"X has {X.shape[1]} columns, but the parameters are for {columns}.")
-    return cast(X, float_dtype(X) if like is None else float_dtype(X, like))
 
 
-def as_data(
-    X: Any, y: Any, weights: Any, like: Array | None = None, columns: int | None = None
+def as_matrix(
+    X: TableLike,
+    like: Array | None = None,
+    columns: int | None = None,
+    dtype_of: Sequence[Array] = (),
+) -> Array:
+    """The table ``X``, wide enough in dtype for the parameters ``like`` and ``dtype_of``."""
+    table = as_numbers("X", X)
+    refuse_misshapen_table(table, columns)
+    others = dtype_of if like is None else [like, *dtype_of]
+    return staged(table, float_dtype(table, *others))
+
+
+def with_targets(
+    X: Array, y: VectorLike | None, weights: VectorLike | None, dtype: np.dtype
 ) -> Data:
-    """A table with one target (unless ``y`` is None) and one weight for each row."""
-    X = as_matrix(X, like, columns)
+    """A table that has been read, with one target (unless ``y`` is None) and weight a row."""
     rows = len(X)
     if X.size == 0:
         raise ValueError(f"X has shape {X.shape}: it needs at least one row and one column.")
-    if y is not None:
-        y = cast(as_numbers("y", y), X.dtype)
-        if y.shape[:1] != (rows,):
-            raise ValueError(f"y has shape {y.shape}, but X has {rows} rows.")
-    weights = np.ones(rows, X.dtype) if weights is None else as_numbers("weights", weights)
-    if weights.shape != (rows,):
+    targets = None if y is None else staged(as_numbers("y", y), dtype)
+    if targets is not None and targets.shape[:1] != (rows,):
+        raise ValueError(f"y has shape {targets.shape}, but X has {rows} rows.")
+    row_weights = np.ones(rows, dtype) if weights is None else as_numbers("weights", weights)
+    if row_weights.shape != (rows,):
         raise ValueError(
-            f"weights has shape {weights.shape}, not ({rows},). Give one weight for each row, "
+            f"weights has shape {row_weights.shape}, not ({rows},). Give one weight for each row, "
             "or use jax.vmap for several sets."
         )
-    return Data(X, y, cast(weights, X.dtype))
+    return Data(X, targets, cast(row_weights, dtype))  # type: ignore[arg-type]
 
 
-def as_training_data(X: Any, y: Any, weights: Any) -> Data:
+def as_data(
+    X: TableLike,
+    y: VectorLike | None,
+    weights: VectorLike | None,
+    like: Array | None = None,
+    columns: int | None = None,
+) -> Data:
+    """A table with one target (unless ``y`` is None) and one weight for each row."""
+    table = as_matrix(X, like, columns)
+    return with_targets(table, y, weights, table.dtype)
+
+
+def as_training_data(X: TableLike, y: VectorLike | None, weights: VectorLike | None) -> Data:
     """As ``as_data``, refusing a column whose variation would not survive in float32."""
-    X_numbers, y_numbers = as_numbers("X", X), None if y is None else as_numbers("y", y)
-    data = as_data(X_numbers, y_numbers, weights)
-    for name, array, source in (("X", X_numbers, X), ("y", y_numbers, y)):
+    table = as_numbers("X", X)
+    targets = None if y is None else as_numbers("y", y)
+    data = as_data(table, targets, weights)
+    for name, array, source in (("X", table, X), ("y", targets, y)):
         if isinstance(array, np.ndarray) and not np.can_cast(array.dtype, data.X.dtype):
             refuse_flattened(name, array, data, source)
     return data
 
 
-def keeping_labels(data: Data, y: Any) -> Data:
+def keeping_labels(data: Data, y: VectorLike | None) -> Data:
     """With targets given as whole numbers left so, since a user's code may index by them."""
     given = None if y is None else as_numbers("y", y)
     if given is None or given.dtype.kind not in "biu":
         return data
-    if isinstance(given, np.ndarray) and (given.min() < -(2**31) or given.max() >= 2**31):
+    if not isinstance(given, np.ndarray):
+        return data._replace(y=given)
+    if given.min() < -(2**31) or given.max() >= 2**31:
         return data
-    return data._replace(y=given.astype(np.int32) if isinstance(given, np.ndarray) else given)
+    return data._replace(y=given.astype(np.int32))
 
 
-def refuse_flattened(name: str, array: np.ndarray, data: Data, source: Any) -> None:
+def refuse_flattened(name: str, array: np.ndarray, data: Data, source: object) -> None:
     """Refuse an ``array`` with a column whose variation would not survive in ``data``."""
     if data.X.dtype == np.float64:
         return
-    table, weights = array.reshape(len(array), -1), concrete(data.weights)
-    live = np.arange(len(table)) if weights is None else np.flatnonzero(weights)
-    if not live.size:
+    table = array.reshape(len(array), -1)
+    weights = concrete(data.weights)
+    weighted = np.arange(len(table)) if weights is None else np.flatnonzero(weights)
+    if not weighted.size:
         return
     with np.errstate(all="ignore"):
         # A few rows clear nearly every column; only the rest are read in full.
-        sample = table[live[:: 1 + len(live) // 32]].astype(np.float64)
+        sample = table[weighted[:: 1 + len(weighted) // 32]].astype(np.float64)
         cleared = np.ptp(sample, axis=0) >= 1e-3 * np.abs(sample).max(axis=0)
         for column in np.flatnonzero(~cleared):
-            values = table[live, column].astype(np.float64)
+            values = table[weighted, column].astype(np.float64)
             values = values[np.isfinite(values)]
             if not values.size:
                 continue
             spread, size = values.std(), np.abs(values).max()
             rounding = (values - values.astype(np.float32)).std()
             # A spread at float64's own rounding is a constant, and has nothing to lose.
-            if rounding > 0.01 * spread > 1e-16 * size:
+            varies = 0.01 * spread > 1e-16 * size
+            if varies and rounding > 0.01 * spread:
                 raise ValueError(
                     f"{name}, {column_label(source, int(column))}, varies by about {spread:.3g} "
                     f"around {values.mean():.6g}, which float32 cannot resolve. Subtract its mean "
@@ -178,7 +269,7 @@ def refuse_flattened(name: str, array: np.ndarray, data: Data, source: Any) -> N
                 )
 
 
-def as_option(name: str, value: Any, dtype: Any, columns: int | None = None) -> Array:
+def as_option(name: str, value: PyTree, dtype: DTypeLike, columns: int | None = None) -> Array:
     """A traced option: one number or, if ``columns`` is given, one for each column."""
     array = as_numbers(name, value)
     if array.shape not in ((), (columns,)):
@@ -192,7 +283,7 @@ def as_option(name: str, value: Any, dtype: Any, columns: int | None = None) -> 
     return cast(np.asarray(array), dtype)
 
 
-def as_count(name: str, value: Any, least: int) -> int:
+def as_count(name: str, value: PyTree, least: int) -> int:
     """A static whole number."""
     if isinstance(value, jax.core.Tracer):
         raise ValueError(f"{name} sets a shape, so it cannot be traced. Pass a Python int.")
@@ -202,19 +293,19 @@ def as_count(name: str, value: Any, least: int) -> int:
     return int(value)
 
 
-def as_choice(name: str, value: Any, choices: Collection[Any]) -> Any:
+def as_choice(name: str, value: object, choices: Collection[C]) -> C:
     """A static option that picks code."""
     if isinstance(value, str | bool | np.bool_) and value in choices:
         return next(choice for choice in choices if choice == value)
     raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
 
 
-def as_flag(name: str, value: Any) -> bool:
+def as_flag(name: str, value: object) -> bool:
     """A static True or False."""
     return as_choice(name, value, (True, False))
 
 
-def as_key(key: Any) -> Array:
+def as_key(key: PyTree) -> Array:
     """One typed random key, from either of JAX's two kinds."""
     dtype = getattr(key, "dtype", None)
     if dtype is not None and jnp.issubdtype(dtype, jax.dtypes.prng_key) and key.shape == ():
@@ -233,5 +324,5 @@ def refuse_stacked(single: bool, **leaves: Array) -> None:
         shapes = " and ".join(f"{name} of shape {leaf.shape}" for name, leaf in leaves.items())
         raise ValueError(
             f"params has {shapes}, which is not one model. If these are stacked fits, call this "
-            "under jax.vmap, or pick one with jax.tree.map(lambda leaf: leaf[i], params)."
+            "under jax.vmap, or pick one with fits[i]."
         )

@@ -2,68 +2,109 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from jaxml.core.checks import Check, finite
-from jaxml.core.fit import nan_where
-from jaxml.core.inputs import Data, as_data, as_numbers, as_option, cast, refuse_stacked
+from jaxml.core.containers import ColumnTable, Learned
+from jaxml.core.fit import Fit, params_of
+from jaxml.core.inputs import Data, as_numbers, cast, refuse_stacked
 from jaxml.core.linalg import einsum
+from jaxml.core.options import Option, Static
 from jaxml.core.rows import Rows, weigh
 
 
-def as_params(params: Any, several: bool) -> Any:
+@dataclasses.dataclass(frozen=True)
+class Affine(Learned):
+    """``coef`` has shape ``(d,)`` or ``(d, outputs)``, and ``intercept`` the shape of a row."""
+
+    coef: Array
+    intercept: Array
+
+    def by_column(self) -> ColumnTable:
+        coef = np.asarray(self.coef)
+        if coef.ndim == 1:
+            return ColumnTable(self.column_names, ["coef"], coef[:, None], self.intercept)
+        headings = [f"coef[:, {output}]" for output in range(coef.shape[1])]
+        return ColumnTable(self.column_names, headings, coef, self.intercept)
+
+
+A = TypeVar("A", bound=Affine)
+
+# The options of a descent, which a model's plan reads together as ``Settings``.
+DESCENT_OPTIONS: dict[str, Option] = {
+    "method": Static(),
+    "init": Option(),
+    "learning_rate": Option(),
+    "stop": Static(),
+    "tol": Option(),
+    "max_iter": Option(),
+    "history": Static(),
+}
+
+
+def refuse_unless_single(params: Affine, several_outputs: bool) -> None:
+    """Refuse parameters that are not those of one model."""
+    coef = params.coef
+    axes = 2 if several_outputs else 1
+    single = coef.ndim == axes and params.intercept.shape == coef.shape[1:]
+    refuse_stacked(single, coef=coef, intercept=params.intercept)
+
+
+def as_params(params: A, several: bool) -> A:
     """One model's parameters as arrays. ``several`` says that it has more than one output."""
-    coef, intercept = as_numbers("coef", params.coef), as_numbers("intercept", params.intercept)
-    single = coef.ndim == 1 + several and intercept.shape == coef.shape[1:]
-    refuse_stacked(single, coef=coef, intercept=intercept)
-    return dataclasses.replace(params, coef=coef, intercept=intercept)
+    coef = as_numbers("coef", params.coef)
+    intercept = as_numbers("intercept", params.intercept)
+    params = dataclasses.replace(params, coef=coef, intercept=intercept)
+    refuse_unless_single(params, several)
+    return params
 
 
-def as_scored(params: Any, X: Any, y: Any, weights: Any, lam: Any) -> tuple[Data, Array]:
-    """The data and penalty for ``loss`` or ``gradient``."""
-    data = as_data(X, as_numbers("y", y), weights, params.coef, len(params.coef))
-    return data, as_option("lam", lam, data.X.dtype, len(params.coef))
-
-
-def as_start(init: Any, kind: Any, shape: tuple[int, ...], dtype: Any, **static: Any) -> Any:
+def as_start(
+    init: A | Fit[A] | None, kind: type[A], shape: tuple[int, ...], dtype: DTypeLike, **static: str
+) -> A:
     """Parameters of this ``kind`` to descend from, whose ``coef`` has this shape."""
     if init is None:
-        init = kind(np.zeros(shape), np.zeros(shape[1:]))
-    if not isinstance(init, kind):
-        raise ValueError(f"init must be this model's Params, such as a fit's, not {type(init)}.")
-    if np.shape(init.coef) != shape:
-        raise ValueError(f"init.coef has shape {np.shape(init.coef)}, but this fit needs {shape}.")
-    init = as_params(init, len(shape) > 1)
-    return kind(cast(init.coef, dtype), cast(init.intercept, dtype), **static)
+        return kind(cast(np.zeros(shape), dtype), cast(np.zeros(shape[1:]), dtype), **static)
+    start = params_of(init)
+    if not isinstance(start, kind):
+        raise ValueError(f"init must be this model's Params, such as a fit's, not {type(start)}.")
+    if np.shape(start.coef) != shape:
+        raise ValueError(f"init.coef has shape {np.shape(start.coef)}, but this fit needs {shape}.")
+    start = as_params(start, several=len(shape) > 1)
+    return kind(cast(start.coef, dtype), cast(start.intercept, dtype), **static)
 
 
-def start_checks(start: Any) -> list[Check]:
+def start_checks(start: Affine) -> list[Check]:
     """The checks on ``init``."""
     return [finite("init.coef", start.coef), finite("init.intercept", start.intercept)]
 
 
-def scores(params: Any, X: Array) -> Array:
+def scores(params: Affine, X: Array) -> Array:
     """``X @ coef + intercept``, with the rows last: the layout in which lanes stack for free."""
     return einsum("d...,nd->...n", params.coef, X) + params.intercept[..., None]
 
 
 def objective(
-    row_losses: Callable[[Array, Array], Array], params: Any, data: Data, lam: Array, valid: Array
+    row_losses: Callable[[Array, Array], Array], params: Affine, data: Data, lam: Array
 ) -> Array:
     """``J``, given the loss of each row as a function of its scores and its target."""
     rows = Rows.of(data)
-    fit = rows.mean(lambda x, y, w: weigh(w, row_losses(scores(params, x), y)).sum())
+
+    def block(x: Array, y: Array, w: Array) -> Array:
+        return weigh(w, row_losses(scores(params, x), y)).sum()
+
     penalty = jnp.sum(rows.per_row(lam) * params.coef.T * params.coef.T) / 2
-    return nan_where(~valid, fit + penalty)
+    return rows.mean(block) + penalty
 
 
 def objective_gradient(
-    residuals: Callable[[Array, Array], Array], params: Any, data: Data, lam: Array, valid: Array
-) -> Any:
+    residuals: Callable[[Array, Array], Array], params: A, data: Data, lam: Array
+) -> A:
     """The gradient of ``J``, given the derivative of each row's loss with respect to its scores.
 
     By the chain rule it is ``(X.T @ (w r) + lam coef) / m`` and ``sum(w r) / m``.
@@ -71,9 +112,9 @@ def objective_gradient(
     rows = Rows.of(data)
 
     def block(x: Array, y: Array, w: Array) -> tuple[Array, Array]:
-        r = weigh(w, residuals(scores(params, x), y))
-        return einsum("...n,nd->...d", r, x), r.sum(axis=-1)
+        weighted = weigh(w, residuals(scores(params, x), y))
+        return einsum("...n,nd->...d", weighted, x), weighted.sum(axis=-1)
 
-    coef, intercept = rows.mean(block)
-    coef = (coef + rows.per_row(lam) * params.coef.T).T
-    return nan_where(~valid, dataclasses.replace(params, coef=coef, intercept=intercept))
+    by_coef, by_intercept = rows.mean(block)
+    by_coef = by_coef + rows.per_row(lam) * params.coef.T
+    return dataclasses.replace(params, coef=by_coef.T, intercept=by_intercept)

@@ -23,6 +23,11 @@ def _name(value: Any) -> str:
     return getattr(value, "__name__", type(value).__name__)
 
 
+def _is_kept(field: dataclasses.Field, value: object) -> bool:
+    """A fit without column names is written as it was before there were any."""
+    return not field.metadata.get("host_only") or getattr(value, field.name) is not None
+
+
 class Writer:
     """Turns values into JSON, and collects their arrays. ``place`` is for messages."""
 
@@ -49,7 +54,7 @@ class Writer:
             items = [self.write(item, f"{place}[{key!r}]") for key, item in value.items()]
             return {"type": "dict", "keys": self._each(value, place), "items": items}
         if kind in self._names:
-            names = [field.name for field in dataclasses.fields(value)]
+            names = [field.name for field in dataclasses.fields(value) if _is_kept(field, value)]
             fields = {name: self.write(getattr(value, name), f"{place}.{name}") for name in names}
             return {"type": "container", "name": self._names[kind], "fields": fields}
         if not jax.tree_util.all_leaves([value]):

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxml.core import checks
-from jaxml.core.inputs import Data, aligned, as_numbers, cast, float_dtype, refuse_flattened
+from jaxml.core.host_memory import aligned
+from jaxml.core.inputs import Data, as_numbers, cast, float_dtype, refuse_flattened
 
 _CHUNK_CELLS, _MOST_CHUNK_ROWS = 2**22, 2**16
 # A shuffled chunk is drawn from this many places in the table.

@@ -14,25 +14,29 @@ error ``r`` is larger than ``huber``.
 """
 
 import dataclasses
-import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxml.core import checks
-from jaxml.core.containers import container
-from jaxml.core.fit import Fit, Status, failed, nan_where, report
+from jaxml.core import checks, door
+from jaxml.core.cells import Layout
+from jaxml.core.containers import STATIC, container
+from jaxml.core.fit import Fit, Status, failed, nan_where, status_of
 from jaxml.core.implicit import differentiable
-from jaxml.core.inputs import Data, as_flag, as_matrix, as_numbers, as_option, as_training_data
+from jaxml.core.inputs import Data
 from jaxml.core.lanes import if_any_lane
+from jaxml.core.options import PENALTY, Flag, Number
+from jaxml.core.padding import same_route_up_to
+from jaxml.core.reading import job_checks, read_job
 from jaxml.core.rows import weigh
+from jaxml.core.semantics import standard_promotion
+from jaxml.core.spec import FoldFits, Options, Spec, Target
+from jaxml.core.types import MethodLike, PyTree, ScalarLike, TableLike, VectorLike
 from jaxml.models import _affine, _affine_descent
 from jaxml.models._likelihood import Terms, error_terms
-from jaxml.models.linear import _derivative, _gram, _solver
-from jaxml.models.linear._leave_one_out import leave_one_out_residuals
+from jaxml.models.linear import _derivative, _gram, _leave_one_out, _solver
 from jaxml.models.linear._stream import fit_stream
 from jaxml.optimize.settings import Settings, refuse_without_method
 
@@ -48,12 +52,10 @@ __all__ = [
     "predict",
 ]
 
-STATIC_OPTIONS = ("fit_intercept", "method", "stop", "history")
-
 
 @container("linear.Params")
 @dataclasses.dataclass(frozen=True)
-class Params:
+class Params(_affine.Affine):
     """A linear model.
 
     Attributes:
@@ -62,58 +64,65 @@ class Params:
         multi_target: Static, and inferred. It tells several targets from several stacked fits.
     """
 
-    coef: Array
-    intercept: Array
-    multi_target: bool | None = dataclasses.field(default=None, metadata={"static": True})
+    multi_target: bool | None = dataclasses.field(default=None, metadata=STATIC)
 
     def __post_init__(self) -> None:
         if self.multi_target is None:
             object.__setattr__(self, "multi_target", np.ndim(self.coef) == 2)
 
 
-def predict(params: Params, X: Any) -> Array:
+def predict(params: Params | Fit[Params], X: TableLike) -> Array:
     """``X @ coef + intercept``: shape ``(n,)`` or ``(n, targets)`` for ``X`` of ``(n, d)``."""
-    params = _affine.as_params(params, bool(params.multi_target))
-    rows = as_matrix(X, params.coef, len(params.coef))
-    return checks.run_checked(_predict, checks.new_rows, params, rows, table=X)
+    return door.run_predict(SPEC, _predict, params, X)
 
 
 def loss(
-    params: Params, X: Any, y: Any, *, weights: Any = None, lam: Any = 0.0, huber: Any = None
+    params: Params | Fit[Params],
+    X: TableLike,
+    y: VectorLike,
+    *,
+    weights: VectorLike | None = None,
+    lam: VectorLike = 0.0,
+    huber: ScalarLike | None = None,
 ) -> Array:
     """The objective ``J``, a scalar. By default it is half the mean squared error.
 
     ``X`` has shape ``(n, d)``.
     """
-    return checks.run_checked(_loss, _checks, *_scored(params, X, y, weights, lam, huber), table=X)
+    return door.run_loss(SPEC, _loss, params, X, y, weights, lam=lam, huber=huber)
 
 
 def gradient(
-    params: Params, X: Any, y: Any, *, weights: Any = None, lam: Any = 0.0, huber: Any = None
+    params: Params | Fit[Params],
+    X: TableLike,
+    y: VectorLike,
+    *,
+    weights: VectorLike | None = None,
+    lam: VectorLike = 0.0,
+    huber: ScalarLike | None = None,
 ) -> Params:
     """The gradient of :func:`loss`, derived by hand and shaped like ``params``.
 
     With ``r = X @ coef + intercept - y``, clipped to ``huber``, it is
     ``(X.T @ (w r) + lam coef) / m`` for ``coef`` and ``sum(w r) / m`` for ``intercept``.
     """
-    scored = _scored(params, X, y, weights, lam, huber)
-    return checks.run_checked(_gradient, _checks, *scored, table=X)
+    return door.run_gradient(SPEC, _gradient, params, X, y, weights, lam=lam, huber=huber)
 
 
 def fit(
-    X: Any,
-    y: Any,
+    X: TableLike,
+    y: VectorLike,
     *,
-    weights: Any = None,
-    lam: Any = 0.0,
+    weights: VectorLike | None = None,
+    lam: VectorLike = 0.0,
     fit_intercept: bool = True,
-    huber: Any = None,
-    method: Any = None,
+    huber: ScalarLike | None = None,
+    method: MethodLike | None = None,
     init: Params | None = None,
-    learning_rate: Any = None,
+    learning_rate: ScalarLike | None = None,
     stop: str | None = "gradient",
-    tol: Any = None,
-    max_iter: Any = None,
+    tol: ScalarLike | None = None,
+    max_iter: ScalarLike | None = None,
     history: bool | str = False,
 ) -> Fit[Params]:
     """Minimise ``J``, exactly unless ``huber`` or ``method`` is given.
@@ -137,38 +146,61 @@ def fit(
         ``huber``. From the exact solver, ``info["used_qr"]`` says whether the columns were too
         nearly dependent for the Gram route.
     """
-    data, lam, fit_intercept = _training(X, y, weights, lam, fit_intercept)
-    if method is None and huber is None:
-        refuse_without_method(learning_rate, stop, history, init=init, tol=tol, max_iter=max_iter)
-        # Most tables never need QR, which is half of the compilation.
-        eager = not any(isinstance(x, jax.core.Tracer) for x in (*data, lam))
-        hopeful = eager and (not _solver.is_wide(data.X) or np.asarray(lam).all())
-        result = _fit(data, lam, fit_intercept, may_use_qr=not hopeful)
-        needs_qr = checks.concrete(result.info["used_qr"])
-        if hopeful and (needs_qr is None or needs_qr):
-            result = _fit(data, lam, fit_intercept, may_use_qr=True)
-        return report("linear.fit", result, lambda: checks.explain(_checks(None, data, lam), X))
-
-    dtype, shape = data.X.dtype, (data.X.shape[1], *data.y.shape[1:])
-    chosen, max_iter = "lbfgs" if method is None else method, 5000 if max_iter is None else max_iter
-    settings = Settings.of(dtype, chosen, learning_rate, stop, tol, max_iter, history)
-    start = _affine.as_start(init, Params, shape, dtype)
-    inputs = (start, data, lam, _as_huber(huber, dtype), settings)
-    result = _descend(*inputs, _affine_descent.Task(error_terms, fit_intercept, method is None))
-    return report("linear.fit", result, lambda: checks.explain(_descent_checks(*inputs), X))
+    return door.run_fit(
+        SPEC,
+        X,
+        y,
+        weights,
+        lam=lam,
+        fit_intercept=fit_intercept,
+        huber=huber,
+        method=method,
+        init=init,
+        learning_rate=learning_rate,
+        stop=stop,
+        tol=tol,
+        max_iter=max_iter,
+        history=history,
+    )
 
 
+def leave_one_out_residuals(
+    X: TableLike,
+    y: VectorLike,
+    *,
+    weights: VectorLike | None = None,
+    lam: ScalarLike = 0.0,
+    fit_intercept: bool = True,
+) -> Array:
+    """Each row's ``y`` less its prediction by the fit to all other rows, shaped like ``y``.
+
+    ``X`` has the shape ``(n, d)``, and ``lam`` is a scalar, whose values share their work under
+    ``vmap``. A row goes with all its weight; one of weight 0 gives 0. It has no derivative.
+    """
+    return door.run_statistic(
+        _LEAVE_ONE_OUT,
+        _leave_one_out.residuals,
+        X,
+        y,
+        weights,
+        per_row=True,
+        lam=lam,
+        fit_intercept=fit_intercept,
+    )
+
+
+@standard_promotion()
 def fit_folds(
-    X: Any,
-    y: Any,
+    X: TableLike,
+    y: VectorLike,
     train: Array,
     test: Array,
     members: Array,
     *,
-    lam: Any = 0.0,
+    lam: VectorLike = 0.0,
     fit_intercept: bool = True,
-    **descent: Any,
-) -> tuple[Fit[Params], Array, Array, Array] | None:
+    **descent: PyTree,
+) -> FoldFits | None:
     """The hook through which ``sweep`` fits and scores disjoint folds from one pass over the data.
 
     Args:
@@ -180,27 +212,37 @@ def fit_folds(
         For each fold its fit, its training and test losses, and whether these can be trusted; if
         any cannot, ``sweep`` starts again with :func:`fit`. None for wide data or a descent.
     """
-    data, lam, fit_intercept = _training(X, y, test.sum(axis=0), lam, fit_intercept)
+    options = {"lam": lam, "fit_intercept": fit_intercept}
+    job = read_job(_EXACT, X, y, test.sum(axis=0), options)
+    data = job.data
     if descent or _solver.is_wide(data.X):
         return None
-    rows, y_shift = _solver.prepare(data, fit_intercept)
+    penalty = job.planned["lam"]
+    centred = job.planned["fit_intercept"]
+    rows, y_shift = _solver.prepare(data, centred)
     kept, held_out = _gram.fold_moments(rows, y_shift, members, len(train))
+
+    def passes(fold: Data) -> Array:
+        return checks.passes(job_checks(_EXACT, dataclasses.replace(job, data=fold)))
 
     def one_fold(
         train: Array, test: Array, kept: _gram.Moments, held_out: _gram.Moments
-    ) -> tuple[Fit[Params], Array, Array, Array]:
-        training, testing = data._replace(weights=train), data._replace(weights=test)
-        valid = checks.passes(_checks(None, training, lam))
-        found = _solver.solve_fold(training, rows.shift, kept, lam, valid, fit_intercept)
-        result = _result(found, data.y, valid)
+    ) -> FoldFits:
+        training = data._replace(weights=train)
+        testing = data._replace(weights=test)
+        valid = passes(training)
+        found = _solver.solve_fold(training, rows.shift, kept, penalty, valid, centred)
+        result = _as_fit(found, data.y, valid)
+
+        # The held-out error comes from the fold's moments, unless they cancel too far.
         error, accurate = _gram.squared_error(held_out, found.coef, found.offset)
-        zero = jnp.zeros((), lam.dtype)
+        needs_a_pass = ~failed(result.status) & test.any() & ~accurate
+        no_penalty = jnp.zeros((), penalty.dtype)
         test_loss = if_any_lane(
-            ~failed(result.status) & test.any() & ~accurate,
-            lambda: _loss(result.params, testing, zero),
-            nan_where(~checks.passes(_checks(None, testing, zero)), error / 2),
+            needs_a_pass, lambda: _loss(result.params, testing, no_penalty), error / 2
         )
-        return result, found.error / 2, test_loss, ~found.used_qr
+        test_loss = nan_where(~passes(testing), test_loss)
+        return FoldFits(result, found.error / 2, test_loss, trusted=~found.used_qr)
 
     return jax.vmap(one_fold)(train, test, kept, held_out)
 
@@ -215,99 +257,134 @@ def _predict(params: Params, X: Array) -> Array:
 
 
 def _loss(params: Params, data: Data, lam: Array, huber: Array | None = None) -> Array:
-    valid = checks.passes(_checks(params, data, lam, huber))
-    return _affine.objective(lambda z, y: _terms(z, y, huber).loss, params, data, lam, valid)
+    return _affine.objective(lambda z, y: _terms(z, y, huber).loss, params, data, lam)
 
 
 def _gradient(params: Params, data: Data, lam: Array, huber: Array | None) -> Params:
-    valid = checks.passes(_checks(params, data, lam, huber))
-    return _affine.objective_gradient(
-        lambda z, y: _terms(z, y, huber).residual, params, data, lam, valid
-    )
+    return _affine.objective_gradient(lambda z, y: _terms(z, y, huber).residual, params, data, lam)
 
 
-@functools.partial(jax.jit, static_argnums=5)
-def _descend(
-    start: Params,
+def _solve(data: Data, valid: Array, fallback: bool, **options: PyTree) -> Fit[Params]:
+    if "settings" in options:
+        return _by_descent(data, valid, **options)
+    return _exactly(data, valid, may_use_qr=fallback, **options)
+
+
+def _by_descent(
     data: Data,
+    valid: Array,
     lam: Array,
     huber: Array | None,
+    start: Params,
     settings: Settings,
     task: _affine_descent.Task,
 ) -> Fit[Params]:
-    data = checks.opaque(data)
-    valid = checks.passes(_descent_checks(start, data, lam, huber, settings))
     rows, y_shift = _solver.prepare(lax.stop_gradient(data), task.fit_intercept)
-    size = jnp.sqrt(rows.mean(lambda _, y, w: weigh(w[:, None], (y - y_shift) ** 2).sum()))
-    size = size if huber is None else jnp.minimum(size, huber)
-    return _affine_descent.fit(task, start, data, lam, settings, valid, size, (huber,))
+    spread = jnp.sqrt(rows.mean(lambda _, y, w: weigh(w[:, None], (y - y_shift) ** 2).sum()))
+    large_residual = spread if huber is None else jnp.minimum(spread, huber)
+    return _affine_descent.fit(task, start, data, lam, settings, valid, large_residual, (huber,))
 
 
-@functools.partial(jax.jit, static_argnames=("fit_intercept", "may_use_qr"))
-def _fit(data: Data, lam: Array, fit_intercept: bool, may_use_qr: bool) -> Fit[Params]:
-    frozen = checks.opaque(lax.stop_gradient((data, lam)))
-    valid = checks.passes(_checks(None, *frozen))
-    found = _solver.solve(*frozen, valid, fit_intercept, may_use_qr)
-    result = _result(found, data.y, valid)
+def _exactly(
+    data: Data, valid: Array, lam: Array, fit_intercept: bool, may_use_qr: bool
+) -> Fit[Params]:
+    frozen_data, frozen_lam = lax.stop_gradient((data, lam))
+    found = _solver.solve(frozen_data, checks.opaque(frozen_lam), valid, fit_intercept, may_use_qr)
+    result = _as_fit(found, data.y, valid)
 
-    def live(found: _gram.Solution, inputs: tuple[Data, Array]) -> tuple[Params, Array]:
-        coef, intercept, value = _derivative.rebuild(found, *inputs, fit_intercept)
-        return _params(coef, intercept, inputs[0].y), value
+    def rebuild(found: _gram.Solution, inputs: tuple[Data, Array]) -> tuple[Params, Array]:
+        data, lam = inputs
+        coef, intercept, value = _derivative.rebuild(found, data, lam, fit_intercept)
+        return _as_params(coef, intercept, data.y), value
 
     answer = (result.params, result.loss)
-    params, value = differentiable(live, answer, result.converged, found, (data, lam))
+    params, value = differentiable(rebuild, answer, result.converged, found, (data, lam))
     return dataclasses.replace(result, params=params, loss=value)
 
 
-def _result(found: _gram.Solution, y: Array, valid: Array) -> Fit[Params]:
-    answer = (_params(found.coef, found.intercept, y), found.objective)
-    status = jnp.where(checks.all_finite(answer), Status.CONVERGED, Status.DIVERGED)
-    status = jnp.where(valid, status, Status.INVALID_INPUT)
+def _as_fit(found: _gram.Solution, y: Array, valid: Array) -> Fit[Params]:
+    answer = (_as_params(found.coef, found.intercept, y), found.objective)
+    ending = jnp.where(checks.all_finite(answer), Status.CONVERGED, Status.DIVERGED)
+    status = status_of(valid, ending)
     params, value = nan_where(failed(status), answer)
-    return Fit(params, value, jnp.int32(1), status.astype(jnp.int32), {"used_qr": found.used_qr})
+    return Fit(params, value, jnp.int32(1), status, {"used_qr": found.used_qr})
 
 
-def _params(coef: Array, intercept: Array, y: Array) -> Params:
+def _as_params(coef: Array, intercept: Array, y: Array) -> Params:
     return Params(coef.T, intercept) if y.ndim == 2 else Params(coef[0], intercept[0])
 
 
-def _checks(
-    params: Params | None, data: Data, lam: Array, huber: Array | None = None
-) -> list[checks.Check]:
-    robust = [] if huber is None else [checks.Check("huber", huber, huber > 0, "it must exceed 0")]
-    return [
-        *checks.weighted_rows(data.X, data.weights),
-        checks.usable_rows("y", data.y, data.weights),
-        checks.non_negative("lam", lam),
-        *robust,
-    ]
+def _plan(
+    data: Data,
+    lam: Array,
+    fit_intercept: bool,
+    huber: Array | None,
+    method: MethodLike | None,
+    init: Params | None,
+    **descent: PyTree,
+) -> Options:
+    if method is None and huber is None:
+        refuse_without_method(**descent, init=init)
+        exact = {"lam": lam, "fit_intercept": fit_intercept}
+        # Most tables never need QR, which is half of the compilation. These always do.
+        singular = _solver.is_wide(data.X) and isinstance(lam, np.ndarray) and not lam.all()
+        return exact | {"fallback": True} if singular else exact
+
+    dtype = data.X.dtype
+    if descent["max_iter"] is None:
+        descent["max_iter"] = 5000
+    return {
+        "lam": lam,
+        "huber": huber,
+        "settings": Settings.of(dtype, "lbfgs" if method is None else method, **descent),
+        "start": _affine.as_start(init, Params, (data.X.shape[1], *data.y.shape[1:]), dtype),
+        "task": _affine_descent.Task(error_terms, fit_intercept, whiten=method is None),
+        "fallback": False,
+    }
 
 
-def _descent_checks(
-    start: Params, data: Data, lam: Array, huber: Array | None, settings: Settings
-) -> list[checks.Check]:
-    return [*_checks(start, data, lam, huber), *settings.checks(), *_affine.start_checks(start)]
+def _fit_checks(data: Data, **planned: PyTree) -> list[checks.Check]:
+    if "settings" not in planned:
+        return []
+    return [*planned["settings"].checks(), *_affine.start_checks(planned["start"])]
 
 
-def _as_huber(huber: Any, dtype: np.dtype) -> Array | None:
-    return None if huber is None else as_option("huber", huber, dtype)
+def _most_rows(shape: tuple[int, int], **_: PyTree) -> int | None:
+    rows, columns = shape
+    return same_route_up_to(rows, columns - 1)  # A wide table stays wide.
 
 
-def _training(X: Any, y: Any, weights: Any, lam: Any, intercept: Any) -> tuple[Data, Array, bool]:
-    data = as_training_data(X, as_numbers("y", y), weights)
-    checks.refuse_misshapen_values(data.y)
-    lam = as_option("lam", lam, data.X.dtype, data.X.shape[1])
-    return data, lam, as_flag("fit_intercept", intercept)
+def _needs_qr(fit: Fit[Params]) -> bool:
+    return bool(checks.concrete(fit.info["used_qr"]))
 
 
-def _scored(
-    params: Params, X: Any, y: Any, weights: Any, lam: Any, huber: Any
-) -> tuple[Params, Data, Array, Array | None]:
-    params = _affine.as_params(params, bool(params.multi_target))
-    data, lam = _affine.as_scored(params, X, y, weights, lam)
-    predicted = (len(data.X), *params.intercept.shape)
-    if data.y.shape != predicted:
-        raise ValueError(
-            f"y has shape {data.y.shape}, but predictions have {predicted}: reshape y."
-        )
-    return params, data, lam, _as_huber(huber, lam.dtype)
+def _layout(params: Params) -> Layout:
+    _affine.refuse_unless_single(params, several_outputs=bool(params.multi_target))
+    return Layout(len(params.coef), target_shape=params.intercept.shape)
+
+
+def _exceeds_zero(name: str, value: Array) -> checks.Check:
+    return checks.Check(name, value, value > 0, "it must exceed 0")
+
+
+SPEC = Spec(
+    name="linear",
+    target=Target.VALUES,
+    options={
+        "lam": PENALTY,
+        "fit_intercept": Flag(),
+        "huber": Number(_exceeds_zero, optional=True),
+        **_affine.DESCENT_OPTIONS,
+    },
+    solve=_solve,
+    layout=_layout,
+    plan=_plan,
+    fit_checks=_fit_checks,
+    needs_fallback=_needs_qr,
+    most_rows=_most_rows,
+    fit_folds=fit_folds,
+)
+STATIC_OPTIONS = SPEC.static_options
+
+_EXACT = dataclasses.replace(SPEC, plan=None)
+_LEAVE_ONE_OUT = dataclasses.replace(_EXACT, options={"lam": Number(), "fit_intercept": Flag()})

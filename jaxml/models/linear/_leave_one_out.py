@@ -1,67 +1,51 @@
 """Every row's held-out error from one factorisation: its residual over one less its leverage."""
 
-from typing import Any
-
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxml.core import checks
-from jaxml.core.fit import nan_where
 from jaxml.core.implicit import without_derivative
-from jaxml.core.inputs import Data, as_flag, as_numbers, as_option, as_training_data
+from jaxml.core.inputs import Data
 from jaxml.core.linalg import epsilon, matmul, or_one
 from jaxml.core.rows import Rows
 
 
-def leave_one_out_residuals(
-    X: Any, y: Any, *, weights: Any = None, lam: Any = 0.0, fit_intercept: bool = True
-) -> Array:
-    """Each row's ``y`` less its prediction by the fit to all other rows, shaped like ``y``.
-
-    ``X`` has the shape ``(n, d)``, and ``lam`` is a scalar, whose values share their work under
-    ``vmap``. A row goes with all its weight; one of weight 0 gives 0. It has no derivative.
-    """
-    data = as_training_data(X, as_numbers("y", y), weights)
-    checks.refuse_misshapen_values(data.y)
-    errors = _centred if as_flag("fit_intercept", fit_intercept) else _uncentred
-    return checks.run_checked(errors, _checks, data, as_option("lam", lam, data.X.dtype), table=X)
+def residuals(data: Data, lam: Array, fit_intercept: bool) -> Array:
+    """Shaped like ``data.y``."""
+    errors = _held_out_errors(*lax.stop_gradient((data, lam)), fit_intercept)
+    return without_derivative(errors.reshape(data.y.shape), (data, lam))
 
 
-def _checks(data: Data, lam: Array) -> list[checks.Check]:
-    targets = checks.usable_rows("y", data.y, data.weights)
-    return [*checks.weighted_rows(data.X, data.weights), targets, checks.non_negative("lam", lam)]
-
-
-def _centred(data: Data, lam: Array) -> Array:
-    return _errors(data, lam, centre=True)
-
-
-def _uncentred(data: Data, lam: Array) -> Array:
-    return _errors(data, lam, centre=False)
-
-
-def _errors(data: Data, lam: Array, centre: bool) -> Array:
-    frozen, lam = lax.stop_gradient(data), lax.stop_gradient(given := lam)
-    rows = Rows.of(frozen._replace(y=frozen.y.reshape(len(data.y), -1)))
-    shares, d = rows.weights / rows.total, data.X.shape[1]
+def _held_out_errors(data: Data, lam: Array, fit_intercept: bool) -> Array:
+    rows = Rows.of(data._replace(y=data.y.reshape(len(data.y), -1)))
+    shares = rows.weights / rows.total
     table = jnp.concatenate([checks.clean(rows.X), rows.y], axis=1)
-    if centre:
+    if fit_intercept:
         table -= rows.typical(table)
         table -= matmul(shares, table)
     table *= jnp.sqrt(shares)[:, None]
-    basis, singular, _ = jnp.linalg.svd(table[:, :d], full_matrices=False)
-    basis *= singular > 4 * epsilon(singular) * singular[0]
-    along = matmul(basis.T, table[:, d:])
-    # Summing what the fit leaves, not subtracting what it takes, keeps a wide table's digits.
-    left = rows.per_row(lam) / or_one(singular**2 + rows.per_row(lam))
-    free = 1 - centre * shares - jnp.sum(basis**2, axis=1)
-    spanned = free < 64 * epsilon(free)
-    outside = jnp.where(spanned[:, None], 0, table[:, d:] - matmul(basis, along))
+    X, y = jnp.split(table, [data.X.shape[1]], axis=1)
+
+    basis, singular, _ = jnp.linalg.svd(X, full_matrices=False)
+    above_rounding = singular > 4 * epsilon(singular) * singular[0]
+    basis = jnp.where(above_rounding, basis, 0)
+    projected = matmul(basis.T, y)
+
+    # One less each row's leverage in an unpenalised fit, and that fit's residuals.
+    room = (1 - shares if fit_intercept else 1) - jnp.sum(basis**2, axis=1)
+    fitted_exactly = room < 64 * epsilon(room)
+    room = jnp.where(fitted_exactly, 0, room)
+    unexplained = jnp.where(fitted_exactly[:, None], 0, y - matmul(basis, projected))
+
+    # Summing what the penalty gives back, not subtracting what the fit takes, keeps a wide
+    # table's digits.
+    penalty = rows.per_row(lam)
+    shrinkage = penalty / or_one(singular**2 + penalty)
     # With no penalty, a row that alone sets a direction takes the limit of a vanishing one.
-    limit = (spanned & (lam == 0))[:, None]
-    left = jnp.where(limit, (singular[0] / or_one(singular)) ** 2, left)
-    residuals = outside + matmul(basis * left, along)
-    room = jnp.where(spanned, 0, free) + jnp.sum(basis**2 * left, axis=1)
-    errors = (shares > 0)[:, None] * residuals / or_one(room * jnp.sqrt(shares))[:, None]
-    errors = nan_where(~checks.passes(_checks(frozen, lam)), errors.reshape(data.y.shape))
-    return without_derivative(errors, (data, given))
+    at_limit = (fitted_exactly & (lam == 0))[:, None]
+    shrinkage = jnp.where(at_limit, (singular[0] / or_one(singular)) ** 2, shrinkage)
+    residuals = unexplained + matmul(basis * shrinkage, projected)
+    room += jnp.sum(basis**2 * shrinkage, axis=1)
+
+    errors = residuals / or_one(room * jnp.sqrt(shares))[:, None]
+    return jnp.where((shares > 0)[:, None], errors, 0)

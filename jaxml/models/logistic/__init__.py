@@ -14,30 +14,25 @@ One-vs-all fits each class against the rest, and its ``J`` is the sum of those b
 """
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxml.core import checks
-from jaxml.core.containers import container
-from jaxml.core.fit import Fit, report
-from jaxml.core.inputs import (
-    Data,
-    as_choice,
-    as_count,
-    as_matrix,
-    as_numbers,
-    as_option,
-    as_training_data,
-)
+from jaxml.core import checks, door
+from jaxml.core.cells import Layout
+from jaxml.core.containers import STATIC, container
+from jaxml.core.fit import Fit, params_of
+from jaxml.core.inputs import Data, as_choice, as_count
+from jaxml.core.options import N_CLASSES, PENALTY, Choice, Number
+from jaxml.core.padding import same_route_up_to
+from jaxml.core.spec import Options, Spec, Target
+from jaxml.core.types import MethodLike, PyTree, ScalarLike, TableLike, VectorLike
 from jaxml.models import _affine
 from jaxml.models._likelihood import SIGMOID, SOFTMAX, Terms, likeliest, probabilities
 from jaxml.models.logistic import _fitting
-from jaxml.models.logistic._solver import Stopping
+from jaxml.models.logistic._solver import Stopping, most_newton_rows
 from jaxml.models.logistic._stream import fit_stream
 from jaxml.optimize.settings import Settings, refuse_without_method
 
@@ -53,14 +48,12 @@ __all__ = [
     "predict_proba",
 ]
 
-STATIC_OPTIONS = ("n_classes", "multiclass", "method", "stop", "history")
-
 MULTICLASS = ("softmax", "one-vs-all")
 
 
 @container("logistic.Params")
 @dataclasses.dataclass(frozen=True)
-class Params:
+class Params(_affine.Affine):
     """A logistic model.
 
     Attributes:
@@ -70,10 +63,8 @@ class Params:
         binary: Static, and inferred. It tells several classes from several stacked fits.
     """
 
-    coef: Array
-    intercept: Array
-    multiclass: str = dataclasses.field(default="softmax", metadata={"static": True})
-    binary: bool | None = dataclasses.field(default=None, metadata={"static": True})
+    multiclass: str = dataclasses.field(default="softmax", metadata=STATIC)
+    binary: bool | None = dataclasses.field(default=None, metadata=STATIC)
 
     def __post_init__(self) -> None:
         if self.binary is None:
@@ -85,59 +76,75 @@ class Params:
         return 2 if self.binary else self.coef.shape[-1]
 
 
-def decision_function(params: Params, X: Any) -> Array:
+def decision_function(params: Params | Fit[Params], X: TableLike) -> Array:
     """The scores of ``X``, shape ``(n, d)``: ``(n,)`` for two classes, else ``(n, classes)``."""
-    return _apply(_decision_function, params, X)
+    return door.run_predict(SPEC, _decision_function, params, X)
 
 
-def predict_proba(params: Params, X: Any) -> Array:
+def predict_proba(params: Params | Fit[Params], X: TableLike) -> Array:
     """Probabilities, shape ``(n, classes)``. One-vs-all scales its sigmoids to sum to 1."""
-    return _apply(_predict_proba, params, X)
+    return door.run_predict(SPEC, _predict_proba, params, X)
 
 
-def predict(params: Params, X: Any, *, threshold: Any = None) -> Array:
+def predict(
+    params: Params | Fit[Params], X: TableLike, *, threshold: ScalarLike | None = None
+) -> Array:
     """The likeliest class of each row, shape ``(n,)``; -1 where the scores are NaN.
 
     With two classes, class 1 is chosen if its probability is at least ``threshold`` (or 0.5).
     """
-    if threshold is not None and not params.binary:
+    if threshold is None:
+        threshold = 0.5
+    elif not params_of(params).binary:
         raise ValueError("threshold applies to two classes only. Use predict_proba for more.")
-    dtype = jax.dtypes.canonicalize_dtype(np.float64)
-    threshold = as_option("threshold", 0.5 if threshold is None else threshold, dtype)
-    return _apply(_predict, params, X, threshold)
+    return door.run_predict(SPEC, _predict, params, X, threshold=threshold)
 
 
-def loss(params: Params, X: Any, y: Any, *, weights: Any = None, lam: Any = 0.0) -> Array:
+def loss(
+    params: Params | Fit[Params],
+    X: TableLike,
+    y: VectorLike,
+    *,
+    weights: VectorLike | None = None,
+    lam: VectorLike = 0.0,
+) -> Array:
     """The objective ``J``, a scalar. Without ``lam`` it is the mean cross-entropy, in nats.
 
     ``X`` has shape ``(n, d)``.
     """
-    return checks.run_checked(_loss, _checks, *_scored(params, X, y, weights, lam), table=X)
+    return door.run_loss(SPEC, _loss, params, X, y, weights, lam=lam)
 
 
-def gradient(params: Params, X: Any, y: Any, *, weights: Any = None, lam: Any = 0.0) -> Params:
+def gradient(
+    params: Params | Fit[Params],
+    X: TableLike,
+    y: VectorLike,
+    *,
+    weights: VectorLike | None = None,
+    lam: VectorLike = 0.0,
+) -> Params:
     """The gradient of :func:`loss`, derived by hand and shaped like ``params``.
 
     With ``r = p - y``, where ``y`` is one-hot for several classes, it is
     ``(X.T @ (w r) + lam coef) / m`` for ``coef`` and ``sum(w r) / m`` for ``intercept``.
     """
-    return checks.run_checked(_gradient, _checks, *_scored(params, X, y, weights, lam), table=X)
+    return door.run_gradient(SPEC, _gradient, params, X, y, weights, lam=lam)
 
 
 def fit(
-    X: Any,
-    y: Any,
+    X: TableLike,
+    y: VectorLike,
     *,
-    weights: Any = None,
-    lam: Any = 0.0,
+    weights: VectorLike | None = None,
+    lam: VectorLike = 0.0,
     n_classes: int = 2,
     multiclass: str = "softmax",
-    method: Any = None,
+    method: MethodLike | None = None,
     init: Params | None = None,
-    learning_rate: Any = None,
+    learning_rate: ScalarLike | None = None,
     stop: str | None = "gradient",
-    tol: Any = None,
-    max_iter: Any = 5000,
+    tol: ScalarLike | None = None,
+    max_iter: ScalarLike = 5000,
     history: bool | str = False,
 ) -> Fit[Params]:
     """Minimise ``J``.
@@ -160,54 +167,40 @@ def fit(
 
     Returns:
         A fit that is differentiable with respect to ``X``, ``weights`` and ``lam``. If the classes
-        are separable without a penalty there is no optimum: the parameters are finite,
-        ``info["separable"]`` is true and the status is ``STALLED``.
+        are separable without a penalty, or one has no rows, there is no optimum: the parameters
+        are finite, ``info["separable"]`` is true and the status is ``STALLED``.
     """
-    data = as_training_data(X, as_numbers("y", y), weights)
-    checks.refuse_misshapen_labels(data.y)
-    dtype, columns = data.X.dtype, data.X.shape[1]
-    lam = as_option("lam", lam, dtype, columns)
-    multiclass = as_choice("multiclass", multiclass, MULTICLASS)
-    n_classes = as_count("n_classes", n_classes, 2)
-    shape = (columns,) if n_classes == 2 else (columns, n_classes)
-    start = _affine.as_start(init, Params, shape, dtype, multiclass=multiclass)
-    limits: Stopping | Settings
-    if method is None:
-        refuse_without_method(learning_rate, stop, history)
-        limits = Stopping.of(dtype, tol, max_iter)
-    else:
-        limits = Settings.of(dtype, method, learning_rate, stop, tol, max_iter, history)
-    result = _fit(start, data, lam, limits)
-
-    def caveat() -> str:
-        if not checks.concrete(result.info["separable"]):
-            return ""
-        return "the classes are separable, or one has no rows, so no optimum exists; use lam > 0"
-
-    return report(
-        "logistic.fit",
-        result,
-        lambda: checks.explain(_fit_checks(start, data, lam, limits), X),
-        caveat,
+    return door.run_fit(
+        SPEC,
+        X,
+        y,
+        weights,
+        lam=lam,
+        n_classes=n_classes,
+        multiclass=multiclass,
+        method=method,
+        init=init,
+        learning_rate=learning_rate,
+        stop=stop,
+        tol=tol,
+        max_iter=max_iter,
+        history=history,
     )
 
 
 def _terms(params: Params, scores: Array, y: Array) -> Terms:
     softmax = not params.binary and params.multiclass == "softmax"
-    terms = (SOFTMAX if softmax else SIGMOID).terms(jnp.atleast_2d(scores), y)
+    likelihood = SOFTMAX if softmax else SIGMOID
+    terms = likelihood.terms(jnp.atleast_2d(scores), y)
     return terms._replace(residual=terms.residual.reshape(scores.shape))
 
 
 def _loss(params: Params, data: Data, lam: Array) -> Array:
-    valid = checks.passes(_checks(params, data, lam))
-    return _affine.objective(lambda *x: _terms(params, *x).loss, params, data, lam, valid)
+    return _affine.objective(lambda z, y: _terms(params, z, y).loss, params, data, lam)
 
 
 def _gradient(params: Params, data: Data, lam: Array) -> Params:
-    valid = checks.passes(_checks(params, data, lam))
-    return _affine.objective_gradient(
-        lambda *x: _terms(params, *x).residual, params, data, lam, valid
-    )
+    return _affine.objective_gradient(lambda z, y: _terms(params, z, y).residual, params, data, lam)
 
 
 def _decision_function(params: Params, X: Array) -> Array:
@@ -215,57 +208,82 @@ def _decision_function(params: Params, X: Array) -> Array:
 
 
 def _predict_proba(params: Params, X: Array) -> Array:
-    return probabilities(jnp.atleast_2d(_affine.scores(params, X)), params.multiclass == "softmax")
+    scores = jnp.atleast_2d(_affine.scores(params, X))
+    return probabilities(scores, softmax=params.multiclass == "softmax")
 
 
 def _predict(params: Params, X: Array, threshold: Array) -> Array:
-    return likeliest(jnp.atleast_2d(_affine.scores(params, X)) - jax.scipy.special.logit(threshold))
+    scores = jnp.atleast_2d(_affine.scores(params, X))
+    return likeliest(scores - jax.scipy.special.logit(threshold))
 
 
-@jax.jit
-def _fit(start: Params, data: Data, lam: Array, stop: Stopping | Settings) -> Fit[Params]:
-    data = checks.opaque(data)
-    valid = checks.passes(_fit_checks(start, data, lam, stop))
-    if isinstance(stop, Settings):
-        return _fitting.by_method(start, data, lam, stop, valid)
-    return _fitting.by_own_solver(start, data, lam, stop, valid)
+def _solve(
+    data: Data, valid: Array, start: Params, lam: Array, limits: Stopping | Settings
+) -> Fit[Params]:
+    if isinstance(limits, Settings):
+        return _fitting.by_method(start, data, lam, limits, valid)
+    return _fitting.by_own_solver(start, data, lam, limits, valid)
 
 
-def _checks(params: Params, data: Data, lam: Array) -> list[checks.Check]:
-    return [
-        *checks.weighted_rows(data.X, data.weights),
-        checks.labels_in_range(data.y, params.n_classes, data.weights),
-        checks.non_negative("lam", lam),
-    ]
+def _plan(
+    data: Data, lam: Array, n_classes: int, multiclass: str, init: Params | None, **descent: PyTree
+) -> Options:
+    dtype = data.X.dtype
+    columns = data.X.shape[1]
+    shape = (columns,) if n_classes == 2 else (columns, n_classes)
+    start = _affine.as_start(init, Params, shape, dtype, multiclass=multiclass)
+    if descent["method"] is not None:
+        return {"start": start, "lam": lam, "limits": Settings.of(dtype, **descent)}
+    refuse_without_method(descent["learning_rate"], descent["stop"], descent["history"])
+    limits = Stopping.of(dtype, descent["tol"], descent["max_iter"])
+    return {"start": start, "lam": lam, "limits": limits}
 
 
 def _fit_checks(
-    start: Params, data: Data, lam: Array, stop: Stopping | Settings
+    data: Data, start: Params, limits: Stopping | Settings, **_: PyTree
 ) -> list[checks.Check]:
-    return [*_checks(start, data, lam), *stop.checks(), *_affine.start_checks(start)]
+    return [*limits.checks(), *_affine.start_checks(start)]
 
 
-def _predict_checks(params: Params, X: Array, *thresholds: Array) -> list[checks.Check]:
-    remedy = "it must be a probability, from 0 to 1"
-    ranges = [checks.Check("threshold", t, (t >= 0) & (t <= 1), remedy) for t in thresholds]
-    return [*checks.new_rows(params, X), *ranges]
+def _most_rows(shape: tuple[int, int], n_classes: int, multiclass: str, **_: PyTree) -> int | None:
+    rows, columns = shape
+    outputs = n_classes if n_classes > 2 and multiclass == "softmax" else 1
+    return same_route_up_to(rows, most_newton_rows(outputs * (columns + 1)))
 
 
-def _as_params(params: Params) -> Params:
+def _caveat(fit: Fit[Params], data: Data, **_: PyTree) -> str:
+    if not checks.concrete(fit.info["separable"]):
+        return ""
+    return "no optimum exists, as the classes are separable (use lam > 0) or one has no rows"
+
+
+def _layout(params: Params) -> Layout:
     as_choice("multiclass", params.multiclass, MULTICLASS)
-    params = _affine.as_params(params, not params.binary)
-    as_count("the number of classes in params", params.n_classes, 2)
-    return params
+    _affine.refuse_unless_single(params, several_outputs=not params.binary)
+    n_classes = as_count("the number of classes in params", params.n_classes, 2)
+    return Layout(len(params.coef), n_classes)
 
 
-def _apply(function: Callable[..., Array], params: Params, X: Any, *options: Array) -> Array:
-    params = _as_params(params)
-    rows = as_matrix(X, params.coef, len(params.coef))
-    return checks.run_checked(function, _predict_checks, params, rows, *options, table=X)
+def _is_probability(name: str, value: Array) -> checks.Check:
+    in_range = (value >= 0) & (value <= 1)
+    return checks.Check(name, value, in_range, "it must be a probability, from 0 to 1")
 
 
-def _scored(params: Params, X: Any, y: Any, weights: Any, lam: Any) -> tuple[Params, Data, Array]:
-    params = _as_params(params)
-    data, lam = _affine.as_scored(params, X, y, weights, lam)
-    checks.refuse_misshapen_labels(data.y)
-    return params, data, lam
+SPEC = Spec(
+    name="logistic",
+    target=Target.LABELS,
+    options={
+        "lam": PENALTY,
+        "n_classes": N_CLASSES,
+        "multiclass": Choice(MULTICLASS),
+        **_affine.DESCENT_OPTIONS,
+        "threshold": Number(_is_probability),
+    },
+    solve=_solve,
+    layout=_layout,
+    plan=_plan,
+    fit_checks=_fit_checks,
+    most_rows=_most_rows,
+    caveat=_caveat,
+)
+STATIC_OPTIONS = SPEC.static_options

@@ -20,6 +20,7 @@ from jaxml.core.inputs import as_option
 from jaxml.core.lanes import if_any_lane, in_chunks, lane_by_lane
 from jaxml.core.linalg import cholesky_inverse, conjugate_gradients, einsum, epsilon, max_norm
 from jaxml.core.rows import Rows
+from jaxml.models._likelihood import one_hot
 from jaxml.models.logistic._problem import Problem, balanced, likelihood_of
 from jaxml.optimize.descent import Point, descend
 from jaxml.optimize.directions import lbfgs, newton
@@ -63,8 +64,13 @@ class Solution(NamedTuple):
     status: Array
 
 
+def most_newton_rows(size: int) -> int:
+    """The most rows for which a problem with this many parameters takes Newton steps."""
+    return _CHEAP_NEWTON // size**2 - size
+
+
 def _newton_is_cheap(rows: Rows, size: int) -> bool:
-    return (len(rows.X) + size) * size**2 <= _CHEAP_NEWTON
+    return len(rows.X) <= most_newton_rows(size)
 
 
 def _minimise(
@@ -136,9 +142,13 @@ def separates(rows: Rows, lam: Array, coef: Array, intercept: Array, value: Arra
         return jnp.where(likelihood_of(free).terms(scores, y).loss < 0.69, 0, w).sum()
 
     possible = jnp.isfinite(value) & (jnp.any(lam == 0) | (value < 1e-3))
-    return if_any_lane(
+    separable = if_any_lane(
         possible, lambda: rows.mean(doubtful, width=len(free)) == 0, jnp.array(False)
     )
+    # A class with no rows is separated from the rest by its intercept alone, at any penalty.
+    members = one_hot(rows.y, max(len(coef), 2)) & (rows.weights > 0)
+    lacks_a_class = jnp.isfinite(value) & ~members.any(axis=1).all()
+    return separable | lacks_a_class
 
 
 def rebuild(rows: Rows, lam: Array, found: Solution) -> tuple[Array, Array, Array]:

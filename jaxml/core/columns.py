@@ -1,0 +1,52 @@
+"""The names of a table's columns, and matching new rows to a fit by them."""
+
+import numbers
+from typing import NamedTuple, TypeAlias
+
+from jaxml.core.warn import warn
+
+ColumnNames: TypeAlias = tuple[str | int, ...]
+
+_MOST_LISTED = 5
+
+
+class Header(NamedTuple):
+    """Stands for a table in messages, once its cells have been taken out."""
+
+    columns: ColumnNames
+
+
+def column_names(table: object) -> ColumnNames | None:
+    """The names in a pandas, polars or Arrow table, as a file can hold them. None for an array."""
+    # Asking the type keeps a pandas column that is called "column_names" from answering.
+    attribute = "column_names" if hasattr(type(table), "column_names") else "columns"
+    names = getattr(table, attribute, None)
+    if names is None:
+        return None
+    return tuple(int(x) if isinstance(x, numbers.Integral) else str(x) for x in names)
+
+
+def column_label(table: object, column: int) -> str:
+    """A column's number, and its name if the user's table has one."""
+    names = column_names(table)
+    if names is None or column >= len(names):
+        return f"column {column}"
+    return f"column {column} ({names[column]!r})"
+
+
+def column_order(fitted: ColumnNames | None, given: ColumnNames | None) -> list[int] | None:
+    """Where each fitted column stands among those given, or None to read them by position."""
+    if fitted is None or given is None or fitted == given or len(fitted) != len(given):
+        return None
+    places = {name: place for place, name in enumerate(given)}
+    if len(places) == len(given) and places.keys() == set(fitted):
+        return [places[name] for name in fitted]
+    changes = [f"{new!r} for {old!r}" for old, new in zip(fitted, given, strict=True) if old != new]
+    listed = ", ".join(changes[:_MOST_LISTED])
+    if len(changes) > _MOST_LISTED:
+        listed += f" and {len(changes) - _MOST_LISTED} more"
+    warn(
+        f"the columns of X do not match those of the fit by name, so they are read by position: "
+        f"{listed}. Rename them, or pass an array."
+    )
+    return None

@@ -1,0 +1,93 @@
+"""Compiled programs: made once, kept on disk between processes, and bounded in memory.
+
+:func:`run` stands in for ``jax.jit``. Arrays among the arguments are traced, and every other leaf
+is static. A call on concrete arrays looks for its program in memory, then on disk, and only then
+compiles. A call under ``jit``, ``vmap`` or ``grad`` is an ordinary ``jit`` call.
+
+jaxml's own code is known by its name, so a program that holds nothing else is found without
+tracing. A user's code may read anything, so it is traced on each call, and known by that trace.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
+
+import jax
+
+from jaxml.core.programs import _memory
+from jaxml.core.programs._call import Call, inside_program, is_array, is_traced
+from jaxml.core.programs._compiling import Program, program_for, trace_digest
+from jaxml.core.programs._names import NamedOnce
+from jaxml.core.types import PyTree
+
+__all__ = [
+    "NamedOnce",
+    "Program",
+    "compiled",
+    "forget",
+    "inside_program",
+    "is_array",
+    "is_traced",
+    "program",
+    "run",
+    "traced_as",
+]
+
+A = ParamSpec("A")
+T = TypeVar("T")
+
+# Each holds the programs that JAX made of it for vmap or grad, until it is dropped from here.
+_MOST_JITTED = 48
+
+
+def run(function: Callable[A, T], /, *args: A.args, **kwargs: A.kwargs) -> T:
+    """The result of ``function(*args, **kwargs)``, compiled.
+
+    It returns when the work is done, so the caller may then refill its arrays. Ctrl-C ends the
+    wait.
+    """
+    call, arrays = Call.of(function, args, kwargs)
+    if not is_traced(arrays):
+        return program_for(call, arrays)(arrays)
+    if call.name is None and inside_program():
+        # jit would answer with an earlier trace of the user's code.
+        return call(arrays)[0]
+    shapes = tuple(array.shape for array in arrays)
+    result, finished = _jitted(call, shapes)(arrays)
+    jax.block_until_ready(finished)
+    return result
+
+
+def program(function: Callable[A, T]) -> Callable[A, T]:
+    """A decorator that makes each call go through :func:`run`."""
+
+    @functools.wraps(function)
+    def compiled_function(*args: A.args, **kwargs: A.kwargs) -> T:
+        return run(function, *args, **kwargs)
+
+    return compiled_function
+
+
+def compiled(function: Callable[..., PyTree], *args: PyTree) -> Program:
+    """The program for concrete arguments like these, to measure or to call many times."""
+    return program_for(*Call.of(function, args, {}))
+
+
+def traced_as(function: Callable[..., PyTree], *args: PyTree) -> str | None:
+    """A digest of what ``function(*args)`` computes, constants included.
+
+    It is None if only jaxml's own code takes part, or if the trace cannot be told from another.
+    """
+    call, arrays = Call.of(function, args, {})
+    return trace_digest(call, arrays) if call.name is None else None
+
+
+def forget() -> None:
+    """Drop every program from memory. Those on disk stay."""
+    _memory.PROGRAMS.clear()
+    _jitted.cache_clear()
+
+
+@functools.lru_cache(maxsize=_MOST_JITTED)
+def _jitted(call: Call, shapes: tuple[tuple[int, ...], ...]) -> Callable[..., PyTree]:
+    return jax.jit(call.as_function())

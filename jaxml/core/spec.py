@@ -1,0 +1,104 @@
+"""What a model declares about itself. ``door.py`` does the rest."""
+
+import dataclasses
+import enum
+from collections.abc import Callable, Mapping
+from typing import Generic, NamedTuple, TypeVar
+
+from jax import Array
+
+from jaxml.core.cells import Layout, Numbers
+from jaxml.core.checks import Check
+from jaxml.core.fit import Fit
+from jaxml.core.options import Option
+from jaxml.core.programs import NamedOnce
+from jaxml.core.types import PyTree
+
+P = TypeVar("P")
+
+# Options by name. Arrays among them are traced, and all else is static.
+Options = Mapping[str, PyTree]
+
+
+class Target(enum.Enum):
+    """What ``y`` holds."""
+
+    NONE = "there is no y"
+    LABELS = "whole numbers below the option n_classes"
+    VALUES = "a number, or a vector, for each row"
+    BY_TASK = "labels or values, as the option task says"
+    OTHER = "whatever the model's own cells and checks make of it"
+
+    def holds_labels(self, options: Options) -> bool:
+        """Whether the targets are classes under these options."""
+        if self is Target.BY_TASK:
+            return options.get("task") != "regression"
+        return self is Target.LABELS
+
+
+class FoldFits(NamedTuple):
+    """What ``fit_folds`` gives, each with a leading axis of folds.
+
+    Attributes:
+        trusted: If any fold is not, a sweep starts again with ``fit``.
+    """
+
+    fits: Fit
+    train_loss: Array
+    test_loss: Array
+    trusted: Array
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True, eq=False)
+class Spec(NamedOnce, Generic[P]):
+    """A model: what it takes, and how it solves. A model's module holds one, as ``SPEC``.
+
+    Attributes:
+        name: The module's, for messages.
+        cells, target: What ``X`` and ``y`` hold.
+        options: Each keyword of ``fit``, ``loss`` or ``predict``, other than ``weights``.
+        solve: ``(data, valid, **options)`` to the fit. It is traced, on rows that may be padded
+            with weight 0. Unless ``valid``, its status must be ``INVALID_INPUT``.
+        layout: From parameters to what they expect of a row. It refuses stacked parameters.
+        plan: ``(data, **options)`` to the options that ``solve`` takes, if some depend on each
+            other or on the shape. It runs on the host, and sees the rows before any padding.
+        fit_checks: ``(data, **planned options)`` to any further conditions on a fit.
+        row_checks: ``(params, X, weights)`` to any further conditions on new rows.
+        caveat: ``(fit, data, **planned options)`` to the model's own warning, or "". It is called
+            only on a concrete fit.
+        needs_fallback: For a solver with a rare and costly second route. ``solve`` then takes
+            ``fallback``, and runs without that route unless this says that its fit needed it.
+        most_rows: ``((rows, columns), **options)`` to the most rows that padding may make, if more
+            would change the route or the answer.
+        reads_row_count: From options to whether ``plan`` tells the solver how many rows are real.
+            Only the door may then pad, so a sweep does not.
+        trim: ``(fit, rows)`` to the fit without its padding, if any of its shapes follow the rows.
+        pad_params: The inverse for parameters, so that predicting rarely compiles either.
+        fit_folds: A quicker way to fit and score disjoint folds, as ``linear.fit_folds``.
+        keeps_rows: Whether the parameters hold the training rows.
+        lanes_take_turns: Whether an extra lane costs a whole fit.
+    """
+
+    name: str
+    cells: Numbers = dataclasses.field(default_factory=Numbers)
+    target: Target
+    options: Mapping[str, Option]
+    solve: Callable[..., Fit[P]]
+    layout: Callable[[P], Layout]
+    plan: Callable[..., Options] | None = None
+    fit_checks: Callable[..., list[Check]] | None = None
+    row_checks: Callable[[P, Array, Array | None], list[Check]] | None = None
+    caveat: Callable[..., str] | None = None
+    needs_fallback: Callable[[Fit[P]], bool] | None = None
+    most_rows: Callable[..., int | None] | None = None
+    reads_row_count: Callable[..., bool] | None = None
+    trim: Callable[[Fit[P], int], Fit[P]] | None = None
+    pad_params: Callable[[P], P] | None = None
+    fit_folds: Callable[..., FoldFits | None] | None = None
+    keeps_rows: bool = False
+    lanes_take_turns: bool = False
+
+    @property
+    def static_options(self) -> tuple[str, ...]:
+        """The options that set a shape or pick code."""
+        return tuple(name for name, option in self.options.items() if option.static)

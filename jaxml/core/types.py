@@ -1,0 +1,30 @@
+"""Names for what users may pass, as it is before any conversion."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+import optax
+from jax.typing import ArrayLike
+
+
+class SupportsArray(Protocol):
+    """What NumPy can read, such as a pandas or polars table or column."""
+
+    def __array__(self) -> np.ndarray: ...
+
+
+# One number.
+ScalarLike: TypeAlias = ArrayLike
+# One value for each row, column or class.
+VectorLike: TypeAlias = ArrayLike | SupportsArray | Sequence[object]
+# Rows of columns: an array, a DataFrame or a list of lists.
+TableLike: TypeAlias = ArrayLike | SupportsArray | Sequence[object]
+# Arrays nested in any containers that JAX knows. Python's types cannot say more than that.
+PyTree: TypeAlias = Any
+# An optimiser: its name, one of optax's, or the function that makes one from a learning rate.
+MethodLike: TypeAlias = (
+    str | optax.GradientTransformation | Callable[..., optax.GradientTransformation]
+)
+# The count of categories in each column; 0 for a numeric one.
+Counts: TypeAlias = tuple[int, ...]

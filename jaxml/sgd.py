@@ -35,8 +35,8 @@ from jaxml.core.inputs import (
     keeping_labels,
 )
 from jaxml.optimize import stochastic
+from jaxml.optimize.steppers import shuffled_batches
 from jaxml.optimize.stochastic import Rule, State
-from jaxml.optimize.walks import deal
 from jaxml.storage.checkpoint import Checkpoint, named_leaves, with_leaves
 
 __all__ = ["State", "fit", "init", "update"]
@@ -230,7 +230,7 @@ def _epochs(
     totals = (len(data.X), data.weights.sum())
 
     def one_epoch(i: Array, run: tuple[State, Array]) -> tuple[State, Array]:
-        batches = deal(jax.random.fold_in(key, i), len(data.X), size)
+        batches = shuffled_batches(jax.random.fold_in(key, i), len(data.X), size)
         return stochastic.epoch(loss, run[0], data, batches, totals, run[1])
 
     return lax.fori_loop(first, last, one_epoch, run)

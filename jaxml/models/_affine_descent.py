@@ -18,7 +18,7 @@ from jaxml.core.inputs import Data
 from jaxml.core.linalg import einsum, epsilon, matmul, or_one, whitener
 from jaxml.core.rows import Rows, weigh
 from jaxml.models._likelihood import Terms
-from jaxml.optimize.problem import Problem, solve
+from jaxml.optimize.problem import Minimisation, solve
 from jaxml.optimize.settings import Settings
 
 # Past this many columns, their covariance costs more than the passes it saves.
@@ -77,8 +77,8 @@ def fit(
         frame = _Frame(rows.shift, _basis(rows, rows.per_row(penalty), task), 0.1 * residual_unit)
     middle = task.fit_intercept * (start.intercept + matmul(frame.shift, start.coef))
     first = dataclasses.replace(start, coef=frame.gather(start.coef), intercept=middle)
-    pose = functools.partial(_pose, task)
-    return solve(pose, (frame, data, lam, options), first, settings, valid)
+    formulate = functools.partial(_formulate, task)
+    return solve(formulate, (frame, data, lam, options), first, settings, valid)
 
 
 def _basis(rows: Rows, lam: Array, task: Task) -> Array:
@@ -91,7 +91,7 @@ def _basis(rows: Rows, lam: Array, task: Task) -> Array:
     return whitener(products + jnp.diag(ridge))
 
 
-def _pose(task: Task, inputs: tuple[_Frame, Data, Array, tuple[Array, ...]]) -> Problem:
+def _formulate(task: Task, inputs: tuple[_Frame, Data, Array, tuple[Array, ...]]) -> Minimisation:
     frame, data, lam, options = inputs
     rows = Rows.of(data)._replace(shift=frame.shift)
     lam = rows.per_row(lam)
@@ -119,4 +119,4 @@ def _pose(task: Task, inputs: tuple[_Frame, Data, Array, tuple[Array, ...]]) -> 
             intercept = intercept - intercept.mean()
         return dataclasses.replace(u, coef=coef, intercept=intercept), value
 
-    return Problem(objective, readout, frame.gradient_unit)
+    return Minimisation(objective, readout, frame.gradient_unit)

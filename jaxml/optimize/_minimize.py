@@ -13,7 +13,7 @@ from jaxml.core import checks
 from jaxml.core.closures import Closure
 from jaxml.core.fit import Fit, Status, report
 from jaxml.core.inputs import as_numbers, cast, float_dtype
-from jaxml.optimize.problem import Problem, solve
+from jaxml.optimize.problem import Minimisation, solve
 from jaxml.optimize.settings import Settings
 
 
@@ -129,4 +129,4 @@ def _checks(start: Any, settings: Settings) -> list[checks.Check]:
 @jax.jit
 def _minimize(objective: _Objective, start: Any, settings: Settings) -> Fit:
     valid = checks.passes(_checks(start, settings))
-    return solve(Problem, objective, start, settings, valid)
+    return solve(Minimisation, objective, start, settings, valid)

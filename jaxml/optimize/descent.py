@@ -68,14 +68,14 @@ class Step(NamedTuple):
     stalled: Any = False
 
 
-class Walk(NamedTuple):
+class Stepper(NamedTuple):
     """An optimiser. ``advance(state, i)`` takes a step; every state has its current ``point``."""
 
     state: Any
     advance: Callable[[Any, Array], tuple[Any, Step]]
 
 
-class Records(NamedTuple):
+class StallDetector(NamedTuple):
     """The least value and error so far, and the steps since either improved."""
 
     value: Array
@@ -83,15 +83,15 @@ class Records(NamedTuple):
     idle: Array
 
     @classmethod
-    def none(cls, dtype: Any) -> "Records":
+    def none(cls, dtype: Any) -> "StallDetector":
         """Before the first step."""
         return cls(jnp.array(jnp.inf, dtype), jnp.array(jnp.inf, dtype), jnp.int32(0))
 
-    def after(self, point: Point) -> "Records":
+    def after(self, point: Point) -> "StallDetector":
         """Counting this point."""
         lower = point.value + 4 * epsilon(point.value) * jnp.abs(point.value) < self.value
         closer = point.error < 0.995 * self.error
-        return Records(
+        return StallDetector(
             jnp.where(lower, point.value, self.value),
             jnp.where(closer, point.error, self.error),
             jnp.where(lower | closer, 0, self.idle + 1),
@@ -108,7 +108,7 @@ class _State(NamedTuple):
     memory: Any
     direction: Array
     length: Array
-    records: Records
+    records: StallDetector
     line: tuple[Point, Array] | None
 
 
@@ -117,7 +117,7 @@ def blank_point(evaluate: Evaluate, start: Array) -> Point:
     return jax.tree.map(jnp.zeros_like, jax.eval_shape(evaluate, start))._replace(x=start)
 
 
-def line_search(evaluate: Evaluate, method: Method, start: Array) -> Walk:
+def line_search(evaluate: Evaluate, method: Method, start: Array) -> Stepper:
     """Follow a method's directions. The point only ever moves downhill."""
     eps = epsilon(start)
     evaluate = jax.jit(evaluate)  # so that finding its shapes and calling it share one trace
@@ -168,19 +168,19 @@ def line_search(evaluate: Evaluate, method: Method, start: Array) -> Walk:
 
     blank = blank_point(evaluate, start)
     line = (blank, jnp.int32(0)) if method.flat else None
-    rest = jnp.zeros_like(start), jnp.zeros((), start.dtype), Records.none(start.dtype), line
-    return Walk(_State(blank, method.memory, *rest), advance)
+    rest = jnp.zeros_like(start), jnp.zeros((), start.dtype), StallDetector.none(start.dtype), line
+    return Stepper(_State(blank, method.memory, *rest), advance)
 
 
 def descend(
     evaluate: Evaluate, method: Method, start: Array, max_iter: ArrayLike, valid: ArrayLike = True
 ) -> Outcome[Point]:
     """Search until a point passes its own test. The outcome's state is the last point accepted."""
-    walk = line_search(evaluate, method, start)
+    stepper = line_search(evaluate, method, start)
 
     def step(state: _State, i: Array) -> tuple[_State, Progress]:
-        state, taken = walk.advance(state, i)
+        state, taken = stepper.advance(state, i)
         return state, Progress(state.point.error, state.point.tol, taken.stalled)
 
-    end = iterate(step, walk.state, max_iter, valid)
+    end = iterate(step, stepper.state, max_iter, valid)
     return Outcome(end.state.point, end.n_iter, end.status)

@@ -14,11 +14,11 @@ from jaxml.core.fit import Fit, Status, failed, nan_where
 from jaxml.core.implicit import differentiable, root
 from jaxml.core.linalg import conjugate_gradients
 from jaxml.optimize.settings import Settings
-from jaxml.optimize.stopping import End, Watch, follow
-from jaxml.optimize.walks import full_batch, mini_batches
+from jaxml.optimize.steppers import full_batch, mini_batches
+from jaxml.optimize.stopping import EarlyStopping, End, follow
 
 
-class Problem(NamedTuple):
+class Minimisation(NamedTuple):
     """An objective, in whatever coordinates suit a solver. Each function takes a pytree of them.
 
     Attributes:
@@ -32,7 +32,7 @@ class Problem(NamedTuple):
     objective: Callable[[Any], tuple[Array, Any]]
     readout: Callable[[Any, Array], tuple[Any, Array]] = lambda tree, value: (tree, value)
     gradient_unit: ArrayLike | None = None
-    watch: Watch | None = None
+    watch: EarlyStopping | None = None
     on_batch: Any = None
     penalty: Any = None
 
@@ -46,16 +46,16 @@ class Batches(NamedTuple):
 
 
 def solve(
-    pose: Callable[[Any], Problem],
+    formulate: Callable[[Any], Minimisation],
     inputs: Any,
     start: Any,
     settings: Settings,
     valid: Array,
     batches: Batches | None = None,
 ) -> Fit:
-    """Minimise ``pose(inputs)``, which closes over no tracer, differentiably in ``inputs``."""
+    """Minimise ``formulate(inputs)``, which closes over no tracer, differentiably in ``inputs``."""
     frozen, start, settings = lax.stop_gradient((inputs, start, settings))
-    problem = pose(frozen)
+    problem = formulate(frozen)
     if batches is None:
         end = _on_all_rows(problem, start, settings, valid)
     else:
@@ -63,12 +63,12 @@ def solve(
     answer = nan_where(failed(end.status), problem.readout(end.x, end.value))
     # Stopping early ends on purpose where the gradient is not zero.
     is_stationary = (end.status == Status.CONVERGED) & (problem.watch is None)
-    live = functools.partial(_stationary, pose)
+    live = functools.partial(_stationary, formulate)
     params, value = differentiable(live, answer, is_stationary, end.x, inputs)
     return Fit(params, value, end.n_iter, end.status, end.info)
 
 
-def _on_all_rows(problem: Problem, start: Any, settings: Settings, valid: Array) -> End:
+def _on_all_rows(problem: Minimisation, start: Any, settings: Settings, valid: Array) -> End:
     unravel, watch = ravel_pytree(start)[1], problem.watch
     end = follow(
         full_batch(problem.objective, start, settings),
@@ -82,22 +82,24 @@ def _on_all_rows(problem: Problem, start: Any, settings: Settings, valid: Array)
 
 
 def _by_epochs(
-    problem: Problem, start: Any, settings: Settings, valid: Array, batches: Batches
+    problem: Minimisation, start: Any, settings: Settings, valid: Array, batches: Batches
 ) -> End:
-    walk = mini_batches(problem.on_batch, problem.penalty, start, settings, *batches)
+    stepper = mini_batches(problem.on_batch, problem.penalty, start, settings, *batches)
     # An epoch assesses the parameters as it goes, so the loop's step 0 is the first of them.
     counted = dataclasses.replace(
         settings, max_iter=settings.max_iter - 1, entries=max(settings.entries - 1, 0)
     )
-    end = follow(walk, counted, problem.readout, valid, watch=problem.watch)
+    end = follow(stepper, counted, problem.readout, valid, watch=problem.watch)
     value = problem.objective(end.x)[0]
     status = jnp.maximum(end.status, ~jnp.isfinite(value) * Status.DIVERGED).astype(jnp.int32)
     return end._replace(value=value, n_iter=end.n_iter + valid, status=status)
 
 
-def _stationary(pose: Callable[[Any], Problem], found: Any, inputs: Any) -> tuple[Any, Array]:
+def _stationary(
+    formulate: Callable[[Any], Minimisation], found: Any, inputs: Any
+) -> tuple[Any, Array]:
     """Derivatives are NaN unless the Hessian is positive definite in the directions that move."""
-    problem, (flat, unravel) = pose(inputs), ravel_pytree(found)
+    problem, (flat, unravel) = formulate(inputs), ravel_pytree(found)
 
     def gradient(x: Array) -> Array:
         return ravel_pytree(problem.objective(unravel(x))[1])[0].astype(x.dtype)

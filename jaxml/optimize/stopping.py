@@ -1,4 +1,4 @@
-"""Following a walk to its end: convergence, divergence, early stopping and the history."""
+"""Following a stepper to its end: convergence, divergence, early stopping and the history."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from jaxml.core.fit import Status
 from jaxml.core.lanes import if_any_lane, select
 from jaxml.core.linalg import epsilon, max_norm, or_one
 from jaxml.core.loop import Progress, iterate
-from jaxml.optimize.descent import Point, Step, Walk
+from jaxml.optimize.descent import Point, Step, Stepper
 from jaxml.optimize.settings import Settings
 
 # Rises in a row, to above the start, that convict a fixed rate.
@@ -21,7 +21,7 @@ _RISES = 10
 _WINDOW, _LEVEL = 50, 1e-3
 
 
-class Watch(NamedTuple):
+class EarlyStopping(NamedTuple):
     """Early stopping: keep the least ``loss(x)``, and stop ``patience`` moves after it."""
 
     loss: Callable[[Any], Array]
@@ -29,7 +29,7 @@ class Watch(NamedTuple):
 
 
 class End(NamedTuple):
-    """Where a walk ended, in its own coordinates, and a fit's ``info``."""
+    """Where a stepper ended, in its own coordinates, and a fit's ``info``."""
 
     x: Any
     value: Array
@@ -56,7 +56,7 @@ class _Best(NamedTuple):
 
 
 class _State(NamedTuple):
-    walk: Any
+    stepper: Any
     settled: Point
     largest: Any
     trend: _Trend
@@ -64,23 +64,23 @@ class _State(NamedTuple):
 
 
 def follow(
-    walk: Walk,
+    stepper: Stepper,
     settings: Settings,
     readout: Callable[[Any, Array], tuple[Any, Array]],
     valid: ArrayLike = True,
     gradient_unit: ArrayLike | None = None,
-    watch: Watch | None = None,
+    watch: EarlyStopping | None = None,
 ) -> End:
     """Step until a test in ``settings`` is met.
 
     Args:
-        walk, settings, valid, watch: What to run, and when to stop.
+        stepper, settings, valid, watch: What to run, and when to stop.
         readout: From a point's ``x`` and ``value`` to the user's parameters and loss.
         gradient_unit: The size of a large gradient, if known, for the default tolerance.
     """
 
     def step(old: _State, i: Array) -> tuple[_State, Progress]:
-        state, taken = walk.advance(old.walk, i)
+        state, taken = stepper.advance(old.stepper, i)
         point, largest = state.point, old.largest
         if settings.stop == "gradient":
             # The first trial shows the gradient's natural size even from a start at the optimum.
@@ -94,7 +94,7 @@ def follow(
             error, tol = _change_test(before, after, settings)
             tol = jnp.where(taken.settled & (i > 0), tol, -1)
 
-        trend = _next_trend(old.trend, old.walk.point.value, point.value, i)
+        trend = _next_trend(old.trend, old.stepper.point.value, point.value, i)
         if settings.levels_off and settings.searches:
             level = old.trend.mark - point.value <= _LEVEL * jnp.abs(point.value)
             tol = jnp.where((i % _WINDOW == 0) & level, jnp.inf, tol)
@@ -110,19 +110,19 @@ def follow(
         return _State(state, settled, largest, trend, best), progress
 
     def record(state: _State) -> dict[str, Any]:
-        point = state.walk.point
+        point = state.stepper.point
         params, loss = readout(point.x, point.value)
         entry = {"history": loss} | ({"params_history": params} if settings.trail else {})
         return entry | ({"validation_history": state.best.latest} if state.best else {})
 
-    blank = walk.state.point
+    blank = stepper.state.point
     unknown = jnp.full_like(blank.value, jnp.inf)
     best = _Best(blank.x, unknown, unknown, unknown, jnp.int32(0)) if watch else None
     trend = _Trend(unknown, unknown, jnp.int32(0), unknown)
-    first = _State(walk.state, blank, blank.gradient, trend, best)
+    first = _State(stepper.state, blank, blank.gradient, trend, best)
     end = iterate(step, first, settings.max_iter, valid, record, settings.entries)
 
-    status, info, last = end.status, end.history or {}, end.state.best or end.state.walk.point
+    status, info, last = end.status, end.history or {}, end.state.best or end.state.stepper.point
     if settings.stop is None:
         status = jnp.where(status == Status.MAX_ITER, Status.COMPLETED, status).astype(jnp.int32)
     if end.state.best:
@@ -171,7 +171,7 @@ def _diverges(trend: _Trend, point: Point, i: Array, settings: Settings) -> Arra
     return blown_up | (above & (last | (trend.rises >= _RISES)))
 
 
-def _watched(best: _Best, point: Point, taken: Step, watch: Watch) -> _Best:
+def _watched(best: _Best, point: Point, taken: Step, watch: EarlyStopping) -> _Best:
     settled = jnp.asarray(taken.settled)
     latest = if_any_lane(settled, lambda: watch.loss(point.x), best.latest)
     record = _Best(point.x, point.value, latest, latest, jnp.int32(0))

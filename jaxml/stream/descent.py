@@ -12,22 +12,22 @@ from jaxml.core.fit import Fit, failed, nan_where
 from jaxml.core.inputs import Data, as_key
 from jaxml.optimize import stochastic
 from jaxml.optimize.stochastic import Rule, State
-from jaxml.stream.passes import Demands, Place, run
+from jaxml.stream.passes import Position, Requirements, run
 from jaxml.stream.source import Chunk, Source
 
 
-class Dealer(NamedTuple):
+class Shuffler(NamedTuple):
     """Shuffles chunks into batches of ``size`` rows."""
 
     seed: list[int]
     size: int
 
     @classmethod
-    def of(cls, key: Any, size: int) -> "Dealer":
+    def of(cls, key: Any, size: int) -> "Shuffler":
         """From a JAX key."""
         return cls(np.asarray(jax.random.key_data(as_key(key))).tolist(), size)
 
-    def deal(self, chunk: Chunk, at: Place) -> np.ndarray:
+    def batches(self, chunk: Chunk, at: Position) -> np.ndarray:
         """Row numbers, shape ``(count, size)``, padded at the end with -1."""
         rng = np.random.default_rng([*self.seed, at.passes, at.chunks])
         order = np.full(len(chunk.data.X), -1, np.int32)
@@ -39,8 +39,8 @@ def descend(
     loss: jax.tree_util.Partial,
     start: Any,
     source: Source,
-    demands: Demands,
-    dealer: Dealer,
+    requirements: Requirements,
+    shuffler: Shuffler,
     rule: Rule,
     epochs: int,
     checkpoint: str | os.PathLike | None,
@@ -51,10 +51,10 @@ def descend(
         source.refuse_one_shot(f"max_iter is {epochs}")
     dtype = source.first.data.X.dtype
 
-    def launch(now: dict[str, Any], chunk: Chunk, at: Place) -> Any:
+    def launch(now: dict[str, Any], chunk: Chunk, at: Position) -> Any:
         # In the first pass, the penalty is weighed against the rows seen so far.
         totals = (dtype.type(at.rows), dtype.type(at.weight))
-        return _on_chunk(loss, now["state"], chunk.data, dealer.deal(chunk, at), totals)
+        return _on_chunk(loss, now["state"], chunk.data, shuffler.batches(chunk, at), totals)
 
     def absorb(now: dict[str, Any], pending: tuple[State, Array]) -> dict[str, Any]:
         state, costs = pending
@@ -62,12 +62,12 @@ def descend(
         history = np.concatenate([now["history"][:first], np.asarray(costs)[: last - first]])
         return {"state": state, "history": history}
 
-    def end_pass(now: dict[str, Any], at: Place) -> tuple[dict[str, Any], bool]:
+    def end_pass(now: dict[str, Any], at: Position) -> tuple[dict[str, Any], bool]:
         return now, at.passes >= epochs or failed(int(now["state"].status))
 
     first = {"state": _start(start, rule), "history": np.zeros(0, dtype)}
-    job |= vars(rule) | {"key": dealer.seed, "batch_size": dealer.size, "max_iter": epochs}
-    end, at = run(source, demands, first, launch, absorb, end_pass, checkpoint, **job)
+    job |= vars(rule) | {"key": shuffler.seed, "batch_size": shuffler.size, "max_iter": epochs}
+    end, at = run(source, requirements, first, launch, absorb, end_pass, checkpoint, **job)
     state = end["state"]
     cost = state.cost if int(state.step) >= rule.window else state.tally["mean"]
     info = {"history": jax.device_put(end["history"]), "learning_rate": state.learning_rate}

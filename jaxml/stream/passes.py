@@ -18,7 +18,7 @@ from jaxml.stream.source import Chunk, Source
 S = TypeVar("S")
 
 
-class Demands(NamedTuple):
+class Requirements(NamedTuple):
     """What a model asks of rows beyond being finite: labels in range, or a direction."""
 
     n_classes: int | None = None
@@ -42,19 +42,19 @@ class Demands(NamedTuple):
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _passes(demands: Demands, data: Data) -> jax.Array:
-    return checks.passes(demands.checks(data))
+def _passes(requirements: Requirements, data: Data) -> jax.Array:
+    return checks.passes(requirements.checks(data))
 
 
 def sample(
-    source: Source, demands: Demands, size: int, rng: np.random.Generator
+    source: Source, requirements: Requirements, size: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """A uniform sample of ``X`` and its weights, padded with weight 0 if there are too few rows."""
     like = source.first.data.X
     X, weights = np.zeros((size, like.shape[1]), like.dtype), np.zeros(size, like.dtype)
     priorities = np.ones(size)
     for chunk in source.sample_pass():
-        demands.enforce(source, chunk)
+        requirements.enforce(source, chunk)
         drawn = rng.random(len(chunk.numbers))
         few = np.flatnonzero(drawn < priorities[-1])
         priorities = np.concatenate([priorities, drawn[few]])
@@ -65,7 +65,7 @@ def sample(
     return X, weights
 
 
-class Place(NamedTuple):
+class Position(NamedTuple):
     """How far a job has got.
 
     Attributes:
@@ -80,35 +80,35 @@ class Place(NamedTuple):
     digest: str = ""
     done: bool = False
 
-    def after(self, chunk: Chunk, digest: bool) -> "Place":
+    def after(self, chunk: Chunk, digest: bool) -> "Position":
         """Counting one more chunk."""
         if self.passes:
             return self._replace(chunks=self.chunks + 1)
         weight = self.weight + float(np.sum(chunk.data.weights, dtype=np.float64))
         text = fingerprint([self.digest, chunk.data]) if digest else ""
-        return Place(0, self.chunks + 1, self.rows + len(chunk.numbers), weight, text)
+        return Position(0, self.chunks + 1, self.rows + len(chunk.numbers), weight, text)
 
 
 def run(
     source: Source,
-    demands: Demands,
+    requirements: Requirements,
     state: S,
-    launch: Callable[[S, Chunk, Place], Any],
+    launch: Callable[[S, Chunk, Position], Any],
     absorb: Callable[[S, Any], S],
-    end_pass: Callable[[S, Place], tuple[S, bool]],
+    end_pass: Callable[[S, Position], tuple[S, bool]],
     checkpoint: str | os.PathLike | None,
     **job: Any,
-) -> tuple[S, Place]:
+) -> tuple[S, Position]:
     """Read the source until ``end_pass`` says that the job is done.
 
     Args:
-        source, demands, state: What to read, what to ask of it, and where to begin.
+        source, requirements, state: What to read, what to ask of it, and where to begin.
         launch: Starts the device on a chunk, and must not wait for it.
         absorb: Takes what ``launch`` gave into the state.
         end_pass: Gives the state for the next pass, and whether the job is done.
         checkpoint, job: A file for the progress, and all else that the result depends on.
     """
-    at, chunks, digest = Place(), source.chunks(0), checkpoint is not None
+    at, chunks, digest = Position(), source.chunks(0), checkpoint is not None
     with Checkpoint(checkpoint, **job) as saved:
 
         def record() -> None:
@@ -116,7 +116,7 @@ def run(
                 saved.record({"place": at._asdict(), "state": named_leaves(state)})
 
         if saved.progress:
-            goal = Place(**saved.progress["place"])
+            goal = Position(**saved.progress["place"])
             for seen in itertools.islice(chunks, None if goal.passes else goal.chunks):
                 at = at.after(seen, digest)
             if at.digest != goal.digest:
@@ -127,7 +127,7 @@ def run(
         while not at.done:
             chunk = next(chunks, None)
             while chunk is not None:
-                demands.enforce(source, chunk)
+                requirements.enforce(source, chunk)
                 at = at.after(chunk, digest)
                 pending = launch(state, chunk, at)
                 chunk = next(chunks, None)

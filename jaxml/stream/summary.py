@@ -4,7 +4,7 @@ import os
 from typing import Any
 
 from jaxml.core.triangle import Summary, summarise
-from jaxml.stream.passes import Demands, run
+from jaxml.stream.passes import Requirements, run
 from jaxml.stream.source import Source
 
 
@@ -15,7 +15,7 @@ def summary_of(
     columns = sum(x[0].size for x in source.first.data[:2] if x is not None)
     summary, at = run(
         source,
-        Demands(),
+        Requirements(),
         Summary.empty(columns, centre),
         lambda _, chunk, at: summarise(chunk.data, centre),
         Summary.joined,

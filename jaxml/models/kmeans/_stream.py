@@ -16,8 +16,8 @@ from jaxml.core.rows import Rows
 from jaxml.models import kmeans
 from jaxml.models.kmeans._clusters import assign, centres, in_space
 from jaxml.models.kmeans._lloyd import within_rounding
-from jaxml.stream.descent import Dealer
-from jaxml.stream.passes import Demands, Place, run, sample
+from jaxml.stream.descent import Shuffler
+from jaxml.stream.passes import Position, Requirements, run, sample
 from jaxml.stream.source import Chunk, Source
 
 
@@ -56,34 +56,36 @@ def fit_stream(
         ``"n_rows"``. Mini-batches end as ``COMPLETED``, and measure the distortion as they go.
     """
     cosine = as_choice("distance", distance, kmeans.DISTANCES) == "cosine"
-    dealer = None if batch_size is None else Dealer.of(key, as_count("batch_size", batch_size, 1))
-    limit = as_count("max_iter", (1 if dealer else 1000) if max_iter is None else max_iter, 1)
-    source = Source(X, None, weights, False, *(dealer or ()))
-    tol, demands = as_option("tol", tol, float), Demands(directions=cosine)
+    shuffler = (
+        None if batch_size is None else Shuffler.of(key, as_count("batch_size", batch_size, 1))
+    )
+    limit = as_count("max_iter", (1 if shuffler else 1000) if max_iter is None else max_iter, 1)
+    source = Source(X, None, weights, False, *(shuffler or ()))
+    tol, requirements = as_option("tol", tol, float), Requirements(directions=cosine)
     checks.explain([checks.non_negative("tol", tol)])
-    if dealer and tol:
+    if shuffler and tol:
         raise ValueError("tol is for full passes. Mini-batches run all max_iter passes.")
-    if not dealer or limit > 1:
+    if not shuffler or limit > 1:
         source.refuse_one_shot(
-            "full passes read it many times" if not dealer else "max_iter is not 1"
+            "full passes read it many times" if not shuffler else "max_iter is not 1"
         )
-    start = _start(source, demands, k, key, init, distance)
+    start = _start(source, requirements, k, key, init, distance)
 
-    def launch(state: _State, chunk: Chunk, at: Place) -> _Sums:
-        if dealer is None:
+    def launch(state: _State, chunk: Chunk, at: Position) -> _Sums:
+        if shuffler is None:
             return _sums(state.centroids, chunk.data, cosine)
         held = state.held.astype(start.dtype)
-        return _mini_batches(state.centroids, held, chunk.data, dealer.deal(chunk, at), cosine)
+        return _mini_batches(state.centroids, held, chunk.data, shuffler.batches(chunk, at), cosine)
 
     def absorb(state: _State, part: _Sums) -> _State:
         part = jax.device_get(part)
         moved = state._replace(centroids=part.centroids, held=state.held + part.mass)
         return moved._replace(sums=state.sums.joined(part))
 
-    def end_pass(state: _State, at: Place) -> tuple[_State, bool]:
+    def end_pass(state: _State, at: Position) -> tuple[_State, bool]:
         history = np.append(state.history, state.sums.error.sum() / at.weight)
         state = state._replace(history=history, occupied=state.sums.mass > 0)
-        if dealer:
+        if shuffler:
             status = Status.COMPLETED if at.passes >= limit else None
         else:
             state, status = _lloyd_step(state, float(tol), at.passes > limit, cosine)
@@ -92,14 +94,14 @@ def fit_stream(
     nothing = np.zeros(len(start))
     first = _State(start, _Sums.none(start), nothing, nothing > 0, np.zeros(0), 0)
     job = {"model": "kmeans", "the start": start, "distance": distance, "tol": tol}
-    job |= {"key or batch_size": dealer, "max_iter": limit}
-    end, at = run(source, demands, first, launch, absorb, end_pass, checkpoint, **job)
+    job |= {"key or batch_size": shuffler, "max_iter": limit}
+    end, at = run(source, requirements, first, launch, absorb, end_pass, checkpoint, **job)
 
     # As from fit, clusters with no rows come last and repeat the first.
     kept = end.centroids[end.occupied]
     centroids = np.concatenate([kept, np.repeat(kept[:1], len(start) - len(kept), axis=0)])
     history = end.history.astype(start.dtype)
-    leaves = centroids, history[-1], np.int32(at.passes - (not dealer)), np.int32(end.status)
+    leaves = centroids, history[-1], np.int32(at.passes - (not shuffler)), np.int32(end.status)
     centroids, loss, n_iter, status = jax.device_put(leaves)
     info = jax.device_put({"history": history, "n_clusters": np.int32(len(kept))})
     fit = Fit(kmeans.Params(centroids, distance), loss, n_iter, status, info | {"n_rows": at.rows})
@@ -140,14 +142,16 @@ class _State(NamedTuple):
     status: int
 
 
-def _start(source: Source, demands: Demands, k: Any, key: Any, init: Any, distance: str) -> Any:
+def _start(
+    source: Source, requirements: Requirements, k: Any, key: Any, init: Any, distance: str
+) -> Any:
     data = source.first.data
     if not isinstance(init, str):
         start = kmeans.as_centroids(init, k, None, data)
-        checks.explain(kmeans.start_checks(start, demands.directions))
-        return np.asarray(in_space(start, demands.directions))
-    k, rng = as_count("k", k, 1), np.random.default_rng(Dealer.of(key, 1).seed)
-    X, weights = sample(source, demands, max(4096, 64 * k), rng)
+        checks.explain(kmeans.start_checks(start, requirements.directions))
+        return np.asarray(in_space(start, requirements.directions))
+    k, rng = as_count("k", k, 1), np.random.default_rng(Shuffler.of(key, 1).seed)
+    X, weights = sample(source, requirements, max(4096, 64 * k), rng)
     if (found := np.count_nonzero(weights)) < k:
         raise ValueError(f"k is {k}, but the sample to start from has only {found} rows.")
     return np.asarray(_seeded(X, weights, as_key(key), k, init, distance))

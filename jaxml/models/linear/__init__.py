@@ -292,7 +292,7 @@ def _exactly(
     found = _solver.solve(frozen_data, checks.opaque(frozen_lam), valid, fit_intercept, may_use_qr)
     result = _as_fit(found, data.y, valid)
 
-    def rebuild(found: _gram.Solution, inputs: tuple[Data, Array]) -> tuple[Params, Array]:
+    def rebuild(found: _gram.RidgeSolution, inputs: tuple[Data, Array]) -> tuple[Params, Array]:
         data, lam = inputs
         coef, intercept, value = _derivative.rebuild(found, data, lam, fit_intercept)
         return _as_params(coef, intercept, data.y), value
@@ -302,7 +302,7 @@ def _exactly(
     return dataclasses.replace(result, params=params, loss=value)
 
 
-def _as_fit(found: _gram.Solution, y: Array, valid: Array) -> Fit[Params]:
+def _as_fit(found: _gram.RidgeSolution, y: Array, valid: Array) -> Fit[Params]:
     answer = (_as_params(found.coef, found.intercept, y), found.objective)
     ending = jnp.where(checks.all_finite(answer), Status.CONVERGED, Status.DIVERGED)
     status = status_of(valid, ending)

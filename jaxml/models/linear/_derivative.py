@@ -14,11 +14,11 @@ from jaxml.core.lanes import lane_by_lane
 from jaxml.core.linalg import cholesky_inverse, einsum, inner, matmul, or_one
 from jaxml.core.rows import Rows, weigh
 from jaxml.models.linear import _qr, _solver, _wide
-from jaxml.models.linear._gram import Solution
+from jaxml.models.linear._gram import RidgeSolution
 
 
 def rebuild(
-    found: Solution, data: Data, lam: Array, fit_intercept: bool
+    found: RidgeSolution, data: Data, lam: Array, fit_intercept: bool
 ) -> tuple[Array, Array, Array]:
     """``coef``, ``intercept`` and the objective, differentiable in ``data`` and ``lam``."""
     rows, y_shift = _solver.prepare(data, fit_intercept)
@@ -59,7 +59,7 @@ def rebuild(
 
 
 def _operators(
-    found: Solution, rows: Rows, lam: Array, fit_intercept: bool
+    found: RidgeSolution, rows: Rows, lam: Array, fit_intercept: bool
 ) -> tuple[Operator, Operator, Array]:
     """The pseudo-inverse of ``H``, the projection on its null space, and whether it has one."""
     if not _solver.is_wide(rows.X):
@@ -82,7 +82,7 @@ def _operators(
 
 
 def _tall_operators(
-    found: Solution, rows: Rows, lam: Array, floor: Array, fit_intercept: bool
+    found: RidgeSolution, rows: Rows, lam: Array, floor: Array, fit_intercept: bool
 ) -> tuple[Operator, Operator, Array]:
     basis, gain = cholesky_inverse(found.covariance, lam)
     half, null = lane_by_lane(

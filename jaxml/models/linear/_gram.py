@@ -42,7 +42,7 @@ class Estimate(NamedTuple):
     error: Array
 
 
-class Solution(NamedTuple):
+class RidgeSolution(NamedTuple):
     """An estimate in the user's terms, with what its derivative needs."""
 
     coef: Array

@@ -10,7 +10,7 @@ from jaxml.core.lanes import lane_by_lane
 from jaxml.core.linalg import inner, matmul
 from jaxml.core.rows import Rows
 from jaxml.models.linear import _gram, _qr, _wide
-from jaxml.models.linear._gram import Moments, Solution
+from jaxml.models.linear._gram import Moments, RidgeSolution
 
 
 def is_wide(X: Array) -> bool:
@@ -26,7 +26,9 @@ def prepare(data: Data, fit_intercept: bool) -> tuple[Rows, Array]:
     return rows.shifted_together(), rows.pooled().typical(rows.y)
 
 
-def solve(data: Data, lam: Array, valid: Array, fit_intercept: bool, may_use_qr: bool) -> Solution:
+def solve(
+    data: Data, lam: Array, valid: Array, fit_intercept: bool, may_use_qr: bool
+) -> RidgeSolution:
     """Solve one problem of any shape. Without QR, an answer that says ``used_qr`` is unusable."""
     rows, y_shift = prepare(data, fit_intercept)
     lam = rows.per_row(lam)
@@ -43,7 +45,7 @@ def solve(data: Data, lam: Array, valid: Array, fit_intercept: bool, may_use_qr:
 
 def solve_fold(
     data: Data, shift: Array, moments: Moments, lam: Array, valid: Array, fit_intercept: bool
-) -> Solution:
+) -> RidgeSolution:
     """Solve a tall problem whose moments about ``shift`` are known, without QR."""
     rows = prepare(data, fit_intercept=False)[0]._replace(shift=shift)
     floor = jnp.zeros_like(shift)
@@ -58,7 +60,7 @@ def _solve_tall(
     valid: Array,
     fit_intercept: bool,
     qr: bool,
-) -> Solution:
+) -> RidgeSolution:
     quick, covariance, trusted = _gram.solve(rows, moments, lam, floor, valid, fit_intercept)
     use_qr = valid & ~trusted
     best, intercept = quick, moments.y_shift - matmul(quick.coef, rows.shift) + quick.offset
@@ -67,4 +69,4 @@ def _solve_tall(
         by_qr = functools.partial(_qr.solve, fit_intercept=fit_intercept)
         best, intercept = lane_by_lane(use_qr, by_qr, (best, intercept), rows, triangle, lam)
     objective = (best.error + inner(lam * best.coef, best.coef)) / 2
-    return Solution(*best, intercept, objective, covariance, use_qr)
+    return RidgeSolution(*best, intercept, objective, covariance, use_qr)

@@ -15,7 +15,7 @@ from jax.scipy.linalg import cho_solve
 from jaxml.core.checks import clean
 from jaxml.core.linalg import einsum, epsilon, inner, matmul
 from jaxml.core.rows import Rows
-from jaxml.models.linear._gram import Solution
+from jaxml.models.linear._gram import RidgeSolution
 from jaxml.models.linear._qr import positive_penalty
 
 
@@ -39,7 +39,7 @@ class Reduced(NamedTuple):
 
 def by_row_products(
     rows: Rows, y_shift: Array, lam: Array, valid: Array, fit_intercept: bool
-) -> Solution:
+) -> RidgeSolution:
     """Ridge as ``coef = a @ Z``, with ``(Z @ Z.T + I) a = y``. If in doubt it says ``used_qr``."""
     shares, x, y = rows.weights / rows.total, clean(rows.X) - rows.shift, rows.y - y_shift
     mean_x, mean_y = (matmul(shares, part) * fit_intercept for part in (x, y))
@@ -68,7 +68,7 @@ def by_row_products(
     offset = mean_y - matmul(coef, mean_x)
     intercept = y_shift - matmul(coef, rows.shift) + offset
     objective = (error + inner(scaled, scaled)) / 2
-    return Solution(coef, offset, error, intercept, objective, products, valid & ~trusted)
+    return RidgeSolution(coef, offset, error, intercept, objective, products, valid & ~trusted)
 
 
 def reduce(rows: Rows, lam: Array) -> Reduced:

@@ -46,12 +46,12 @@ def by_own_solver(start: Any, data: Data, lam: Array, stop: _solver.Stopping, va
         leaves = coef.reshape(*shape, -1).T, intercept.reshape(shape)
         return jax.tree.unflatten(tree, leaves), value.sum()
 
-    def solve(rows: Rows, lam: Array, first: tuple[Array, Array]) -> tuple[_solver.Solution, Array]:
+    def solve(rows: Rows, lam: Array, first: tuple[Array, Array]) -> tuple[_solver.Optimum, Array]:
         found = _solver.solve(rows, lam, _by_output(first), stop, valid)
         value = nan_where(~valid, found.value)
         return found, _solver.separates(rows, lam, found.coef, found.intercept, value)
 
-    def live(found: _solver.Solution, inputs: tuple[Data, Array]) -> tuple[Any, Array]:
+    def live(found: _solver.Optimum, inputs: tuple[Data, Array]) -> tuple[Any, Array]:
         return assemble(*_each_problem(_solver.rebuild, problems, *inputs, found))
 
     found, separable = _each_problem(solve, problems, data, lam, (start.coef.T, start.intercept))

@@ -19,7 +19,7 @@ from jaxml.models._likelihood import SIGMOID, SOFTMAX, Likelihood
 _WIDEST_PENCIL = 512
 
 
-class Problem(NamedTuple):
+class CrossEntropy(NamedTuple):
     """One binary or softmax problem.
 
     Attributes:
@@ -35,7 +35,7 @@ class Problem(NamedTuple):
     square: Array
 
     @classmethod
-    def of(cls, rows: Rows, lam: Array) -> "Problem":
+    def of(cls, rows: Rows, lam: Array) -> "CrossEntropy":
         """Measure the columns. The measurements only choose coordinates, so they are frozen."""
         frozen = lax.stop_gradient(rows)
         return cls(rows, lam, *frozen.mean(lambda x, _, w: (matmul(w, x), matmul(w, x * x))))

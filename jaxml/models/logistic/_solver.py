@@ -21,7 +21,7 @@ from jaxml.core.lanes import if_any_lane, in_chunks, lane_by_lane
 from jaxml.core.linalg import cholesky_inverse, conjugate_gradients, einsum, epsilon, max_norm
 from jaxml.core.rows import Rows
 from jaxml.models._likelihood import one_hot
-from jaxml.models.logistic._problem import Problem, balanced, likelihood_of
+from jaxml.models.logistic._problem import CrossEntropy, balanced, likelihood_of
 from jaxml.optimize.descent import Point, descend
 from jaxml.optimize.directions import lbfgs, newton
 
@@ -53,7 +53,7 @@ class Stopping(NamedTuple):
         return [non_negative("tol", self.tol), non_negative("max_iter", self.max_iter)]
 
 
-class Solution(NamedTuple):
+class Optimum(NamedTuple):
     """``coef`` has shape ``(outputs, d)``; ``middle`` is the score of the mean row."""
 
     coef: Array
@@ -74,8 +74,8 @@ def _newton_is_cheap(rows: Rows, size: int) -> bool:
 
 
 def _minimise(
-    problem: Problem, start: tuple[Array, Array], stop: Stopping, valid: Array, *, exact: bool
-) -> Solution:
+    problem: CrossEntropy, start: tuple[Array, Array], stop: Stopping, valid: Array, *, exact: bool
+) -> Optimum:
     theta = balanced(problem.to_theta(*start))
     scale = problem.scale
 
@@ -100,32 +100,32 @@ def _minimise(
         evaluate, method._replace(turn=turn), theta, stop.max_iter, valid
     )
     theta = balanced(point.x)
-    return Solution(*problem.from_theta(theta), theta[:, -1], point.value, n_iter, status)
+    return Optimum(*problem.from_theta(theta), theta[:, -1], point.value, n_iter, status)
 
 
 def solve(
     rows: Rows, lam: Array, start: tuple[Array, Array], stop: Stopping, valid: Array
-) -> Solution:
+) -> Optimum:
     """Solve one binary or softmax problem from ``start = (coef, intercept)``."""
     size = start[0].size + start[1].size
     if _newton_is_cheap(rows, size):
 
-        def by_newton(rows: Rows, lam: Array, *rest: Any) -> Solution:
-            return _minimise(Problem.of(rows.shifted(), lam), *rest, exact=True)
+        def by_newton(rows: Rows, lam: Array, *rest: Any) -> Optimum:
+            return _minimise(CrossEntropy.of(rows.shifted(), lam), *rest, exact=True)
 
         lanes = lanes_at_once((len(rows.X) + size) * size)
         return in_chunks(by_newton, lanes)(rows, lam, start, stop, valid)
 
     exact = size <= _LARGEST_HESSIAN
-    problem = Problem.of(rows.shifted_together(), lam)
+    problem = CrossEntropy.of(rows.shifted_together(), lam)
     far = problem.is_far_from_shift
     budget = jnp.minimum(stop.max_iter, 40 + size) if exact else stop.max_iter
     shared = _minimise(problem, start, stop._replace(max_iter=budget), valid & ~far, exact=False)
 
-    def alone(rows: Rows, lam: Array, stop: Stopping, shared: Solution) -> Solution:
+    def alone(rows: Rows, lam: Array, stop: Stopping, shared: Optimum) -> Optimum:
         stop = stop._replace(max_iter=stop.max_iter - shared.n_iter)
         own = _minimise(
-            Problem.of(rows.shifted(), lam), shared[:2], stop, jnp.array(True), exact=exact
+            CrossEntropy.of(rows.shifted(), lam), shared[:2], stop, jnp.array(True), exact=exact
         )
         return own._replace(n_iter=shared.n_iter + own.n_iter)
 
@@ -151,11 +151,11 @@ def separates(rows: Rows, lam: Array, coef: Array, intercept: Array, value: Arra
     return separable | lacks_a_class
 
 
-def rebuild(rows: Rows, lam: Array, found: Solution) -> tuple[Array, Array, Array]:
+def rebuild(rows: Rows, lam: Array, found: Optimum) -> tuple[Array, Array, Array]:
     """``coef``, ``intercept`` and the objective, differentiable in ``rows`` and ``lam``."""
     theta = jnp.column_stack([found.coef, found.middle])
     exact = _newton_is_cheap(rows, theta.size)
-    problem = Problem.of(rows.shifted() if exact else rows.shifted_together(), lam)
+    problem = CrossEntropy.of(rows.shifted() if exact else rows.shifted_together(), lam)
     frozen = lax.stop_gradient(problem)
     curvature = frozen.evaluate(theta)[2]
     precondition: Callable[[Array, Array], Array]

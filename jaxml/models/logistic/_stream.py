@@ -14,8 +14,8 @@ from jaxml.core.linalg import matmul, or_one
 from jaxml.core.rows import Rows
 from jaxml.models import _affine, logistic
 from jaxml.optimize.stochastic import Rule
-from jaxml.stream.descent import Dealer, descend
-from jaxml.stream.passes import Demands
+from jaxml.stream.descent import Shuffler, descend
+from jaxml.stream.passes import Requirements
 from jaxml.stream.source import Source
 
 
@@ -56,8 +56,8 @@ def fit_stream(
         A fit that is ``COMPLETED`` unless it diverged. Its ``loss`` is the mean cost over the last
         window. ``info`` holds ``"history"``, each window's, ``"learning_rate"`` and ``"n_rows"``.
     """
-    dealer = Dealer.of(key, as_count("batch_size", batch_size, 1))
-    source = Source(X, y, weights, supervised=True, seed=dealer.seed, multiple=dealer.size)
+    shuffler = Shuffler.of(key, as_count("batch_size", batch_size, 1))
+    source = Source(X, y, weights, supervised=True, seed=shuffler.seed, multiple=shuffler.size)
     data, n_classes = source.first.data, as_count("n_classes", n_classes, 2)
     checks.refuse_misshapen_labels(data.y)
     dtype, d = data.X.dtype, data.X.shape[1]
@@ -73,7 +73,9 @@ def fit_stream(
     shift, gain, first = _standardised(start, data, lam)
     loss = jax.tree_util.Partial(_loss, shift, gain, lam)
     job = {"model": "logistic", "lam": lam, "init": start}
-    fit = descend(loss, first, source, Demands(n_classes), dealer, rule, epochs, checkpoint, **job)
+    fit = descend(
+        loss, first, source, Requirements(n_classes), shuffler, rule, epochs, checkpoint, **job
+    )
     fit = dataclasses.replace(fit, params=_in_users_units(fit.params, shift, gain))
     return report("logistic.fit_stream", fit, lambda: None)
 

@@ -17,8 +17,8 @@ from jaxml.models.mlp import _options, _training
 from jaxml.models.mlp._network import Layers, Network, penalty
 from jaxml.models.mlp._params import Params, as_params
 from jaxml.optimize.stochastic import Rule
-from jaxml.stream.descent import Dealer, descend
-from jaxml.stream.passes import Demands
+from jaxml.stream.descent import Shuffler, descend
+from jaxml.stream.passes import Requirements
 from jaxml.stream.source import Source
 
 
@@ -60,8 +60,8 @@ def fit_stream(
         A fit that is ``COMPLETED`` unless it diverged. Its ``loss`` is the mean cost over the last
         window. ``info`` holds ``"history"``, each window's, ``"learning_rate"`` and ``"n_rows"``.
     """
-    dealer = Dealer.of(key, as_count("batch_size", batch_size, 1))
-    source = Source(X, y, weights, supervised=True, seed=dealer.seed, multiple=dealer.size)
+    shuffler = Shuffler.of(key, as_count("batch_size", batch_size, 1))
+    source = Source(X, y, weights, supervised=True, seed=shuffler.seed, multiple=shuffler.size)
     data = source.first.data
     dtype = data.X.dtype
     design, sizes = _options.as_design(data, hidden, activation, task, n_classes, output, init)
@@ -70,12 +70,12 @@ def fit_stream(
     rule = Rule.of(dtype, method, learning_rate, schedule, decay_steps, patience, window)
     epochs = as_count("max_iter", max_iter, 1)
 
-    plan = _training.Plan(design, sizes, dealer.size, standardize=True)
+    plan = _training.Plan(design, sizes, shuffler.size, standardize=True)
     frame, start = _begin(as_key(key), init, data, lam, plan)
-    demands = Demands(None if design.output == "linear" else n_classes)
+    requirements = Requirements(None if design.output == "linear" else n_classes)
     loss = jax.tree_util.Partial(_loss, design, frame, lam)
     job = {"model": "mlp", "lam": lam, "init": init, "the network": [design, sizes]}
-    fit = descend(loss, start, source, demands, dealer, rule, epochs, checkpoint, **job)
+    fit = descend(loss, start, source, requirements, shuffler, rule, epochs, checkpoint, **job)
     params, value, history = _in_users_units(
         design, frame, fit.params, fit.loss, fit.info["history"]
     )

@@ -18,9 +18,9 @@ from jaxml.core.linalg import matmul, or_one
 from jaxml.core.rows import Rows
 from jaxml.models.mlp._network import Layers, Network, penalised, penalty
 from jaxml.models.mlp._params import Params, network, random_layers, with_layers
-from jaxml.optimize.problem import Batches, Problem, solve
+from jaxml.optimize.problem import Batches, Minimisation, solve
 from jaxml.optimize.settings import Settings
-from jaxml.optimize.stopping import Watch
+from jaxml.optimize.stopping import EarlyStopping
 
 # A flat minimum is the rule, so the default tolerance is looser than for a convex model.
 _GRADIENT_UNIT = 10.0
@@ -110,7 +110,9 @@ def train(
     if plan.batch_size is not None:
         batches = Batches(len(data.X), plan.batch_size, jax.random.fold_in(key, 1))
     inputs = (frame, data, options.lam, watched)
-    return solve(functools.partial(_pose, plan.design), inputs, start, settings, valid, batches)
+    return solve(
+        functools.partial(_formulate, plan.design), inputs, start, settings, valid, batches
+    )
 
 
 def first_layers(
@@ -138,7 +140,7 @@ def frame_of(data: Data, lam: Array, plan: Plan) -> Frame:
     return Frame(rows.shift, gain, y_shift, y_unit)
 
 
-def _pose(design: Params, inputs: tuple[Frame, Data, Array, Any]) -> Problem:
+def _formulate(design: Params, inputs: tuple[Frame, Data, Array, Any]) -> Minimisation:
     frame, data, lam, watched = inputs
 
     def rows_of(weights: Array) -> Rows:
@@ -175,5 +177,5 @@ def _pose(design: Params, inputs: tuple[Frame, Data, Array, Any]) -> Problem:
         net = network_at(u)
         return rows_of(watched[0]).mean(net.loss_sum, net.width)
 
-    watch = None if watched is None else Watch(held_out_loss, watched[1])
-    return Problem(objective, readout, _GRADIENT_UNIT, watch, on_batch, penalty_at)
+    watch = None if watched is None else EarlyStopping(held_out_loss, watched[1])
+    return Minimisation(objective, readout, _GRADIENT_UNIT, watch, on_batch, penalty_at)

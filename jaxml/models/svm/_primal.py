@@ -18,7 +18,7 @@ from jaxml.core.fit import Status
 from jaxml.core.linalg import einsum, epsilon, inner, matmul, max_norm
 from jaxml.core.loop import Progress, iterate
 from jaxml.models.svm._dual import Box, Solution, Stopping
-from jaxml.optimize.descent import Point, Records
+from jaxml.optimize.descent import Point, StallDetector
 
 
 class _State(NamedTuple):
@@ -28,7 +28,7 @@ class _State(NamedTuple):
     anchor: Array
     width: Array
     share: Array
-    records: Records
+    records: StallDetector
 
 
 def solve(X: Array, shift: Array, box: Box, stop: Stopping) -> tuple[Solution, Array]:
@@ -81,7 +81,7 @@ def solve(X: Array, shift: Array, box: Box, stop: Stopping) -> tuple[Solution, A
         return new, Progress(error, stop.tol, records.stalled)
 
     zeros = jnp.zeros_like(limits)
-    first = _State(0 * penalised, zeros, jnp.array(4, X.dtype), zeros, Records.none(X.dtype))
+    first = _State(0 * penalised, zeros, jnp.array(4, X.dtype), zeros, StallDetector.none(X.dtype))
     end, n_iter, status, _ = iterate(step, first, stop.max_iter, stop.valid)
     coef, dual = end.theta[:-1], box.y * limits * end.share
     scores = scores_of(end.theta * penalised)

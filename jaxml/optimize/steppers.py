@@ -11,7 +11,7 @@ from jax.flatten_util import ravel_pytree
 
 from jaxml.core.linalg import max_norm
 from jaxml.optimize import directions
-from jaxml.optimize.descent import Point, Records, Step, Walk, blank_point, line_search
+from jaxml.optimize.descent import Point, StallDetector, Step, Stepper, blank_point, line_search
 from jaxml.optimize.settings import Settings
 
 # Its matrix then takes 400 MB in float32.
@@ -33,7 +33,7 @@ class _State(NamedTuple):
     records: Any = None
 
 
-def full_batch(objective: ValueAndGradient, start: Any, settings: Settings) -> Walk:
+def full_batch(objective: ValueAndGradient, start: Any, settings: Settings) -> Stepper:
     """Steps on ``objective(tree)``. The points are the tree, flattened."""
     first, unravel = ravel_pytree(start)
 
@@ -55,7 +55,7 @@ def full_batch(objective: ValueAndGradient, start: Any, settings: Settings) -> W
 
 def _fixed_rate(
     evaluate: Callable[[Array], Point], first: Array, unravel: Callable, settings: Settings
-) -> Walk:
+) -> Stepper:
     optimiser = settings.optimiser()
 
     def value_at(tree: Any) -> Array:
@@ -74,10 +74,12 @@ def _fixed_rate(
         return state, Step(point, stalled=stalled)
 
     memory = (first, optimiser.init(unravel(first)))
-    return Walk(_State(blank_point(evaluate, first), memory, Records.none(first.dtype)), advance)
+    return Stepper(
+        _State(blank_point(evaluate, first), memory, StallDetector.none(first.dtype)), advance
+    )
 
 
-def deal(key: Array, rows: int, size: int) -> Array:
+def shuffled_batches(key: Array, rows: int, size: int) -> Array:
     """Shuffled row numbers, shape ``(batches, size)``, padded at the end with -1."""
     order = jax.random.permutation(key, rows)
     return jnp.pad(order, (0, -rows % size), constant_values=-1).reshape(-1, size)
@@ -91,7 +93,7 @@ def mini_batches(
     rows: int,
     batch_size: int,
     key: Array,
-) -> Walk:
+) -> Stepper:
     """Steps that are each an epoch of ``objective(tree, row_numbers, shares)``, freshly shuffled.
 
     The shares add up to 1, and are 0 on the padding of the last batch. The objective's gradient has
@@ -109,10 +111,10 @@ def mini_batches(
         return (optax.apply_updates(x, updates), memory), value * (real.sum() / rows)
 
     def advance(state: _State, i: Array) -> tuple[_State, Step]:
-        batches = deal(jax.random.fold_in(key, i), rows, min(batch_size, rows))
+        batches = shuffled_batches(jax.random.fold_in(key, i), rows, min(batch_size, rows))
         (x, memory), values = lax.scan(update, (state.point.x, state.memory), batches)
         point = Point(x, values.sum(), None, 0 * values.sum(), None)
         return _State(point, memory), Step(point)
 
     zero = jnp.zeros((), dtype)
-    return Walk(_State(Point(start, zero, None, zero, None), optimiser.init(start)), advance)
+    return Stepper(_State(Point(start, zero, None, zero, None), optimiser.init(start)), advance)

@@ -57,6 +57,8 @@ def read_job(
     if spec.target.holds_labels(options):
         checks.refuse_misshapen_labels(data.y)
         layout = layout._replace(n_classes=options["n_classes"])
+    elif spec.target is Target.CONCEPT:
+        checks.refuse_misshapen_labels(data.y)
     elif spec.target in (Target.VALUES, Target.BY_TASK):
         checks.refuse_misshapen_values(data.y)
         layout = layout._replace(target_shape=data.y.shape[1:])
@@ -131,7 +133,7 @@ def read_scored(
     params, rows, table = read_rows(spec, params, X)
     data = spec.cells.scored_data(rows, y, weights)
     layout = spec.layout(params)
-    if layout.n_classes is not None:
+    if layout.n_classes is not None or spec.target is Target.CONCEPT:
         checks.refuse_misshapen_labels(data.y)
     elif spec.target in (Target.VALUES, Target.BY_TASK):
         predicted = (len(data.weights), *layout.target_shape)
@@ -186,6 +188,9 @@ def _data_checks(spec: Spec, data: Data, layout: Layout) -> list[Check]:
     found = [*checks.some_weight(data.weights), *spec.cells.checks(data.X, data.weights, layout)]
     if layout.n_classes is not None:
         found.append(checks.labels_in_range(data.y, layout.n_classes, data.weights))
+    elif spec.target is Target.CONCEPT:
+        remedy = "a concept's labels must be 1 for a positive example and 0 for a negative one"
+        found.append(checks.labels_in_range(data.y, 2, data.weights)._replace(remedy=remedy))
     elif spec.target in (Target.VALUES, Target.BY_TASK):
         found.append(checks.usable_rows("y", data.y, data.weights))
     return found

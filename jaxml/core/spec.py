@@ -27,6 +27,7 @@ class Target(enum.Enum):
     LABELS = "whole numbers below the option n_classes"
     VALUES = "a number, or a vector, for each row"
     BY_TASK = "labels or values, as the option task says"
+    CONCEPT = "1 for a positive example and 0 for a negative one; either kind may be absent"
     OTHER = "whatever the model's own cells and checks make of it"
 
     def holds_labels(self, options: Options) -> bool:

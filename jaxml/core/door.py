@@ -45,8 +45,8 @@ def run_fit(
     job = read_job(spec, X, y, weights, options)
     fit = _solved(spec, job.padded())
     rows = len(job.data.weights)
-    if spec.trim and job.size > rows:
-        fit = spec.trim(fit, rows)
+    if job.size > rows:
+        fit = spec.trimmed(fit, rows, options)
     fit = dataclasses.replace(fit, params=with_names(fit.params, column_names(X)))
 
     def explain() -> None:

@@ -83,10 +83,10 @@ def pad_data(data: Data, size: int) -> Data:
 
 
 def trim(tree: PyTree, rows: int, axis: int = 0) -> PyTree:
-    """Each leaf with only its first ``rows`` entries along ``axis``."""
+    """Each leaf with only its first ``rows`` entries along ``axis``. Scalars stay."""
 
     def trimmed(leaf: Array) -> Array:
-        if leaf.shape[axis] == rows:
+        if leaf.ndim == 0 or leaf.shape[axis] == rows:
             return leaf
         kept = np.asarray(leaf).swapaxes(0, axis)[:rows].swapaxes(0, axis)
         return _placed_like(kept, leaf)

@@ -74,6 +74,7 @@ class Spec(NamedOnce, Generic[P]):
         reads_row_count: From options to whether ``plan`` tells the solver how many rows are real.
             Only the door may then pad, so a sweep does not.
         trim: ``(fit, rows)`` to the fit without its padding, if any of its shapes follow the rows.
+        needs_trim: From options to whether those shapes follow the rows, if they do not always.
         pad_params: The inverse for parameters, so that predicting rarely compiles either.
         fit_folds: A quicker way to fit and score disjoint folds, as ``linear.fit_folds``.
         keeps_rows: Whether the parameters hold the training rows.
@@ -94,10 +95,17 @@ class Spec(NamedOnce, Generic[P]):
     most_rows: Callable[..., int | None] | None = None
     reads_row_count: Callable[..., bool] | None = None
     trim: Callable[[Fit[P], int], Fit[P]] | None = None
+    needs_trim: Callable[..., bool] | None = None
     pad_params: Callable[[P], P] | None = None
     fit_folds: Callable[..., FoldFits | None] | None = None
     keeps_rows: bool = False
     lanes_take_turns: bool = False
+
+    def trimmed(self, fit: Fit[P], rows: int, options: Options) -> Fit[P]:
+        """A fit of padded rows, in the shapes that the real ones give under these options."""
+        if self.trim is None or (self.needs_trim and not self.needs_trim(**options)):
+            return fit
+        return self.trim(fit, rows)
 
     @property
     def static_options(self) -> tuple[str, ...]:

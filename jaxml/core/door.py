@@ -136,6 +136,30 @@ def run_gradient(
     return with_names(result, names_of(params_of(params)))
 
 
+def run_update(
+    spec: Spec[P],
+    function: Callable[[Fit[P], Data, Array], Fit[P]],
+    fit: Fit[P],
+    X: TableLike,
+    y: VectorLike | None,
+    weights: VectorLike | None,
+) -> Fit[P]:
+    """``function(fit, data, valid)``, which adds new rows to a fit. Its status is as in a solve."""
+    if not isinstance(fit, Fit):
+        raise ValueError(f"update needs the whole fit, not {type(fit).__name__}. Pass the Fit.")
+    params, data, table = read_scored(spec, fit, X, y, weights)
+    info = spec.cells.in_dtype(fit.info, data.weights.dtype)
+    earlier = dataclasses.replace(fit, params=params, info=info)
+    size = padding.padded_size(data.X, data, earlier)
+    updated = programs.run(_update, spec, function, earlier, padding.pad_data(data, size))
+    updated = dataclasses.replace(updated, params=with_names(updated.params, names_of(fit.params)))
+
+    def explain() -> None:
+        checks.explain(scoring_checks(spec, params, data, {}), table)
+
+    return report(f"{spec.name}.update", updated, explain)
+
+
 @functools.cache
 def _without_padded_params(spec: Spec[P]) -> Spec[P]:
     return dataclasses.replace(spec, pad_params=None)
@@ -184,6 +208,12 @@ def _score(
     params, data = checks.opaque((params, data))
     valid = checks.passes(scoring_checks(spec, params, data, options))
     return nan_where(~valid, function(params, data, **options)), valid
+
+
+def _update(spec: Spec[P], function: Callable[..., Fit[P]], fit: Fit[P], data: Data) -> Fit[P]:
+    data = checks.opaque(data)
+    valid = checks.passes(scoring_checks(spec, fit.params, data, {}))
+    return function(fit, data, valid)
 
 
 def _empty_classes(job: Job) -> str:

@@ -32,12 +32,14 @@ class Layout(NamedTuple):
         n_classes: None unless the targets are classes.
         target_shape: That of one row's target, when it is a value.
         n_categories: For each column, if any may hold categories.
+        features: The cells that ``transform`` makes of a row, if they may be far more than it has.
     """
 
     columns: int
     n_classes: int | None = None
     target_shape: tuple[int, ...] = ()
     n_categories: Counts | None = None
+    features: int = 0
 
 
 @dataclasses.dataclass(frozen=True)

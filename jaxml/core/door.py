@@ -86,7 +86,7 @@ def run_predict(
     """``function(params, X, **options)``, each of whose leaves has a first axis of rows."""
     params, rows, table = read_rows(spec, params, X)
     options = read_options(spec, options, spec.cells.sizes(rows, floats_of(params)))
-    size = padding.padded_size(rows, params, options)
+    size = padding.padded_size(rows, params, options, features=spec.layout(params).features)
     padded_params = _padded_params(spec, params, rows, options)
     result, valid = programs.run(
         _predict, spec, function, padded_params, padding.pad(rows, size), options

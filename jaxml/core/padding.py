@@ -51,15 +51,19 @@ def can_pad(*trees: PyTree) -> bool:
     return all(len(array.sharding.device_set) == 1 for array in arrays)
 
 
-def padded_size(table: PyTree, *others: PyTree, most: int | None = None) -> int:
-    """The rows with which to run a call on ``table`` and ``others``; at most ``most``."""
+def padded_size(table: PyTree, *others: PyTree, most: int | None = None, features: int = 0) -> int:
+    """The rows with which to run a call on ``table`` and ``others``; at most ``most``.
+
+    If the call makes many ``features`` of each row, they decide whether the job is tiny.
+    """
     rows = count_rows(table)
     leaves = jax.tree.leaves(table)
     if not rows or not can_pad(table, others):
         return rows
     if any(map(_too_large_to_copy, leaves)):
         return rows
-    size = bucket(rows, width=sum(leaf.size for leaf in leaves) // rows)
+    columns = sum(leaf.size for leaf in leaves) // rows
+    size = bucket(rows, width=max(columns, features))
     return size if most is None else max(min(size, most), rows)
 
 

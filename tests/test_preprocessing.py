@@ -143,3 +143,48 @@ def test_scale_can_leave_the_origin_or_the_size_alone():
     X = np.float32([[1], [5]])
     assert_close(scale.transform(scale.fit(X, by="one").params, X), X - 3, 1e-6)
     assert_close(scale.transform(scale.fit(X, origin="zero").params, X), X / 2, 1e-6)
+
+
+@pytest.mark.parametrize("name", ["standardise", "frequency", "polynomial", "one_hot"])
+def test_an_inverse_matches_names_only_if_it_takes_the_fitted_columns(name, r):
+    module, options, _ = PEERS[name]
+    frame = pd.DataFrame(table(module, f32, r), columns=list("abc"))
+    fit = module.fit(frame, **options)
+    features = np.asarray(module.transform(fit, frame[list("cab")]))
+    np.testing.assert_array_equal(features, module.transform(fit.params, frame.to_numpy()))
+    if module in (scale, intervals):
+        named = pd.DataFrame(features, columns=list("abc"))[list("cab")]
+    else:
+        named = pd.DataFrame(features).add_prefix("feature ")
+    expected = module.inverse_transform(fit, features)
+    np.testing.assert_array_equal(module.inverse_transform(fit, named), expected)
+
+
+def test_features_as_many_as_the_columns_are_still_read_by_position():
+    frame = pd.DataFrame({"a": [0, 1], "b": [1, 1]})
+    fit = one_hot.fit(frame, n_categories=2, drop_first=True)
+    np.testing.assert_array_equal(
+        one_hot.inverse_transform(fit, frame[["b", "a"]]), [[1, 0], [1, 1]]
+    )
+
+
+def test_the_limit_on_cells_counts_only_real_rows():
+    params = polynomial.Params(n_columns=100, degree=3, interactions=True, constant=True)
+    with pytest.raises(ValueError, match=r"^12,200 rows of 176,851 features.*fewer rows"):
+        polynomial.transform(params, np.zeros((12_200, 100), f32))
+
+
+def test_a_printed_fit_lists_what_each_column_learned():
+    frame = pd.DataFrame({"age": [1.0, 3.0], "dose": [0.0, 8.0]})
+    assert str(scale.fit(frame)).split()[-8:] == [
+        "origin",
+        "size",
+        "age",
+        "2",
+        "1",
+        "dose",
+        "4",
+        "4",
+    ]
+    assert str(impute.fit(frame)).split()[-2:] == ["dose", "4"]
+    assert str(intervals.fit(frame, bins=2)).split()[-4:] == ["dose", "0", "8", "4"]

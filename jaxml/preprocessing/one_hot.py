@@ -6,40 +6,44 @@
 """
 
 import dataclasses
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxml.core import door
 from jaxml.core.categories import is_category
-from jaxml.core.containers import container
+from jaxml.core.cells import Layout
+from jaxml.core.containers import STATIC, Learned, container
 from jaxml.core.fit import Fit
-from jaxml.core.inputs import as_flag
-from jaxml.preprocessing._columns import Counts, applied, as_table, fitted, refuse_huge
+from jaxml.core.inputs import Data
+from jaxml.core.options import CategoryCounts, Flag
+from jaxml.core.spec import Options, Spec, Target
+from jaxml.core.types import Counts, TableLike, VectorLike
+from jaxml.preprocessing._transformer import Expanding, Features, as_fit, refuse_huge
 
 __all__ = ["STATIC_OPTIONS", "Params", "fit", "inverse_transform", "transform"]
 
-STATIC_OPTIONS = ("n_categories", "drop_first")
+# Stands for the category of a feature that is a numeric column.
+_NUMERIC = -1
 
 
 @container("one_hot.Params")
 @dataclasses.dataclass(frozen=True)
-class Params:
+class Params(Learned):
     """Nothing is learned: these are the options of :func:`fit`."""
 
-    given_categories: tuple[int, ...] = dataclasses.field(metadata={"static": True})
-    drop_first: bool = dataclasses.field(metadata={"static": True})
-
-    @property
-    def _sources(self) -> np.ndarray:
-        """Shape ``(2, features)``: each feature's column, and its category or -1 if numeric."""
-        each = [range(self.drop_first, n) if n else [-1] for n in self.given_categories]
-        pairs = [(column, value) for column, values in enumerate(each) for value in values]
-        return np.array(pairs, np.int32).reshape(-1, 2).T
+    given_categories: Counts = dataclasses.field(metadata=STATIC)
+    drop_first: bool = dataclasses.field(metadata=STATIC)
 
 
-def fit(X: Any, *, n_categories: Any, weights: Any = None, drop_first: bool = False) -> Fit[Params]:
+def fit(
+    X: TableLike,
+    *,
+    n_categories: VectorLike,
+    weights: VectorLike | None = None,
+    drop_first: bool = False,
+) -> Fit[Params]:
     """Check the table.
 
     Args:
@@ -47,40 +51,89 @@ def fit(X: Any, *, n_categories: Any, weights: Any = None, drop_first: bool = Fa
         n_categories: Each column's count, or 0 for a numeric one, which is left as it is.
         drop_first: Whether category 0 goes without a column.
     """
-    data, counts = as_table(X, weights, n_categories)
-    refuse_huge(len(data.X), sum(counts), "Merge rare categories")
-    return fitted("one_hot.fit", _learn, X, data, counts, as_flag("drop_first", drop_first))
+    return door.run_fit(SPEC, X, None, weights, n_categories=n_categories, drop_first=drop_first)
 
 
-def transform(params: Params, X: Any) -> Array:
+def transform(params: Params | Fit[Params], X: TableLike) -> Array:
     """Shape ``(n, features)``. A missing category is all zeros."""
-    return applied(_transform, params, X, params.given_categories)
+    return door.run_predict(SPEC, _transform, params, X)
 
 
-def inverse_transform(params: Params, X: Any) -> Array:
+def inverse_transform(params: Params | Fit[Params], X: TableLike) -> Array:
     """The categories again, shape ``(n, d)``. All zeros is NaN, or 0 with ``drop_first``."""
-    return applied(_inverse_transform, params, X, (0,) * params._sources.shape[1])
+    return door.run_predict(_INVERSE, _inverse_transform, params, X)
 
 
-def _learn(X: Array, weights: Array, counts: Counts, drop_first: bool) -> Params:
-    return Params(counts, drop_first)
+def _categories_by_column(params: Params) -> list[range]:
+    """For each column, the category of each feature that it becomes."""
+    first = 1 if params.drop_first else 0
+    numeric = range(_NUMERIC, _NUMERIC + 1)
+    return [range(first, count) if count else numeric for count in params.given_categories]
+
+
+def _sources(params: Params) -> tuple[np.ndarray, np.ndarray]:
+    """Each feature's column, and its category."""
+    by_column = _categories_by_column(params)
+    columns = [column for column, categories in enumerate(by_column) for _ in categories]
+    categories = [category for categories in by_column for category in categories]
+    return np.array(columns, np.int32), np.array(categories, np.int32)
+
+
+def _solve(data: Data, valid: Array, params: Params) -> Fit[Params]:
+    return as_fit(params, data, valid)
 
 
 def _transform(params: Params, X: Array) -> Array:
-    (columns, values), counts = params._sources, np.array(params.given_categories)
-    refuse_huge(len(X), len(columns), "Transform fewer rows at a time")
+    columns, categories = _sources(params)
+    counts = np.array(params.given_categories)[columns]
     cells = X[:, columns]
-    known = is_category(cells, counts[columns]) | jnp.isnan(cells)
-    return jnp.where(values < 0, cells, jnp.where(known, cells == values, jnp.nan).astype(X.dtype))
+    # Under a trace a bad code cannot raise, and must not pass for a missing one.
+    allowed = is_category(cells, counts) | jnp.isnan(cells)
+    indicators = jnp.where(allowed, (cells == categories).astype(X.dtype), jnp.nan)
+    return jnp.where(categories == _NUMERIC, cells, indicators)
 
 
 def _inverse_transform(params: Params, X: Array) -> Array:
-    def restored(column: int, count: int) -> Array:
-        block = X[:, params._sources[0] == column]
-        if not count:
-            return block[:, 0]
-        none = jnp.zeros_like(X[:, :1])
-        place = jnp.concatenate([none, block], axis=1).argmax(axis=1).astype(X.dtype)
-        return place if params.drop_first else jnp.where(place > 0, place - 1, jnp.nan)
+    columns, _ = _sources(params)
 
-    return jnp.column_stack([restored(*x) for x in enumerate(params.given_categories)])
+    def restored(column: int, count: int) -> Array:
+        features = X[:, columns == column]
+        if count == 0:
+            return features[:, 0]
+        # A leading zero wins the argmax only where no indicator is set.
+        place = jnp.pad(features, ((0, 0), (1, 0))).argmax(axis=1).astype(X.dtype)
+        if params.drop_first:
+            return place
+        return jnp.where(place > 0, place - 1, jnp.nan)
+
+    counts = params.given_categories
+    return jnp.column_stack([restored(column, count) for column, count in enumerate(counts)])
+
+
+def _plan(data: Data, n_categories: Counts, drop_first: bool) -> Options:
+    refuse_huge(len(data.X), sum(n_categories), "Merge rare categories")
+    return {"params": Params(n_categories, drop_first)}
+
+
+def _layout(params: Params) -> Layout:
+    counts = params.given_categories
+    features = sum(map(len, _categories_by_column(params)))
+    return Layout(len(counts), n_categories=counts, features=features)
+
+
+def _transformed_layout(params: Params) -> Layout:
+    return Layout(_layout(params).features)
+
+
+SPEC = Spec(
+    name="one_hot",
+    cells=Expanding(),
+    target=Target.NONE,
+    options={"n_categories": CategoryCounts(), "drop_first": Flag()},
+    solve=_solve,
+    layout=_layout,
+    plan=_plan,
+)
+STATIC_OPTIONS = SPEC.static_options
+
+_INVERSE = dataclasses.replace(SPEC, cells=Features(), layout=_transformed_layout)

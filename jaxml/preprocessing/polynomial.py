@@ -7,46 +7,50 @@
 
 import dataclasses
 import math
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxml.core.containers import container
+from jaxml.core import door
+from jaxml.core.cells import Layout
+from jaxml.core.containers import STATIC, Learned, container
 from jaxml.core.fit import Fit
-from jaxml.core.inputs import as_count, as_flag
-from jaxml.preprocessing._columns import Counts, applied, as_table, fitted, refuse_huge
+from jaxml.core.inputs import Data
+from jaxml.core.options import Count, Flag
+from jaxml.core.spec import Options, Spec, Target
+from jaxml.core.types import TableLike, VectorLike
+from jaxml.preprocessing._transformer import Expanding, Features, as_fit, refuse_huge
 
 __all__ = ["STATIC_OPTIONS", "Params", "fit", "inverse_transform", "transform"]
 
-STATIC_OPTIONS = ("degree", "interactions", "constant")
-
-_STATIC = {"static": True}
 _HIGHEST_DEGREE = 64
 
 
 @container("polynomial.Params")
 @dataclasses.dataclass(frozen=True)
-class Params:
+class Params(Learned):
     """Nothing is learned: these are the count of columns, and the options of :func:`fit`."""
 
-    n_columns: int = dataclasses.field(metadata=_STATIC)
-    degree: int = dataclasses.field(metadata=_STATIC)
-    interactions: bool = dataclasses.field(metadata=_STATIC)
-    constant: bool = dataclasses.field(metadata=_STATIC)
+    n_columns: int = dataclasses.field(metadata=STATIC)
+    degree: int = dataclasses.field(metadata=STATIC)
+    interactions: bool = dataclasses.field(metadata=STATIC)
+    constant: bool = dataclasses.field(metadata=STATIC)
 
     @property
     def n_features(self) -> int:
         """The columns once transformed."""
-        d, degree = self.n_columns, self.degree
-        return self.constant + (math.comb(d + degree, d) - 1 if self.interactions else d * degree)
+        if self.interactions:
+            terms = math.comb(self.n_columns + self.degree, self.degree) - 1
+        else:
+            terms = self.n_columns * self.degree
+        return terms + 1 if self.constant else terms
 
 
 def fit(
-    X: Any,
+    X: TableLike,
     *,
-    weights: Any = None,
+    weights: VectorLike | None = None,
     degree: int = 2,
     interactions: bool = True,
     constant: bool = True,
@@ -59,41 +63,71 @@ def fit(
         interactions: Whether to multiply different columns, or only take each one's powers.
         constant: Whether the first feature is 1.
     """
-    data, counts = as_table(X, weights, 0)
-    if (degree := as_count("degree", degree, 1)) > _HIGHEST_DEGREE:
-        raise ValueError(f"degree is {degree}; the limit is {_HIGHEST_DEGREE}.")
-    flags = as_flag("interactions", interactions), as_flag("constant", constant)
-    params = Params(len(counts), degree, *flags)
-    refuse_huge(len(data.X), params.n_features, "Lower the degree, or use a polynomial kernel")
-    return fitted("polynomial.fit", _learn, X, data, counts, params)
+    return door.run_fit(
+        SPEC, X, None, weights, degree=degree, interactions=interactions, constant=constant
+    )
 
 
-def transform(params: Params, X: Any) -> Array:
+def transform(params: Params | Fit[Params], X: TableLike) -> Array:
     """Shape ``(n, params.n_features)``."""
-    return applied(_transform, params, X, (0,) * params.n_columns)
+    return door.run_predict(SPEC, _transform, params, X)
 
 
-def inverse_transform(params: Params, X: Any) -> Array:
+def inverse_transform(params: Params | Fit[Params], X: TableLike) -> Array:
     """The features of degree 1, shape ``(n, d)``."""
-    return applied(_inverse_transform, params, X, (0,) * params.n_features)
+    return door.run_predict(_INVERSE, _inverse_transform, params, X)
 
 
-def _learn(X: Array, weights: Array, counts: Counts, params: Params) -> Params:
-    return params
+def _solve(data: Data, valid: Array, params: Params) -> Fit[Params]:
+    return as_fit(params, data, valid)
 
 
 def _transform(params: Params, X: Array) -> Array:
-    refuse_huge(len(X), params.n_features, "Transform fewer rows at a time")
-    blocks, last = [X], np.arange(params.n_columns)
+    columns = np.arange(params.n_columns)
+    by_degree = [jnp.ones((len(X), 1), X.dtype), X] if params.constant else [X]
+    last_factors = columns
     for _ in range(params.degree - 1):
+        terms = by_degree[-1]
         if params.interactions:
             # Each term is extended by its own last factor, and by every later column.
-            terms, last = np.nonzero(last[:, None] <= np.arange(params.n_columns))
-            blocks.append(blocks[-1][:, terms] * X[:, last])
+            extended, last_factors = np.nonzero(last_factors[:, None] <= columns)
+            by_degree.append(terms[:, extended] * X[:, last_factors])
         else:
-            blocks.append(blocks[-1] * X)
-    return jnp.concatenate([jnp.ones((len(X), int(params.constant)), X.dtype), *blocks], axis=1)
+            by_degree.append(terms * X)
+    return jnp.concatenate(by_degree, axis=1)
 
 
 def _inverse_transform(params: Params, X: Array) -> Array:
-    return X[:, int(params.constant) : params.constant + params.n_columns]
+    first = 1 if params.constant else 0
+    return X[:, first : first + params.n_columns]
+
+
+def _plan(data: Data, degree: int, interactions: bool, constant: bool) -> Options:
+    if degree > _HIGHEST_DEGREE:
+        raise ValueError(f"degree is {degree}; the limit is {_HIGHEST_DEGREE}.")
+    rows, columns = data.X.shape
+    params = Params(columns, degree, interactions, constant)
+    refuse_huge(rows, params.n_features, "Lower the degree, or use a polynomial kernel")
+    return {"params": params}
+
+
+def _layout(params: Params) -> Layout:
+    return Layout(params.n_columns, features=params.n_features)
+
+
+def _transformed_layout(params: Params) -> Layout:
+    return Layout(params.n_features)
+
+
+SPEC = Spec(
+    name="polynomial",
+    cells=Expanding(),
+    target=Target.NONE,
+    options={"degree": Count(), "interactions": Flag(), "constant": Flag()},
+    solve=_solve,
+    layout=_layout,
+    plan=_plan,
+)
+STATIC_OPTIONS = SPEC.static_options
+
+_INVERSE = dataclasses.replace(SPEC, cells=Features(), layout=_transformed_layout)

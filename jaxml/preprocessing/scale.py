@@ -6,42 +6,49 @@
 """
 
 import dataclasses
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxml.core import checks
-from jaxml.core.containers import container
+from jaxml.core import door
+from jaxml.core.cells import Categories, Layout
+from jaxml.core.containers import STATIC, ColumnTable, Learned, container
 from jaxml.core.fit import Fit
-from jaxml.core.inputs import as_choice, as_option
+from jaxml.core.inputs import Data, refuse_stacked
 from jaxml.core.linalg import or_one
-from jaxml.preprocessing._columns import Counts, applied, as_table, extent, fitted, moments
+from jaxml.core.options import CategoryCounts, Choice, Number
+from jaxml.core.spec import Spec, Target
+from jaxml.core.types import Counts, ScalarLike, TableLike, VectorLike
+from jaxml.preprocessing._columns import extent, moments
+from jaxml.preprocessing._transformer import as_fit, cleaned
 
 __all__ = ["STATIC_OPTIONS", "Params", "fit", "inverse_transform", "transform"]
-
-STATIC_OPTIONS = ("by", "origin", "n_categories")
 
 
 @container("scale.Params")
 @dataclasses.dataclass(frozen=True)
-class Params:
+class Params(Learned):
     """``origin`` and ``size`` have the shape ``(d,)``. A constant column's size is 1."""
 
     origin: Array
     size: Array
-    n_categories: tuple[int, ...] = dataclasses.field(metadata={"static": True})
+    n_categories: Counts = dataclasses.field(metadata=STATIC)
+
+    def by_column(self) -> ColumnTable:
+        """Each column's origin and size."""
+        values = np.column_stack([self.origin, self.size])
+        return ColumnTable(self.column_names, ["origin", "size"], values)
 
 
 def fit(
-    X: Any,
+    X: TableLike,
     *,
-    weights: Any = None,
+    weights: VectorLike | None = None,
     by: str = "std",
     origin: str = "mean",
-    ddof: Any = 0.0,
-    n_categories: Any = 0,
+    ddof: ScalarLike = 0.0,
+    n_categories: VectorLike = 0,
 ) -> Fit[Params]:
     """Measure each column. The defaults standardise; ``by="range"`` is mean normalisation.
 
@@ -52,43 +59,67 @@ def fit(
         ddof: The variance's divisor is the sum of the weights, less this.
         n_categories: For each column, 0 if it is numeric. The others are left as they are.
     """
-    data, counts = as_table(X, weights, n_categories)
-    by = as_choice("by", by, ("std", "range", "one"))
-    origin = as_choice("origin", origin, ("mean", "min", "zero"))
-    ddof = as_option("ddof", ddof, data.X.dtype)
-    return fitted(
-        "scale.fit", _learn, X, data, counts, by, origin, option_checks=_checks, ddof=ddof
+    return door.run_fit(
+        SPEC, X, None, weights, by=by, origin=origin, ddof=ddof, n_categories=n_categories
     )
 
 
-def transform(params: Params, X: Any) -> Array:
+def transform(params: Params | Fit[Params], X: TableLike) -> Array:
     """The scaled table, shape ``(n, d)``."""
-    return applied(_transform, params, X, params.n_categories)
+    return door.run_predict(SPEC, _transform, params, X)
 
 
-def inverse_transform(params: Params, X: Any) -> Array:
+def inverse_transform(params: Params | Fit[Params], X: TableLike) -> Array:
     """The table in its first units, shape ``(n, d)``."""
-    return applied(_inverse_transform, params, X, params.n_categories)
+    return door.run_predict(SPEC, _inverse_transform, params, X)
 
 
-def _checks(ddof: Array) -> list[checks.Check]:
-    return [checks.non_negative("ddof", ddof)]
-
-
-def _learn(X: Array, weights: Array, counts: Counts, by: str, origin: str, ddof: Array) -> Params:
-    (weight, mean, variance), (low, high) = moments(X, weights), extent(X, weights)
+def _solve(
+    data: Data, valid: Array, by: str, origin: str, ddof: Array, n_categories: Counts
+) -> Fit[Params]:
+    X, weights = cleaned(data)
+    weight, mean, variance = moments(X, weights)
+    low, high = extent(X, weights)
     deviation = jnp.sqrt(or_one(variance * weight / or_one(weight - ddof)))
-    size = {"std": deviation, "range": or_one(high - low), "one": jnp.ones_like(low)}[by]
-    start = {"mean": mean, "min": low, "zero": jnp.zeros_like(low)}[origin]
-    numeric = np.equal(counts, 0)
-    return Params(jnp.where(numeric, start, 0), jnp.where(numeric, size, 1), counts)
+    sizes = {"std": deviation, "range": or_one(high - low), "one": jnp.ones_like(low)}
+    origins = {"mean": mean, "min": low, "zero": jnp.zeros_like(low)}
+
+    numeric = np.equal(n_categories, 0)
+    params = Params(
+        origin=jnp.where(numeric, origins[origin], 0),
+        size=jnp.where(numeric, sizes[by], 1),
+        n_categories=n_categories,
+    )
+    return as_fit(params, data, valid)
 
 
 def _transform(params: Params, X: Array) -> Array:
+    missing = jnp.isnan(X)
     # Dividing a NaN would spoil the derivative in the size.
-    gaps = jnp.isnan(X)
-    return jnp.where(gaps, jnp.nan, (jnp.where(gaps, 0, X) - params.origin) / params.size)
+    filled = jnp.where(missing, 0, X)
+    return jnp.where(missing, jnp.nan, (filled - params.origin) / params.size)
 
 
 def _inverse_transform(params: Params, X: Array) -> Array:
     return X * params.size + params.origin
+
+
+def _layout(params: Params) -> Layout:
+    refuse_stacked(params.origin.ndim == 1, origin=params.origin)
+    return Layout(len(params.n_categories), n_categories=params.n_categories)
+
+
+SPEC = Spec(
+    name="scale",
+    cells=Categories(),
+    target=Target.NONE,
+    options={
+        "by": Choice(("std", "range", "one")),
+        "origin": Choice(("mean", "min", "zero")),
+        "ddof": Number(),
+        "n_categories": CategoryCounts(),
+    },
+    solve=_solve,
+    layout=_layout,
+)
+STATIC_OPTIONS = SPEC.static_options

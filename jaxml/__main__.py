@@ -1,11 +1,14 @@
-"""``python -m jaxml``: the versions and devices in use, and any GPU that JAX cannot use."""
+"""``python -m jaxml``: the versions and devices in use, and where programs are kept."""
 
+import argparse
 import importlib.metadata
 import platform
 import shutil
 import subprocess
 
 import jax
+
+from jaxml.core.programs import disk
 
 PACKAGES = ("jaxml", "jax", "jaxlib", "optax", "numpy", "scikit-learn", "matplotlib")
 
@@ -25,12 +28,36 @@ def _nvidia_cards() -> list[str]:
     return answer.stdout.splitlines() if answer.returncode == 0 else ["its driver does not answer"]
 
 
+def _cache_report() -> str:
+    folder = disk.directory()
+    if folder is None:
+        return "compiled programs are not kept, since JAXML_CACHE_DIR is empty"
+    if folder.is_dir() and not disk.is_private(folder.stat()):
+        return f"compiled programs are not kept, since others can write to {folder}"
+    sizes = [status.st_size for status in disk.entries(folder).values()]
+    return (
+        f"compiled programs are kept in {folder}: {len(sizes)} of them, "
+        f"{sum(sizes) / 2**20:.1f} MiB of at most {disk.MOST_BYTES / 2**20:,.0f}"
+    )
+
+
 def main() -> None:
-    """Print the report."""
+    """Print the report, or clear the cache."""
+    parser = argparse.ArgumentParser(
+        prog="python -m jaxml", description="Show how jaxml is set up."
+    )
+    parser.add_argument("--clear-cache", action="store_true", help="delete the compiled programs")
+    if parser.parse_args().clear_cache:
+        if folder := disk.directory():
+            disk.clear(folder)
+        print(_cache_report())
+        return
+
     print(f"Python {platform.python_version()} on {platform.system()} {platform.machine()}")
     for package in PACKAGES:
         print(package, _version(package))
     print("float64 is", "on" if jax.config.read("jax_enable_x64") else "off")
+    print(_cache_report())
     try:
         devices = jax.devices()
     except RuntimeError as error:

@@ -181,13 +181,13 @@ def test_chunks_keep_to_the_budget_and_change_no_result(monkeypatch):
         hungry = jnp.sort(jnp.sin(jnp.arange(5000) * (shrink + weights @ y)))[0]
         return shrunk_fit(X, y, weights=weights, shrink=shrink + 0 * hungry)
 
-    def watched(*arguments, within_budget=_chunks._within_budget):
-        lanes, program = within_budget(*arguments)
-        used.append(program.memory_analysis().temp_size_in_bytes)
-        return lanes, program
+    def watched(self, budget, choose=_chunks.GroupRun._program):
+        program, height, width = choose(self, budget)
+        used.append(program.working_bytes)
+        return program, height, width
 
     used, model = [], types.SimpleNamespace(fit=fit, loss=shrunk_loss)
-    monkeypatch.setattr(_chunks, "_within_budget", watched)
+    monkeypatch.setattr(_chunks.GroupRun, "_program", watched)
     whole, *chunked = (
         jaxml.sweep(model, X, Y, grid={"shrink": range(23)}, keep_params=True, memory_budget=budget)
         for budget in (1e9, 400_000, 60_000)

@@ -51,10 +51,12 @@ def can_pad(*trees: PyTree) -> bool:
     return all(len(array.sharding.device_set) == 1 for array in arrays)
 
 
-def padded_size(table: PyTree, *others: PyTree, most: int | None = None, features: int = 0) -> int:
+def padded_size(
+    table: PyTree, *others: PyTree, most: int | None = None, features: int = 0, passes: int = 1
+) -> int:
     """The rows with which to run a call on ``table`` and ``others``; at most ``most``.
 
-    If the call makes many ``features`` of each row, they decide whether the job is tiny.
+    A job is no longer tiny if it makes many ``features`` of each row, or is worth many ``passes``.
     """
     rows = count_rows(table)
     leaves = jax.tree.leaves(table)
@@ -63,7 +65,7 @@ def padded_size(table: PyTree, *others: PyTree, most: int | None = None, feature
     if any(map(_too_large_to_copy, leaves)):
         return rows
     columns = sum(leaf.size for leaf in leaves) // rows
-    size = bucket(rows, width=max(columns, features))
+    size = bucket(rows, width=passes * max(columns, features))
     return size if most is None else max(min(size, most), rows)
 
 

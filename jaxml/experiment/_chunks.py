@@ -1,27 +1,30 @@
-"""Running settings x folds as compiled chunks of lanes, within a memory budget."""
+"""Cutting settings x folds into chunks of lanes that suit a memory budget, and running them."""
 
 import dataclasses
-import functools
+import math
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxml.core.devices import Devices, map_lanes, on_cpu
-from jaxml.core.fit import Fit
-from jaxml.experiment._contract import Model
-from jaxml.experiment._grid import Group, Static
+from jaxml.core import programs
+from jaxml.core.devices import on_cpu
+from jaxml.experiment._finished import Finished
+from jaxml.experiment._grid import Group
+from jaxml.experiment._lanes import ChunkProgram, Inputs, Lanes, Task, fit_lanes
 from jaxml.experiment._scoring import Scorer
 from jaxml.experiment._splits import Folds
-from jaxml.storage.checkpoint import Checkpoint, named_leaves, with_leaves
+from jaxml.storage.checkpoint import Checkpoint
 
 # Up to this many folds stay together in every chunk, which lets a model's hook see them all.
 _FEW_FOLDS = 32
-# Asking XLA takes 10 ms, a fifth of a quick sweep.
-_BYTES_BY_PROGRAM: dict[bytes | None, int] = {}
+# While lanes x cells stay under this, spare settings may double a chunk. The sizes avoid the round
+# counts that people choose, so that one more value rarely compiles.
+_TINY_JOB = 2**21
+_COARSE_SETTINGS = (7, 14, 28, 56, 112)
+# Otherwise they add at most this share.
+_SPARE_SHARE = 0.05
 
 
 def most_lanes() -> int:
@@ -30,168 +33,148 @@ def most_lanes() -> int:
 
 
 @dataclasses.dataclass(frozen=True)
-class Task:
-    """What every lane does. ``keep_last_fit`` returns the whole fit of the last fold."""
+class GroupRun:
+    """The lanes that share one program. Each repeat of a setting counts as a setting here.
 
-    model: Model
+    Attributes:
+        use_hook: Whether to try the model's ``fit_folds``.
+    """
+
+    task: Task
     scorer: Scorer
-    keep_params: bool
-    keep_last_fit: bool
-    devices: Devices
-
-
-class Lanes(NamedTuple):
-    """Results with the leading axes ``(settings, folds)``; ``last_fit`` has only the first."""
-
-    score: Any
-    train_score: Any
-    status: Any
-    params: Any
-    last_fit: Any
-
-
-class Inputs(NamedTuple):
-    """One chunk's arguments. ``repeat`` picks each setting's key, when there are several."""
-
+    group: Group
     X: Array
-    y: Any
-    keys: Any
-    shared: dict[str, Any]
-    varying: dict[str, Any]
-    repeat: Any
-    train: Any
-    test: Any
-    members: Any
+    y: Array | None
+    keys: Array | None
+    folds: Folds
+    use_hook: bool = True
 
+    @property
+    def repeats(self) -> int:
+        return len(self.keys) if self.keys is not None and self.keys.ndim else 1
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _run(task: Task, static: Static, inputs: Inputs) -> tuple[Lanes, Array]:
-    """The lanes, and for each setting whether the model's hook stands by them."""
+    @property
+    def n_settings(self) -> int:
+        return len(self.group.settings) * self.repeats
 
-    def setting(lane: tuple[dict[str, Any], Array], inputs: Inputs) -> tuple[Lanes, Array]:
-        model, X, y, (varying, repeat) = task.model, inputs.X, inputs.y, lane
-        options = dict(static) | inputs.shared | varying
-        if inputs.keys is not None:
-            options["key"] = inputs.keys[repeat] if inputs.keys.ndim else inputs.keys
+    @property
+    def n_folds(self) -> int:
+        """The refit, if it runs alongside, is one more fold."""
+        return self.folds.count + 1 if self.task.keep_last_fit else self.folds.count
 
-        def scores(params: Any, *weights: Array) -> Array:
-            # As two lanes, the training and test scores share their predictions.
-            score = functools.partial(task.scorer, params, X, y)
-            return jax.vmap(score)(jnp.stack(weights))
+    @property
+    def hooked(self) -> bool:
+        has_hook = self.task.model.fit_folds is not None
+        return self.use_hook and has_hook and self.n_folds <= _FEW_FOLDS
 
-        # In one function, rows that a model keeps stay one array for all the folds.
-        def scored_fit(train: Array, test: Array) -> tuple[Fit, Array]:
-            fit = model.fit(X, *model.targets(y), weights=train, **options)
-            return fit, scores(fit.params, train, test)
+    def results(self, budget: float, saved: Checkpoint, advance: Callable[[int], object]) -> Lanes:
+        """Every lane, on the host, with the leading axes ``(settings, repeats, folds)``."""
+        program, height, width = self._program(budget)
+        name = f"{self.group.settings[0]} {self.hooked}"
+        finished = Finished(saved, name, self.n_settings, self.n_folds)
+        shown = 0
+        for settings, folds in self._pending(finished, height, width):
+            if not finished.trusted:
+                break
+            finished.add(settings, folds, program(self._inputs(settings, folds, height, width)))
+            done = int(finished.done[:, : self.folds.count].sum())
+            advance(done - shown)
+            shown = done
+        if not finished.trusted:
+            advance(-shown)
+            return dataclasses.replace(self, use_hook=False).results(budget, saved, advance)
+        advance(self.n_settings * self.folds.count - shown)
 
-        together, folds = None, (inputs.train, inputs.test, inputs.members)
-        if model.fit_folds and inputs.members is not None:
-            together = model.fit_folds(X, *model.targets(y), *folds, **options)
-        if not together:
-            fits, (train_score, score) = jax.vmap(scored_fit, out_axes=(0, 1))(*folds[:2])
-        elif task.scorer.metric == "loss":
-            fits, train_score, score = together[:3]
-        else:
-            fits = together[0]
-            train_score, score = jax.vmap(scores)(fits.params, *folds[:2]).T
-        last_fit = jax.tree.map(lambda x: x[-1], fits) if task.keep_last_fit else None
-        params = fits.params if task.keep_params else None
-        trusted = together[3].all() if together else jnp.array(True)
-        return Lanes(score, train_score, fits.status, params, last_fit), trusted
+        lanes = finished.lanes(program.result_shapes)
+        by_fold = lanes._replace(last_fit=None)
+        by_fold = jax.tree.map(lambda leaf: leaf[:, : self.folds.count], by_fold)
+        lanes = by_fold._replace(last_fit=lanes.last_fit)
+        by_repeat = (len(self.group.settings), self.repeats)
+        return jax.tree.map(lambda leaf: leaf.reshape(*by_repeat, *leaf.shape[1:]), lanes)
 
-    shared = inputs._replace(varying={}, repeat=None)
-    return map_lanes(setting, (inputs.varying, inputs.repeat), shared, task.devices)
+    def trace_digests(self) -> list[str | None]:
+        """What any code of the user's computes now, in terms that no chunk's size affects."""
+        task = dataclasses.replace(self.task, devices=())
+        widths = {1, self.n_folds} if self.hooked else {1}
+        chunks = [self._inputs(range(1), range(width), 1, width) for width in sorted(widths)]
+        on_host = [
+            chunk._replace(X=np.asarray(chunk.X), y=jax.device_get(chunk.y)) for chunk in chunks
+        ]
+        return [programs.traced_as(fit_lanes, task, self.scorer, chunk) for chunk in on_host]
 
+    def _pending(
+        self, finished: Finished, height: int, width: int
+    ) -> Iterator[tuple[range, range]]:
+        complete = finished.done.all(axis=1)
+        first = self.n_settings if complete.all() else int(complete.argmin())
+        for settings in _spans(first, self.n_settings, height):
+            for folds in _spans(0, self.n_folds, width):
+                if not finished.done[np.ix_(settings, folds)].all():
+                    yield settings, folds
 
-def run_group(
-    task: Task,
-    group: Group,
-    data: tuple[Array, Any, Any],
-    folds: Folds,
-    budget: float,
-    saved: Checkpoint,
-    advance: Callable[[int], object],
-    use_hook: bool = True,
-) -> Lanes:
-    """Every lane of a group, on the host, with the leading axes ``(settings, repeats, folds)``."""
-    keys = data[2]
-    repeats = len(keys) if keys is not None and keys.ndim else 1
-    n_settings, n_folds = len(group.settings) * repeats, folds.count + task.keep_last_fit
-    use_hook &= task.model.fit_folds is not None and n_folds <= _FEW_FOLDS
-    members = folds.members() if use_hook else None
+    def _inputs(self, settings: range, folds: range, height: int, width: int) -> Inputs:
+        """A chunk of this height and width, filled out with its last setting and fold."""
+        setting, repeat = np.divmod(_filled(settings, height), self.repeats)
+        varying = jax.tree.map(lambda values: values[setting], self.group.varying)
+        if self.task.model.spec and self.task.model.lanes_take_turns:
+            # An invalid lane takes no step, so its turn is short.
+            for values in filter(lambda x: x.dtype.kind == "f", jax.tree.leaves(varying)):
+                values[len(settings) :] = np.nan
+        train, test = self.folds.weights_of(_filled(folds, width))
+        members = self.folds.members if self.hooked and width == self.n_folds else None
+        return Inputs(
+            self.X, self.y, self.keys, self.group.shared, varying, repeat, train, test, members
+        )
 
-    def inputs(settings: np.ndarray, which: np.ndarray) -> Inputs:
-        setting, repeat = np.divmod(settings.astype(np.int32), repeats)
-        varying = jax.tree.map(lambda x: x[setting], group.varying)
-        whole = members if len(which) == n_folds else None
-        return Inputs(*data, group.shared, varying, repeat, *folds.weights_of(which), whole)
+    def _program(self, budget: float) -> tuple[ChunkProgram, int, int]:
+        """The largest chunk that needs at most ``budget`` bytes more than one lane does."""
 
-    def shape(lanes: int) -> tuple[int, int]:
-        most_folds = max(int(budget // (4 * folds.weights.nbytes)), 1)
-        if n_folds <= min(_FEW_FOLDS, lanes, most_folds):
-            return _even(n_settings, lanes // n_folds), n_folds
-        settings = _even(n_settings, lanes)
-        return settings, _even(n_folds, min(lanes // settings, most_folds))
+        def sized(height: int, width: int) -> tuple[ChunkProgram, int, int]:
+            example = self._inputs(range(min(height, self.n_settings)), range(width), height, width)
+            return ChunkProgram(self.task, self.scorer, example), height, width
 
-    def compiled(lanes: int) -> Any:
-        return _run.lower(task, group.static, inputs(*map(np.arange, shape(lanes)))).compile()
+        most = most_lanes() * max(len(self.task.devices), 1)
+        height, width = self._shape(min(self.n_settings * self.n_folds, most), budget)
+        program, height, width = sized(self._with_spares(height, width), width)
+        if program.working_bytes <= budget:
+            return program, height, width
+        one_lane = sized(1, 1)[0].working_bytes
+        while height * width > 1 and (extra := program.working_bytes - one_lane) > budget:
+            lanes = max(int(height * width * 0.8 * budget / extra), 1)
+            program, height, width = sized(*self._shape(lanes, budget))
+        return program, height, width
 
-    most = most_lanes() * max(len(task.devices), 1)
-    lanes, program = _within_budget(compiled, min(n_settings * n_folds, most), budget)
-    height, width = shape(lanes)
+    def _shape(self, lanes: int, budget: float) -> tuple[int, int]:
+        """The settings and folds in a chunk of at most this many lanes."""
+        # Each fold's weights exist about four times over, outside XLA's count.
+        most_folds = max(int(budget // (4 * self.folds.weights.nbytes)), 1)
+        if self.n_folds <= min(_FEW_FOLDS, lanes, most_folds):
+            return _even(self.n_settings, lanes // self.n_folds), self.n_folds
+        height = _even(self.n_settings, lanes)
+        return height, _even(self.n_folds, min(lanes // height, most_folds))
 
-    def chunk(settings: np.ndarray, which: np.ndarray) -> tuple[Lanes, np.ndarray]:
-        name = f"{group.settings[0]} {use_hook} {settings[0]}+{height} {which[0]}+{width}"
-        finished = saved.progress or {}
-        if name in finished:
-            return with_leaves(program.out_info, finished[name])
-        result = jax.device_get(program(inputs(settings, which)))
-        saved.record(finished | {name: named_leaves(result)})
-        return result
-
-    strips = []
-    for settings, tall in _spans(n_settings, height):
-        parts = []
-        for which, wide in _spans(n_folds, width):
-            part, trusted = chunk(settings, which)
-            if not trusted.all():
-                advance(-settings[0] * folds.count)
-                return run_group(task, group, data, folds, budget, saved, advance, use_hook=False)
-            parts.append(jax.tree.map(lambda x, at=np.s_[:tall, :wide]: x[at], part[:-1]))
-            advance(tall * (min(which[0] + wide, folds.count) - which[0]))
-        last_fit = jax.tree.map(lambda x, tall=tall: x[:tall], part.last_fit)
-        strip = jax.tree.map(lambda *x: np.concatenate(x, axis=1)[:, : folds.count], *parts)
-        strips.append(Lanes._make((*strip, last_fit)))
-    whole = jax.tree.map(lambda *x: np.concatenate(x), *strips)
-    return jax.tree.map(lambda x: x.reshape(len(group.settings), repeats, *x.shape[1:]), whole)
+    def _with_spares(self, height: int, width: int) -> int:
+        """A chunk's settings, rounded up to a bucket."""
+        if height == 1 or not all(self.task.model.specs):
+            return height
+        for size in _COARSE_SETTINGS:
+            if height <= size and size * width * self.X.size <= _TINY_JOB:
+                return size
+        size = 1
+        while size < height:
+            size = int((size + 1) * (1 + _SPARE_SHARE))
+        return size
 
 
 def _even(count: int, most: int) -> int:
     """The size of equal chunks, of at most ``most``, that cover ``count`` with least padding."""
-    return -(-count // -(-count // most))
+    chunks = math.ceil(count / most)
+    return math.ceil(count / chunks)
 
 
-def _spans(count: int, size: int) -> Iterator[tuple[np.ndarray, int]]:
-    """Chunks of indices, the last padded by repetition, with how many are real."""
-    for start in range(0, count, size):
-        yield np.minimum(np.arange(start, start + size), count - 1), min(size, count - start)
+def _spans(start: int, stop: int, size: int) -> Iterator[range]:
+    return (range(first, min(first + size, stop)) for first in range(start, stop, size))
 
 
-def _working_bytes(program: Any) -> int:
-    name = program.runtime_executable().fingerprint
-    if not name or name not in _BYTES_BY_PROGRAM:
-        memory = program.memory_analysis()
-        _BYTES_BY_PROGRAM[name] = memory.temp_size_in_bytes + memory.output_size_in_bytes
-    return _BYTES_BY_PROGRAM[name]
-
-
-def _within_budget(compiled: Callable[[int], Any], lanes: int, budget: float) -> tuple[int, Any]:
-    """The most lanes that need at most ``budget`` bytes more than one does, by XLA's own count."""
-    program = compiled(lanes)
-    if _working_bytes(program) <= budget:
-        return lanes, program
-    one_lane = _working_bytes(compiled(1))
-    while lanes > 1 and (extra := _working_bytes(program) - one_lane) > budget:
-        lanes = max(int(lanes * 0.8 * budget / extra), 1)
-        program = compiled(lanes)
-    return lanes, program
+def _filled(span: range, size: int) -> np.ndarray:
+    return np.minimum(np.arange(span.start, span.start + size, dtype=np.int32), span.stop - 1)

@@ -2,24 +2,30 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
 
 import jax
 import numpy as np
 
 from jaxml.core.inputs import as_count, as_numbers
+from jaxml.core.spec import Options
+from jaxml.core.types import PyTree, TableLike, VectorLike
 from jaxml.experiment._contract import Model
 from jaxml.experiment._partition import evenly_mixed
 from jaxml.experiment._result import SweepResult
-from jaxml.experiment._scoring import as_metric
-from jaxml.experiment._splits import Splits, as_folds
+from jaxml.experiment._scoring import Metric, as_metric
+from jaxml.experiment._splits import FoldsLike, Splits, as_folds
 from jaxml.experiment._sweep import classes_of, host_data, sweep
 
 _MOST_WEIGHTS = 2**29
 
 
 def validation_curve(
-    model: Any, X: Any, y: Any = None, *, grid: Mapping[str, Any], **options: Any
+    model: object,
+    X: TableLike,
+    y: VectorLike | None = None,
+    *,
+    grid: Mapping[str, VectorLike],
+    **options: PyTree,
 ) -> SweepResult:
     """:func:`jaxml.sweep` along one option, with no refit. Scores: shape ``(values, folds)``."""
     if not isinstance(grid, Mapping) or len(grid) != 1:
@@ -28,17 +34,17 @@ def validation_curve(
 
 
 def learning_curve(
-    model: Any,
-    X: Any,
-    y: Any = None,
+    model: object,
+    X: TableLike,
+    y: VectorLike | None = None,
     *,
-    sizes: Any = 10,
-    grid: Mapping[str, Any] | None = None,
-    cv: Any = 5,
-    weights: Any = None,
-    metric: Any = "loss",
-    options: Mapping[str, Any] | None = None,
-    **others: Any,
+    sizes: PyTree = 10,
+    grid: Mapping[str, VectorLike] | None = None,
+    cv: FoldsLike = 5,
+    weights: VectorLike | None = None,
+    metric: str | Metric = "loss",
+    options: Options | None = None,
+    **others: PyTree,
 ) -> SweepResult:
     """Fit to more and more of each fold's training rows, all in one sweep.
 
@@ -54,21 +60,27 @@ def learning_curve(
     """
     contract = Model.of(model)
     name = as_metric(metric, others.get("higher_is_better"))[0]
-    _, targets, weights = host_data(contract, X, y, weights)
+    _, targets, row_weights = host_data(contract, X, y, weights)
     classes = classes_of(contract, targets, name, dict(options or {}))
-    folds = as_folds(cv, weights, classes)
+    folds = as_folds(cv, row_weights, classes)
     count = len(sizes) if np.ndim(sizes) else as_count("sizes", sizes, 1)
-    if (entries := count * folds.count * len(weights)) > _MOST_WEIGHTS:
+    if (entries := count * folds.count * len(row_weights)) > _MOST_WEIGHTS:
         raise ValueError(f"sizes x folds x rows is {entries:,}; the limit is {_MOST_WEIGHTS:,}.")
     train, test = folds.weights_of(np.arange(folds.count))
     sizes = _as_sizes(sizes, np.count_nonzero(train, axis=1).min())
-    ranks = np.full(train.shape, len(weights))
+    ranks = np.full(train.shape, len(row_weights))
     for rank, rows in zip(ranks, map(np.flatnonzero, train), strict=True):
         mix = np.zeros(len(rows)) if classes is None else classes[rows]
         rank[rows[evenly_mixed(mix, np.random.default_rng(0))]] = np.arange(len(rows))
-    subsets = (ranks < sizes[:, None, None]) * train
-    scheme = Splits(subsets.reshape(-1, len(weights)), np.tile(test, (len(sizes), 1)))
-    given = {"grid": grid or {}, "metric": metric, "options": options, "refit": False, **others}
+    subsets = np.where(ranks < sizes[:, None, None], train, 0)
+    scheme = Splits(subsets.reshape(-1, len(row_weights)), np.tile(test, (len(sizes), 1)))
+    given: Options = {
+        "grid": grid or {},
+        "metric": metric,
+        "options": options,
+        "refit": False,
+        **others,
+    }
     found = sweep(model, X, y, cv=scheme, **given)
 
     def by_size(x: np.ndarray) -> np.ndarray:
@@ -91,7 +103,7 @@ def learning_curve(
     )
 
 
-def _as_sizes(sizes: Any, most: int) -> np.ndarray:
+def _as_sizes(sizes: PyTree, most: int) -> np.ndarray:
     given = np.asarray(as_numbers("sizes", sizes)) if np.ndim(sizes) else np.linspace(1, 0.1, sizes)
     if given.dtype.kind == "f" and (given <= 1).all() and (given > 0).all():
         given = np.maximum(np.round(given * most), 1)

@@ -4,15 +4,18 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Hashable, Iterator, Mapping
-from typing import Any
 
 import jax
 import numpy as np
 
 from jaxml.core.inputs import as_numbers
+from jaxml.core.spec import Options
+from jaxml.core.types import PyTree
 from jaxml.experiment._contract import Model
 
-Static = tuple[tuple[str, Any], ...]
+_MOST_SETTINGS = 1_000_000
+
+Static = tuple[tuple[str, PyTree], ...]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -28,11 +31,16 @@ class Group:
 
     settings: np.ndarray
     static: Static
-    shared: dict[str, Any]
-    varying: dict[str, Any]
+    shared: Options
+    varying: Options
+
+    def first_setting(self) -> Options:
+        """Every option of one of its settings."""
+        first = jax.tree.map(lambda values: values[0], self.varying)
+        return {**dict(self.static), **self.shared, **first}
 
 
-def as_axes(grid: Any) -> dict[str, list[Any]]:
+def as_axes(grid: PyTree) -> dict[str, list[PyTree]]:
     """Each option's values as a list, with array scalars as Python's."""
     if not isinstance(grid, Mapping):
         raise ValueError(f"grid must be a dict such as {{'lam': [0.1, 1]}}, not {grid!r}.")
@@ -47,26 +55,30 @@ def as_axes(grid: Any) -> dict[str, list[Any]]:
             )
         axes[name] = values
     settings = math.prod(map(len, axes.values()))
-    if settings > 1_000_000:
-        raise ValueError(f"grid has {settings:,} settings; the limit is 1,000,000. Split it up.")
+    if settings > _MOST_SETTINGS:
+        raise ValueError(
+            f"grid has {settings:,} settings; the limit is {_MOST_SETTINGS:,}. Split it up."
+        )
     return {name: [_plain(value) for value in values] for name, values in axes.items()}
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: PyTree) -> PyTree:
     return value.item() if getattr(value, "shape", None) == () else value
 
 
 def groups(
-    model: Model, axes: dict[str, list[Any]], options: dict[str, Any], dtype: np.dtype
+    model: Model, axes: dict[str, list[PyTree]], options: Options, dtype: np.dtype
 ) -> Iterator[Group]:
     """Cover the grid. A fixed option is an axis of one value."""
-    every = axes | {name: [_plain(value)] for name, value in options.items()}
+    every = {**axes, **{name: [_plain(value)] for name, value in options.items()}}
     shape = tuple(map(len, every.values()))
     kinds = [_kinds(model, name, values, dtype) for name, values in every.items()]
     for choice in itertools.product(*kinds):
         sizes = [len(kind.places) for kind in choice]
         places = np.indices(sizes).reshape(len(sizes), math.prod(sizes))
-        static, shared, varying = [], {}, {}
+        static = []
+        shared = {}
+        varying = {}
         settings = np.zeros(places.shape[1], int)
         for name, size, kind, place in zip(every, shape, choice, places, strict=True):
             settings = settings * size + np.array(kind.places)[place]
@@ -85,16 +97,16 @@ class _Kind:
 
     static: bool
     places: list[int] = dataclasses.field(default_factory=list)
-    values: list[Any] = dataclasses.field(default_factory=list)
+    values: list[PyTree] = dataclasses.field(default_factory=list)
 
 
-def _kinds(model: Model, name: str, values: list[Any], dtype: np.dtype) -> list[_Kind]:
+def _kinds(model: Model, name: str, values: list[PyTree], dtype: np.dtype) -> list[_Kind]:
     default = getattr(model.parameters.get(name), "default", None)
-    real = any(isinstance(value, float) for value in (default, *values))
+    takes_floats = any(isinstance(value, float) for value in (default, *values))
     kinds: dict[Hashable, _Kind] = {}
     for place, value in enumerate(values):
-        static = _is_static(model, name, value, real)
-        value = _frozen(value) if static else _traced(name, value, dtype if real else None)
+        static = _is_static(model, name, value, takes_floats)
+        value = _frozen(value) if static else _traced(name, value, dtype if takes_floats else None)
         leaves, structure = jax.tree.flatten(value)
         code = place if static else (structure, *((x.shape, x.dtype) for x in leaves))
         kind = kinds.setdefault(code, _Kind(static))
@@ -103,7 +115,7 @@ def _kinds(model: Model, name: str, values: list[Any], dtype: np.dtype) -> list[
     return list(kinds.values())
 
 
-def _is_static(model: Model, name: str, value: Any, real: bool) -> bool:
+def _is_static(model: Model, name: str, value: PyTree, takes_floats: bool) -> bool:
     is_code = callable(value) and jax.tree_util.all_leaves([value])
     if value is None or isinstance(value, str | bool) or is_code:
         return True
@@ -111,17 +123,17 @@ def _is_static(model: Model, name: str, value: Any, real: bool) -> bool:
         return name in model.static_options
     # With no declaration, whole numbers may set shapes, and compiling them in is always right.
     leaves = jax.tree.leaves(value)
-    return not all(isinstance(x, float) or hasattr(x, "shape") or real for x in leaves)
+    return not all(isinstance(x, float) or hasattr(x, "shape") or takes_floats for x in leaves)
 
 
-def _frozen(value: Any) -> Any:
+def _frozen(value: PyTree) -> PyTree:
     if isinstance(value, list | np.ndarray | jax.Array):
         return tuple(_frozen(_plain(entry)) for entry in value)
     return value
 
 
-def _traced(name: str, value: Any, dtype: np.dtype | None) -> Any:
-    def as_array(leaf: Any) -> np.ndarray:
+def _traced(name: str, value: PyTree, dtype: np.dtype | None) -> PyTree:
+    def as_array(leaf: PyTree) -> np.ndarray:
         return np.asarray(as_numbers(name, leaf), dtype)
 
     listed = isinstance(value, list | tuple) and not hasattr(value, "_fields")

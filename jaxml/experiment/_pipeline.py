@@ -5,39 +5,46 @@ import dataclasses
 import functools
 import inspect
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jaxml.core.containers import container
-from jaxml.core.fit import Fit
+from jaxml.core import checks, padding, programs
+from jaxml.core.columns import column_names, column_order
+from jaxml.core.containers import Learned, container
+from jaxml.core.fit import Fit, params_of
 from jaxml.core.inputs import as_key, as_matrix
-from jaxml.experiment._contract import Model
+from jaxml.core.spec import Options
+from jaxml.core.types import Counts, PyTree, TableLike, VectorLike
+from jaxml.experiment._contract import Chain, Model
 from jaxml.preprocessing import TableEncoder
 
 _FORWARDED = ("predict", "predict_proba", "decision_function", "transform")
+# A step may make its table this wide, for all that is known before it is fitted.
+_VERY_WIDE = 2**20
 
 
 @container("PipelineParams")
 @dataclasses.dataclass(frozen=True)
-class PipelineParams:
+class PipelineParams(Learned):
     """Each step's parameters by its name, and the table's schema if the pipeline has one."""
 
-    steps: dict[str, Any]
+    steps: dict[str, PyTree]
     encoder: TableEncoder | None = None
 
 
 class _Step(NamedTuple):
     name: str
-    model: Any
-    options: Mapping[str, Any]
+    model: PyTree
+    options: Options
 
 
-def pipeline(*steps: Any, **named: Any) -> "Pipeline":
-    """Chain transformers and a last step into one model. Define it once: it is compiled in.
+def pipeline(*steps: object, **named: object) -> "Pipeline":
+    """Chain transformers and a last step into one model.
 
     A step is a model or transformer, or a pair of one and its fixed options. It goes by its
     module's name, or by its keyword, so that its options are ``"step.name"``. The first may be a
@@ -52,8 +59,9 @@ def pipeline(*steps: Any, **named: Any) -> "Pipeline":
     [9.]
     """
     encoder = steps[0] if steps and isinstance(steps[0], TableEncoder) else None
+    unnamed = steps[1:] if encoder else steps
     chain = []
-    for name, step in [*((None, x) for x in steps[encoder is not None :]), *named.items()]:
+    for name, step in [*((None, step) for step in unnamed), *named.items()]:
         model, options = step if isinstance(step, tuple) else (step, {})
         if isinstance(model, TableEncoder) or model is TableEncoder:
             raise ValueError("an encoder must come first, unnamed, as TableEncoder.fit(X, y).")
@@ -69,18 +77,29 @@ def pipeline(*steps: Any, **named: Any) -> "Pipeline":
     return Pipeline(tuple(chain), encoder)
 
 
-class Pipeline:
+@dataclasses.dataclass(init=False, repr=False, eq=False)
+class Pipeline(Chain):
     """Made by :func:`pipeline`. It has whichever of ``predict``, ``predict_proba``,
     ``decision_function`` and ``transform`` its last step has; predicted classes are numbers.
+
+    Pipelines of equal steps are equal, and share their compiled programs.
     """
 
+    steps: tuple[_Step, ...]
+    encoder: TableEncoder | None
+
+    # A checkpoint knows a pipeline by its attributes, so one more would refuse those that exist.
     def __init__(self, steps: tuple[_Step, ...], encoder: TableEncoder | None) -> None:
-        self.steps, self.encoder = steps, encoder
-        declared = [Model.of(step.model).static_options for step in steps]
-        if None not in declared:
-            pairs = zip(steps, declared, strict=True)
-            self.STATIC_OPTIONS = tuple(f"{s.name}.{x}" for s, names in pairs for x in names or ())
-        self.LANES_TAKE_TURNS = Model.of(steps[-1].model).lanes_take_turns
+        self.steps = steps
+        self.encoder = encoder
+        models = self._models()
+        if all(model.static_options is not None for model in models):
+            self.STATIC_OPTIONS = tuple(
+                f"{step.name}.{name}"
+                for step, model in zip(steps, models, strict=True)
+                for name in model.static_options or ()
+            )
+        self.LANES_TAKE_TURNS = models[-1].lanes_take_turns
         for name in _FORWARDED:
             if hasattr(steps[-1].model, name):
                 setattr(self, name, functools.partial(self._forward, name))
@@ -88,62 +107,89 @@ class Pipeline:
     def __repr__(self) -> str:
         return f"pipeline({', '.join(step.name for step in self.steps)})"
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Pipeline) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
     def fit(
-        self, X: Any, y: Any = None, *, weights: Any = None, key: Any = None, **options: Any
+        self,
+        X: TableLike,
+        y: VectorLike | None = None,
+        *,
+        weights: VectorLike | None = None,
+        key: Array | None = None,
+        **options: PyTree,
     ) -> Fit[PipelineParams]:
         """Fit each step, under the same weights, to what the one before makes of ``X``.
 
         The result is the last step's, with the worst status of any.
         """
         Model.of(self).check_options(options)
-        rows, y = self.encode(X, y)
+        rows, targets = self.encode(X, y)
         counts = self.encoder.n_categories if self.encoder else None
         fits: dict[str, Fit] = {}
-        for place, step in enumerate(self.steps):
-            model = Model.of(step.model)
+        for place, (step, model) in enumerate(zip(self.steps, self._models(), strict=True)):
             own = {**self._known(step, counts), **step.options, **_options_of(step, options)}
+            later_steps = len(self.steps) - 1 - place
             if key is not None and model.accepts("key"):
-                later = len(self.steps) - 1 - place
-                own["key"] = jax.random.fold_in(as_key(key), later) if later else key
+                own["key"] = jax.random.fold_in(as_key(key), later_steps) if later_steps else key
             with self._blaming(step, rows):
-                fit = fits[step.name] = model.fit(rows, *model.targets(y), weights=weights, **own)
-                if step is not self.steps[-1]:
-                    rows = _quietly(step.model.transform, fit.params, as_matrix(rows))
+                fit = model.fit(rows, *model.targets(targets), weights=weights, **own)
+                if later_steps:
+                    rows = _transformed_quietly(step, fit.params, rows)
                     counts = getattr(fit.params, "n_categories", (0,) * rows.shape[1])
-        params = PipelineParams({name: each.params for name, each in fits.items()}, self.encoder)
-        status = functools.reduce(jnp.maximum, [each.status for each in fits.values()])
+            fits[step.name] = fit
+
+        # The columns are matched once, by the encoder or else by the pipeline.
+        steps = {name: _without_names(each.params) for name, each in fits.items()}
+        names = None if self.encoder else column_names(X)
+        params = PipelineParams(steps, self.encoder, column_names=names)
+        status = _worst([each.status for each in fits.values()])
         return dataclasses.replace(fit, params=params, status=status)
 
     def loss(
-        self, params: PipelineParams, X: Any, y: Any = None, *, weights: Any = None, **options: Any
+        self,
+        params: PipelineParams | Fit[PipelineParams],
+        X: TableLike,
+        y: VectorLike | None = None,
+        *,
+        weights: VectorLike | None = None,
+        **options: PyTree,
     ) -> Array:
         """The last step's loss, a scalar. Its penalty is an option such as ``"linear.lam"``."""
-        last, (rows, y) = self.steps[-1], _encoded(params.encoder, X, y)
+        fitted = self._read(params)
+        last = self.steps[-1]
         if strangers := [name for name in options if not name.startswith(f"{last.name}.")]:
             raise ValueError(f"loss takes only options '{last.name}.name', not {strangers[0]!r}.")
+        rows, labels = _encoded(fitted.encoder, _in_fitted_order(fitted, X), y)
         for step in self.steps[:-1]:
-            rows = _quietly(step.model.transform, params.steps[step.name], as_matrix(rows))
-        fitted, targets = params.steps[last.name], Model.of(last.model).targets(y)
+            rows = _transformed_quietly(step, fitted.steps[step.name], rows)
+        targets = Model.of(last.model).targets(labels)
+        own = _options_of(last, options)
         with self._blaming(last, rows):
-            return last.model.loss(
-                fitted, rows, *targets, weights=weights, **_options_of(last, options)
-            )
+            return last.model.loss(fitted.steps[last.name], rows, *targets, weights=weights, **own)
 
-    def features(self, params: PipelineParams, X: Any) -> Array:
+    def features(self, params: PipelineParams | Fit[PipelineParams], X: TableLike) -> Array:
         """What the last step is shown of these rows, shape ``(n, features)``."""
-        rows = _encoded(params.encoder, X, None)[0]
+        fitted = self._read(params)
+        rows, _ = _encoded(fitted.encoder, _in_fitted_order(fitted, X), None)
         for step in self.steps[:-1]:
             with self._blaming(step, rows):
-                rows = step.model.transform(params.steps[step.name], rows)
+                rows = step.model.transform(fitted.steps[step.name], rows)
         return rows
 
-    def predict_labels(self, params: PipelineParams, X: Any) -> Any:
+    def predict_labels(
+        self, params: PipelineParams | Fit[PipelineParams], X: TableLike
+    ) -> np.ndarray:
         """The predicted classes as the encoder was given them, shape ``(n,)``, on the host."""
-        if params.encoder is None:
+        encoder = self._read(params).encoder
+        if encoder is None:
             raise ValueError("this pipeline has no TableEncoder, so its labels are predict's.")
-        return params.encoder.decode_labels(self._forward("predict", params, X))
+        return encoder.decode_labels(self._forward("predict", params, X))
 
-    def encode(self, X: Any, y: Any = None) -> tuple[Any, Any]:
+    def encode(self, X: TableLike, y: VectorLike | None = None) -> tuple[PyTree, PyTree]:
         """A raw table and labels as arrays of shape ``(n, d)`` and ``(n,)``, to trace or slice."""
         return _encoded(self.encoder, X, y)
 
@@ -151,8 +197,8 @@ class Pipeline:
         """What ``fit`` takes, with each step's options as ``"step.name"``."""
         found = dict(inspect.signature(self.fit).parameters)
         del found["options"], found["key"]
-        for step in self.steps:
-            for name, parameter in list(Model.of(step.model).parameters.items())[1:]:
+        for step, model in zip(self.steps, self._models(), strict=True):
+            for name, parameter in list(model.parameters.items())[1:]:
                 if name == "key" and ("key" not in found or parameter.default is parameter.empty):
                     found["key"] = parameter
                 elif name not in ("y", "weights", "key"):
@@ -160,14 +206,55 @@ class Pipeline:
                     found[f"{step.name}.{name}"] = parameter.replace(default=default)
         return found
 
-    def _forward(self, name: str, params: PipelineParams, X: Any, **options: Any) -> Array:
-        last, rows = self.steps[-1], self.features(params, X)
-        with self._blaming(last, rows):
-            return getattr(last.model, name)(params.steps[last.name], rows, **options)
+    def _models(self) -> list[Model]:
+        return [Model.of(step.model) for step in self.steps]
 
-    def _known(self, step: _Step, counts: tuple[int, ...] | None) -> dict[str, Any]:
+    def _most_rows(self, shape: tuple[int, int], options: Options) -> int | None:
+        rows, columns = shape
+        models = self._models()
+        # A step that keeps its rows, as landmarks does, may make a column of each.
+        if any(spec and spec.keeps_rows for model in models[:-1] for spec in model.specs):
+            return rows
+        limits = []
+        for place, (step, model) in enumerate(zip(self.steps, models, strict=True)):
+            # The options that the schema supplies need only be present here.
+            supplied = {"n_categories": 0, **self._known(step, None)}
+            own = {**supplied, **step.options, **_options_of(step, options)}
+            widths = (columns, _VERY_WIDE) if place else (columns,)
+            limits += [model.most_rows((rows, width), own) for width in widths]
+        return min((limit for limit in limits if limit is not None), default=None)
+
+    def _identity(self) -> tuple[object, ...]:
+        """jaxml's own steps and plain options count by value, and a user's objects by identity."""
+        parts: list[object] = [self.encoder]
+        for step in self.steps:
+            parts += [step.name, step.model]
+            for name in sorted(step.options):
+                parts += [name, step.options[name]]
+        return tuple(programs.name_of(part) or id(part) for part in parts)
+
+    def _read(self, params: PipelineParams | Fit[PipelineParams]) -> PipelineParams:
+        fitted = params_of(params)
+        if not isinstance(fitted, PipelineParams):
+            raise ValueError(f"params must be a fit of {self}, not {type(fitted).__name__}.")
+        return fitted
+
+    def _forward(
+        self,
+        name: str,
+        params: PipelineParams | Fit[PipelineParams],
+        X: TableLike,
+        **options: PyTree,
+    ) -> Array:
+        last = self.steps[-1]
+        rows = self.features(params, X)
+        with self._blaming(last, rows):
+            return getattr(last.model, name)(self._read(params).steps[last.name], rows, **options)
+
+    def _known(self, step: _Step, counts: Counts | None) -> Options:
         """The options that follow from the schema."""
-        takes, known = Model.of(step.model).parameters, dict[str, Any]()
+        takes = Model.of(step.model).parameters
+        known: dict[str, PyTree] = {}
         if counts and "n_categories" in takes:
             known["n_categories"] = counts
         elif counts and max(counts) > 2:
@@ -180,32 +267,57 @@ class Pipeline:
         return known
 
     @contextlib.contextmanager
-    def _blaming(self, step: _Step, rows: Any) -> Iterator[None]:
+    def _blaming(self, step: _Step, rows: PyTree) -> Iterator[None]:
         """Say in which step an error arose, and name its column while columns are the table's."""
         try:
             yield
         except ValueError as error:
-            names, message = self.encoder.columns if self.encoder else (), str(error)
-            earlier = self.steps[: [each.name for each in self.steps].index(step.name)]
-            in_place = all("n_categories" in Model.of(x.model).parameters for x in earlier)
+            message = str(error)
+            names = self.encoder.columns if self.encoder else ()
+            earlier = self._models()[: [each.name for each in self.steps].index(step.name)]
+            in_place = all("n_categories" in model.parameters for model in earlier)
             if in_place and names and len(names) == rows.shape[1]:
                 message = re.sub(r"column (\d+)", lambda m: f"column {names[int(m[1])]!r}", message)
             raise ValueError(f"in the step {step.name}: {message}") from error
 
 
-def _encoded(encoder: TableEncoder | None, X: Any, y: Any) -> tuple[Any, Any]:
+def _encoded(encoder: TableEncoder | None, X: PyTree, y: PyTree) -> tuple[PyTree, PyTree]:
     if encoder is None or isinstance(X, Array):
         return X, y
     labelled = y is not None and encoder.classes is not None
     return encoder.encode(X), encoder.encode_labels(y) if labelled else y
 
 
-def _options_of(step: _Step, options: dict[str, Any]) -> dict[str, Any]:
+def _in_fitted_order(params: PipelineParams, X: TableLike) -> TableLike:
+    order = column_order(params.column_names, column_names(X))
+    return X if order is None else as_matrix(X)[:, order]
+
+
+def _without_names(params: PyTree) -> PyTree:
+    if isinstance(params, Learned) and params.column_names is not None:
+        return dataclasses.replace(params, column_names=None)
+    return params
+
+
+def _options_of(step: _Step, options: Options) -> Options:
     prefix = f"{step.name}."
     return {name.removeprefix(prefix): x for name, x in options.items() if name.startswith(prefix)}
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _quietly(transform: Any, params: Any, rows: Array) -> Array:
+def _worst(statuses: list[Array]) -> Array:
+    known = [checks.concrete(status) for status in statuses]
+    if all(isinstance(status, np.ndarray) for status in known):
+        return jax.device_put(np.max(known).astype(np.int32))  # jnp would compile a program.
+    return functools.reduce(jnp.maximum, statuses)
+
+
+def _transformed_quietly(step: _Step, params: PyTree, X: TableLike) -> Array:
     """Traced, a transform lets a bad cell through, as it must for a row of weight 0."""
-    return transform(params, rows)
+    rows = as_matrix(X)
+    transform = step.model.transform
+    size = padding.padded_size(rows, params) if programs.is_own(transform) else len(rows)
+    # As under jit, a user's parameters may hold Python numbers, which are to be traced.
+    arrays = jax.tree.map(
+        lambda leaf: leaf if programs.is_array(leaf) else jnp.asarray(leaf), params
+    )
+    return padding.trim(programs.run(transform, arrays, padding.pad(rows, size)), len(rows))

@@ -1,17 +1,20 @@
 """What a sweep found, as arrays, as text and as a DataFrame."""
 
 import dataclasses
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxml.core.containers import container
+from jaxml.core.containers import STATIC, container
 from jaxml.core.extras import require
 from jaxml.core.fit import Fit, Status, failed
 from jaxml.core.text import aligned_lines, cell_text
+from jaxml.core.types import PyTree
+
+if TYPE_CHECKING:
+    import pandas
 
 _MOST_PRINTED = 20
-_STATIC = {"static": True}
 
 
 @container("SweepResult")
@@ -36,14 +39,14 @@ class SweepResult:
     train_scores: np.ndarray
     status: np.ndarray
     fit: Fit | None
-    params: Any
-    values: tuple[list[Any], ...]
-    names: tuple[str, ...] = dataclasses.field(metadata=_STATIC)
-    metric: str = dataclasses.field(metadata=_STATIC)
-    higher_is_better: bool = dataclasses.field(metadata=_STATIC)
+    params: PyTree
+    values: tuple[list[PyTree], ...]
+    names: tuple[str, ...] = dataclasses.field(metadata=STATIC)
+    metric: str = dataclasses.field(metadata=STATIC)
+    higher_is_better: bool = dataclasses.field(metadata=STATIC)
 
     @property
-    def axes(self) -> dict[str, list[Any]]:
+    def axes(self) -> dict[str, list[PyTree]]:
         """Each swept option's values."""
         return dict(zip(self.names, self.values, strict=True))
 
@@ -59,7 +62,7 @@ class SweepResult:
         return tuple(map(int, np.unravel_index(self._ranking()[0], self.scores.shape[:-1])))
 
     @property
-    def best(self) -> dict[str, Any]:
+    def best(self) -> dict[str, PyTree]:
         """The winning value of each swept option."""
         return {n: v[i] for n, v, i in zip(self.names, self.values, self.best_index, strict=True)}
 
@@ -72,7 +75,7 @@ class SweepResult:
         """Which settings have a finite score and no failed lane, shape ``grid``."""
         return np.isfinite(self.mean_scores) & ~failed(self.status).any(axis=-1)
 
-    def to_dataframe(self) -> Any:
+    def to_dataframe(self) -> "pandas.DataFrame":
         """A pandas DataFrame, one row a setting: its options, a summary and each fold's score."""
         require("pandas")
         import pandas
@@ -101,7 +104,7 @@ class SweepResult:
         costs = -self.mean_scores if self.higher_is_better else self.mean_scores
         return np.argsort(np.where(self.can_win(), costs, np.inf).ravel(), kind="stable")
 
-    def _columns(self, settings: np.ndarray) -> dict[str, Any]:
+    def _columns(self, settings: np.ndarray) -> dict[str, PyTree]:
         places = np.unravel_index(settings, self.scores.shape[:-1] or (1,))
         scores, train_scores, status = (
             x.reshape(-1, x.shape[-1])[settings]

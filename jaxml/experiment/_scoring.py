@@ -2,16 +2,16 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxml import metrics
+from jaxml.core.types import PyTree
 from jaxml.experiment._contract import Model
 
-Metric = Callable[[Any, Array, Any, Array], Array]
+Metric = Callable[[PyTree, Array, PyTree, Array], Array]
 
 _AVERAGED = {
     f"{name}_{average}".removesuffix("_binary"): (getattr(metrics, f"{name}_score"), average)
@@ -25,7 +25,7 @@ _OF_DISTANCES = ("silhouette", "davies_bouldin")
 _NAMES = ("loss", *_OF_VALUES, *_OF_CLASSES, "rand", "adjusted_rand", *_OF_DISTANCES)
 
 
-def as_metric(metric: Any, higher_is_better: bool | None) -> tuple[str | Metric, bool]:
+def as_metric(metric: PyTree, higher_is_better: bool | None) -> tuple[str | Metric, bool]:
     """A name or the user's function, and whether a higher score is better."""
     if getattr(metric, "__module__", "").startswith("jaxml.metrics"):
         metric = metric.__name__
@@ -60,7 +60,7 @@ class Scorer:
     metric: str | Metric
     n_classes: int = 2
 
-    def __call__(self, params: Any, X: Array, y: Any, weights: Array) -> Array:
+    def __call__(self, params: PyTree, X: Array, y: PyTree, weights: Array) -> Array:
         name = self.metric
         if not isinstance(name, str):
             score = jnp.asarray(name(params, X, y, weights))
@@ -74,18 +74,21 @@ class Scorer:
         function, average = _AVERAGED.get(name) or (_function(name), None)
         if name == "log_loss" or name in _OF_RANKS:
             return function(y, self._confidences(params, X), sample_weight=weights)
-        predicted, options = self._needed("predict")(params, X), dict[str, Any]()
+        predicted = self._needed("predict")(params, X)
+        options: dict[str, PyTree] = {}
         if name in _OF_DISTANCES:
             options["n_clusters"] = jax.eval_shape(self._needed("transform"), params, X).shape[1]
             y = self.model.features(params, X) if self.model.features else X
         elif average:
-            # Any predicted class that y lacks counts as one more.
-            options = {"average": average, "n_classes": self.n_classes + (average != "binary")}
+            # PyTree predicted class that y lacks counts as one more.
+            n_classes = self.n_classes if average == "binary" else self.n_classes + 1
+            options = {"average": average, "n_classes": n_classes}
             predicted = jnp.minimum(predicted, self.n_classes)
         elif name not in _OF_VALUES:
             # A class of -1 marks a row that could not be predicted, unless y has negative labels.
             least = jnp.minimum(jnp.where(weights != 0, y, 0).min(), 0)
-            y, predicted = y - least, predicted - least
+            y = y - least
+            predicted = predicted - least
         return function(y, predicted, sample_weight=weights, **options)
 
     def _needed(self, name: str) -> Callable[..., Array]:
@@ -93,7 +96,7 @@ class Scorer:
             raise ValueError(f"metric={self.metric!r} needs the model to have a {name} function.")
         return function
 
-    def _confidences(self, params: Any, X: Array) -> Array:
+    def _confidences(self, params: PyTree, X: Array) -> Array:
         # Decision values keep an order that probabilities near 1 round away.
         if self.metric in _OF_RANKS and (decide := self.model.decision_function):
             values = decide(params, X)

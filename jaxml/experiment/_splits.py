@@ -1,14 +1,18 @@
 """Validation schemes, as weights."""
 
 import dataclasses
+import functools
+import math
 import numbers
-from typing import Any
+from typing import TypeAlias
 
+import jax
 import numpy as np
 
-from jaxml.core import checks
+from jaxml.core import checks, padding
 from jaxml.core.containers import container
 from jaxml.core.inputs import as_count, as_numbers
+from jaxml.core.types import PyTree, VectorLike
 
 
 @container("Splits")
@@ -23,8 +27,12 @@ class Splits:
         test: Each row's weight when scoring, of the same shape.
     """
 
-    train: Any
-    test: Any
+    train: PyTree
+    test: PyTree
+
+
+# A count of folds, a fold number for each row, or any scheme.
+FoldsLike: TypeAlias = int | VectorLike | Splits
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,27 +44,43 @@ class Folds:
     fold_of_row: np.ndarray | None = None
     splits: Splits | None = None
 
+    def padded(self, size: int) -> "Folds":
+        """The scheme for ``size`` rows, of which the new ones are in no fold."""
+        if size == len(self.weights):
+            return self
+        weights = padding.pad(self.weights, size, fill=0)
+        fold_of_row = padding.pad(self.fold_of_row, size, fill=-1)
+        splits = jax.tree.map(lambda part: padding.pad(part.T, size, fill=0).T, self.splits)
+        return Folds(self.count, weights, fold_of_row, splits)
+
     def weights_of(self, which: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The training and test weights of these folds. Fold ``count`` trains on every row."""
         if self.splits is None:
-            test = self.fold_of_row == which[:, None]
-            return ~test * self.weights, test * self.weights
-        real, index = (which < self.count)[:, None], np.minimum(which, self.count - 1)
-        train, test = self.splits.train[index], self.splits.test[index]
-        return np.where(real, train, 1) * self.weights, real * test * self.weights
+            held_out = self.fold_of_row == which[:, None]
+            return np.where(held_out, 0, self.weights), np.where(held_out, self.weights, 0)
+        is_split = (which < self.count)[:, None]
+        index = np.minimum(which, self.count - 1)
+        train = np.where(is_split, self.splits.train[index], 1)
+        test = np.where(is_split, self.splits.test[index], 0)
+        return train * self.weights, test * self.weights
 
+    @functools.cached_property
     def members(self) -> np.ndarray | None:
         """Each disjoint fold's rows, padded with -1; None for other schemes."""
         if self.fold_of_row is None:
             return None
         rows = [np.flatnonzero(self.fold_of_row == fold) for fold in range(self.count)]
-        padded = np.full((self.count, max(map(len, rows))), -1, np.int32)
-        for line, inside in zip(padded, rows, strict=True):
+        longest = max(map(len, rows))
+        even_share = math.ceil(len(self.weights) / self.count)
+        # The width must follow the bucket and not the rows, or each size would compile.
+        width = even_share if longest <= even_share else padding.bucket(longest)
+        members = np.full((self.count, width), -1, np.int32)
+        for line, inside in zip(members, rows, strict=True):
             line[: len(inside)] = inside
-        return padded
+        return members
 
 
-def as_folds(cv: Any, weights: np.ndarray, classes: np.ndarray | None) -> Folds:
+def as_folds(cv: PyTree, weights: np.ndarray, classes: np.ndarray | None) -> Folds:
     """Read ``sweep``'s ``cv``. A count of folds is stratified by ``classes``, if given."""
     if isinstance(cv, Splits):
         return _from_splits(cv, weights)
@@ -81,10 +105,10 @@ def as_folds(cv: Any, weights: np.ndarray, classes: np.ndarray | None) -> Folds:
 
 
 def _dealt(count: int, weights: np.ndarray, classes: np.ndarray | None) -> Folds:
-    live = np.flatnonzero(weights)
-    if count > len(live):
-        raise ValueError(f"cv is {count}, but only {len(live)} rows have any weight.")
-    order = np.random.default_rng(0).permutation(live)
+    weighted = np.flatnonzero(weights)
+    if count > len(weighted):
+        raise ValueError(f"cv is {count}, but only {len(weighted)} rows have any weight.")
+    order = np.random.default_rng(0).permutation(weighted)
     if classes is not None:
         order = order[np.argsort(classes[order], kind="stable")]
     fold_of_row = np.full(len(weights), -1)

@@ -4,47 +4,59 @@ import dataclasses
 import functools
 import math
 import os
-import sys
-import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
+from jax import Array
 from jax.sharding import NamedSharding, PartitionSpec
 
-from jaxml.core import checks
+from jaxml.core import checks, padding
 from jaxml.core.categories import MOST_CATEGORIES
+from jaxml.core.columns import column_names
+from jaxml.core.containers import with_names
 from jaxml.core.devices import as_devices, mesh_of
 from jaxml.core.fit import ConvergenceWarning, Fit, Status, failed, stopped_short
 from jaxml.core.inputs import as_count, as_flag, as_key, as_training_data, keeping_labels
+from jaxml.core.spec import Options
+from jaxml.core.text import is_watched
+from jaxml.core.types import PyTree, TableLike, VectorLike
+from jaxml.core.warn import warn
 from jaxml.experiment import _grid
-from jaxml.experiment._chunks import Lanes, Task, most_lanes, run_group
+from jaxml.experiment._chunks import GroupRun, most_lanes
 from jaxml.experiment._contract import Model
+from jaxml.experiment._lanes import Lanes, Task
 from jaxml.experiment._result import SweepResult
 from jaxml.experiment._scoring import Metric, Scorer, as_metric, scores_classes
-from jaxml.experiment._splits import as_folds
+from jaxml.experiment._splits import FoldsLike, as_folds
 from jaxml.storage.checkpoint import Checkpoint
+
+if TYPE_CHECKING:
+    from tqdm import tqdm
+
+# About this many lanes share a pass over the rows for the price of one.
+_LANES_PER_PASS = 16
 
 
 def sweep(
-    model: Any,
-    X: Any,
-    y: Any = None,
+    model: object,
+    X: TableLike,
+    y: VectorLike | None = None,
     *,
-    grid: Mapping[str, Any],
-    cv: Any = 5,
-    weights: Any = None,
+    grid: Mapping[str, VectorLike],
+    cv: FoldsLike = 5,
+    weights: VectorLike | None = None,
     metric: str | Metric = "loss",
-    options: Mapping[str, Any] | None = None,
-    key: Any = None,
+    options: Options | None = None,
+    key: Array | None = None,
     repeats: int = 1,
     refit: bool = True,
     higher_is_better: bool | None = None,
     keep_params: bool = False,
     memory_budget: float = 2**30,
     progress: bool | None = None,
-    devices: Sequence[Any] | None = None,
+    devices: Sequence[jax.Device] | None = None,
     checkpoint: str | os.PathLike | None = None,
 ) -> SweepResult:
     """Fit and score every setting on every fold, and refit the best.
@@ -81,79 +93,144 @@ def sweep(
     >>> jaxml.sweep(jaxml.models.linear, x[:, None], 2 * x, grid={"lam": [100, 0, 1]}).best
     {'lam': 0}
     """
-    model, axes, options = Model.of(model), _grid.as_axes(grid), dict(options or {})
+    contract = Model.of(model)
+    axes = _grid.as_axes(grid)
+    fixed = dict(options or {})
     metric, higher_is_better = as_metric(metric, higher_is_better)
-    model.check_options([*axes, *options])
-    if twice := sorted(axes.keys() & options.keys()):
+    contract.check_options([*axes, *fixed])
+    if twice := sorted(axes.keys() & fixed.keys()):
         raise ValueError(f"{', '.join(twice)} cannot be in both grid and options.")
     if not memory_budget > 0:
         raise ValueError(f"memory_budget must be a positive number of bytes, not {memory_budget}.")
-    keys = _keys(model, key, as_count("repeats", repeats, 1))
-    table, targets, weights = host_data(model, X, y, weights)
-    classes = classes_of(model, targets, metric, options)
-    folds = as_folds(cv, weights, classes)
-    weights = folds.weights
-    n_classes = 2 if classes is None else _bound(classes[weights > 0])
+    repeats = as_count("repeats", repeats, 1)
+    keep_params = as_flag("keep_params", keep_params)
+    refit = as_flag("refit", refit)
+    spread_over = () if devices is None else as_devices(devices)
+    keys = _keys(contract, key, repeats)
+
+    table, targets, row_weights = host_data(contract, X, y, weights)
+    classes = classes_of(contract, targets, metric, fixed)
+    folds = as_folds(cv, row_weights, classes)
+    n_classes = 2 if classes is None else _bound(classes[folds.weights > 0])
+    scorer = Scorer(contract, metric, n_classes)
 
     shape = tuple(map(len, axes.values()))
-    groups = list(_grid.groups(model, axes, options, table.dtype))
+    groups = list(_grid.groups(contract, axes, fixed, table.dtype))
     lanes = math.prod(shape) * repeats * folds.count
     # In a small sweep, refitting every setting as one more fold is cheaper than compiling a refit.
-    along = len(groups) == repeats == 1 and folds.count >= 4 and 1.25 * lanes <= most_lanes()
-    along &= not model.lanes_take_turns
-    kept = as_flag("keep_params", keep_params), as_flag("refit", refit) & along
-    task = Task(
-        model,
-        Scorer(model, metric, n_classes),
-        *kept,
-        () if devices is None else as_devices(devices),
-    )
-    job = {"model": model, "X": table, "y": targets, "grid": list(axes.items()), "options": options}
-    job |= {"weights": weights, "cv": [folds.fold_of_row, folds.splits], "metric": metric}
-    job |= {"key or repeats": keys, "keep_params or refit": kept}
-    everywhere = NamedSharding(mesh_of(task.devices), PartitionSpec()) if task.devices else None
-    data = (*jax.device_put((table, targets), everywhere), keys)
-    with Checkpoint(checkpoint, **job) as saved, _progress_bar(lanes, progress) as bar:
-        runs = [run_group(task, x, data, folds, memory_budget, saved, bar.update) for x in groups]
+    one_small_chunk = len(groups) == repeats == 1 and 1.25 * lanes <= most_lanes()
+    extra_fold_is_cheap = folds.count >= 4 and not contract.lanes_take_turns
+    refit_as_extra_fold = refit and one_small_chunk and extra_fold_is_cheap
+
+    shows_params = keep_params or checkpoint is not None
+    size = _padded_size(scorer, groups, table, lanes, shows_params)
+    everywhere = NamedSharding(mesh_of(spread_over), PartitionSpec()) if spread_over else None
+    rows = jax.device_put(padding.pad((table, targets), size), everywhere)
+    padded_folds = folds.padded(size)
+    runs = []
+    for group in groups:
+        task = Task(contract, group.static, keep_params, refit_as_extra_fold, spread_over)
+        runs.append(GroupRun(task, scorer, group, *rows, keys, padded_folds))
+
+    # These names, and the form of their values, are part of a checkpoint's format.
+    job = {
+        "model": contract.identity(),
+        "X": table,
+        "y": targets,
+        "grid": list(axes.items()),
+        "options": fixed,
+        "weights": folds.weights,
+        "cv": [folds.fold_of_row, folds.splits],
+        "metric": metric,
+        "key or repeats": keys,
+        "keep_params or refit": (keep_params, refit_as_extra_fold),
+    }
+    traces = [] if checkpoint is None else [x for run in runs for x in run.trace_digests()]
+    with Checkpoint(checkpoint, traces, **job) as saved, _progress_bar(lanes, progress) as bar:
+        found = [run.results(memory_budget, saved, bar.update) for run in runs]
 
     order = np.argsort(np.concatenate([group.settings for group in groups]))
-    score, train_score, status = (
-        np.concatenate([run[field] for run in runs])[order].reshape(*shape, repeats, -1)
-        for field in range(3)
-    )
+
+    def on_grid(parts: list[np.ndarray]) -> np.ndarray:
+        return np.concatenate(parts)[order].reshape(*shape, repeats, -1)
+
+    status = on_grid([part.status for part in found])
+    scores = on_grid([part.score for part in found])
+    train_scores = on_grid([part.train_score for part in found])
+    names = None if contract.chain and contract.chain.encoder else column_names(X)
+    every_params = _every_params(found, order, shape, repeats) if keep_params else None
     result = SweepResult(
-        scores=np.where(failed(status), np.nan, score).mean(axis=-2),
-        train_scores=np.where(failed(status), np.nan, train_score).mean(axis=-2),
+        scores=np.where(failed(status), np.nan, scores).mean(axis=-2),
+        train_scores=np.where(failed(status), np.nan, train_scores).mean(axis=-2),
         status=status.max(axis=-2),
         fit=None,
-        params=_every_params(runs, order, shape, repeats) if keep_params else None,
+        params=with_names(every_params, names),
         values=tuple(axes.values()),
         names=tuple(axes),
         metric=metric if isinstance(metric, str) else getattr(metric, "__name__", "metric"),
         higher_is_better=higher_is_better,
     )
+    best = {**fixed, **result.best}
 
-    def fit_best(rows: Any) -> Fit:
+    def fit_best(rows: TableLike) -> Fit:
         seed = {} if key is None else {"key": as_key(key)}
-        rows = jax.device_put(table) if model.encode else rows
-        return model.fit(
-            rows, *model.targets(targets), weights=weights, **options, **result.best, **seed
-        )
+        return contract.fit(rows, *contract.targets(targets), weights=folds.weights, **best, **seed)
 
     if not result.can_win().any():
-        fit_best(X)  # Bad data fail every lane; outside a trace, the model names the cause.
+        # Bad data fail every lane; outside a trace, the model names the cause.
+        fit_best(jax.device_put(table) if contract.encode else X)
         ends = ", ".join(Status(code).name for code in np.unique(status))
         raise ValueError(f"no setting can win: each has a failed lane or a NaN score ({ends}).")
     _warn_if_short(result)
     if not refit:
         return result
+
     fit = None
-    if task.keep_last_fit:
+    if refit_as_extra_fold and _has_every_class(contract, classes, folds.weights, best):
         place = order.reshape(shape)[result.best_index]
-        fit = jax.tree.map(lambda x: jax.device_put(x[place, 0]), runs[0].last_fit)
+        fit = jax.tree.map(lambda leaf: jax.device_put(leaf[place, 0]), found[0].last_fit)
+        fit = _without_padding(contract, fit, len(table), size, best)
+    # Only a direct call warns of what went wrong.
     if fit is None or int(fit.status) > Status.COMPLETED:
-        fit = fit_best(table if task.devices else data[0])
+        # To a pipeline, a JAX array is one that has been encoded.
+        fit = fit_best(table if contract.spec else jax.device_put(table))
+    fit = dataclasses.replace(fit, params=with_names(fit.params, names))
     return dataclasses.replace(result, fit=fit)
+
+
+def _shapes_follow_rows(model: Model) -> bool:
+    return any(spec and spec.trim for spec in model.specs)
+
+
+def _padded_size(
+    scorer: Scorer, groups: list[_grid.Group], table: Array, lanes: int, shows_params: bool
+) -> int:
+    """The rows with which every lane runs."""
+    model = scorer.model
+    rows, columns = table.shape
+    if not isinstance(scorer.metric, str) or (shows_params and _shapes_follow_rows(model)):
+        return rows
+    limits = [model.most_rows((rows, columns), group.first_setting()) for group in groups]
+    most = min((limit for limit in limits if limit is not None), default=None)
+    return padding.padded_size(table, most=most, passes=math.ceil(lanes / _LANES_PER_PASS))
+
+
+def _without_padding(model: Model, fit: Fit, rows: int, size: int, options: Options) -> Fit | None:
+    """None if the fit has to be made again."""
+    if size == rows or not _shapes_follow_rows(model):
+        return fit
+    return model.spec.trimmed(fit, rows, model.with_defaults(options)) if model.spec else None
+
+
+def _has_every_class(
+    model: Model, classes: np.ndarray | None, weights: np.ndarray, options: Options
+) -> bool:
+    if classes is None or not model.classifies(options):
+        return True
+    given = model.with_defaults(options)
+    counts = [x for name, x in given.items() if name.rpartition(".")[2] == "n_classes"]
+    present = len(np.unique(classes[weights > 0]))
+    return all(count is None or present >= count for count in counts)
 
 
 def _bound(labels: np.ndarray) -> int:
@@ -161,10 +238,11 @@ def _bound(labels: np.ndarray) -> int:
     return int(labels.max(where=labels < MOST_CATEGORIES, initial=1)) + 1
 
 
-def _keys(model: Model, key: Any, repeats: int) -> Any:
+def _keys(model: Model, key: Array | None, repeats: int) -> Array | None:
     if key is None:
         parameter = model.parameters.get("key")
-        if repeats > 1 or (parameter and parameter.default is parameter.empty):
+        required = parameter is not None and parameter.default is parameter.empty
+        if repeats > 1 or required:
             raise ValueError("this sweep needs a key, such as key=jax.random.key(0).")
         return None
     if not model.accepts("key"):
@@ -172,28 +250,33 @@ def _keys(model: Model, key: Any, repeats: int) -> Any:
     return as_key(key) if repeats == 1 else jax.random.split(as_key(key), repeats)
 
 
-def classes_of(model: Model, targets: Any, metric: Any, options: dict[str, Any]) -> Any:
+def classes_of(
+    model: Model, targets: np.ndarray | None, metric: str | Metric, options: Options
+) -> np.ndarray | None:
     """The targets, if they are classes."""
-    labels = targets is not None and targets.ndim == 1
-    return targets if labels and (scores_classes(metric) or model.classifies(options)) else None
+    if targets is None or targets.ndim != 1:
+        return None
+    return targets if scores_classes(metric) or model.classifies(options) else None
 
 
-def host_data(model: Model, X: Any, y: Any, weights: Any) -> tuple[Any, Any, np.ndarray]:
+def host_data(
+    model: Model, X: TableLike, y: VectorLike | None, weights: VectorLike | None
+) -> tuple[Array, PyTree, np.ndarray]:
     """The table, targets and weights as numbers."""
     X, y = model.encoded(X, y)
     data = as_training_data(X, y, weights)
     if any(isinstance(x, jax.core.Tracer) for x in data):
         raise ValueError("sweep runs on the host. Inside jit, vmap or grad, vmap the model's fit.")
-    weights = np.asarray(data.weights)
-    checks.explain(checks.some_weight(weights))
-    return data.X, jax.device_get(keeping_labels(data, jax.device_get(y)).y), weights
+    row_weights = np.asarray(data.weights)
+    checks.explain(checks.some_weight(row_weights))
+    targets = keeping_labels(data, jax.device_get(y)).y
+    return data.X, jax.device_get(targets), row_weights
 
 
-def _progress_bar(lanes: int, show: bool | None) -> Any:
-    watched = (sys.stderr and sys.stderr.isatty()) or "ipykernel" in sys.modules
+def _progress_bar(lanes: int, show: bool | None) -> "tqdm":
     from tqdm import tqdm
 
-    hidden = not (watched if show is None else show)
+    hidden = not (is_watched() if show is None else show)
     return tqdm(total=lanes, desc="sweep", unit="fit", disable=hidden, delay=0 if show else 2)
 
 
@@ -201,17 +284,16 @@ def _warn_if_short(result: SweepResult) -> None:
     status = result.status[result.best_index]
     if stopped_short(status).any():
         worst = Status(status.max())
-        warnings.warn(
+        warn(
             f"sweep: the best setting, {result.best}, ended as {worst.name} on "
             f"{stopped_short(status).sum()} of {len(status)} folds: {worst.advice}.",
             ConvergenceWarning,
-            stacklevel=3,
         )
 
 
 def _every_params(
     runs: list[Lanes], order: np.ndarray, shape: tuple[int, ...], repeats: int
-) -> Any:
+) -> PyTree:
     def folds_first(x: np.ndarray) -> np.ndarray:
         return x.swapaxes(1, 2) if repeats > 1 else x[:, 0]
 

@@ -2,16 +2,25 @@
 
 import os
 import time
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import jax
 
+from jaxml.core.devices import on_cpu
+from jaxml.core.programs.environment import SOFTWARE
+from jaxml.core.types import PyTree
 from jaxml.storage import load, save
 from jaxml.storage.fingerprint import fingerprint
 
 # Work goes on for this many times as long as the last write took, before the next.
 _WORK_PER_WRITE = 20
+_TRACE = "trace by "
+
+
+def _trace_entry() -> str:
+    """Traces compare only under the same software, and a checkpoint must outlive an upgrade."""
+    return f"{_TRACE}{SOFTWARE} for {'a CPU' if on_cpu() else 'an accelerator'}"
 
 
 class Checkpoint:
@@ -21,24 +30,40 @@ class Checkpoint:
         progress: The latest record, at first from the file; None if there is none.
     """
 
-    def __init__(self, path: str | os.PathLike | None, **job: Any) -> None:
-        """``job`` is everything that the result depends on, by the names that the user knows."""
-        self.path, self.progress, self._unwritten, self._due = path, None, False, 0.0
+    def __init__(
+        self, path: str | os.PathLike | None, traces: Sequence[str | None] = (), /, **job: PyTree
+    ) -> None:
+        """``job`` is everything that the result depends on, by the names that the user knows.
+
+        ``traces`` are from ``programs.traced_as``, for whatever code of the user's takes part.
+        """
+        self.path = path
+        self.progress: PyTree = None
+        self._unwritten = False
+        self._due = 0.0
         if path is None:
             return
         if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves([*job.values()])):
             raise ValueError("a checkpoint is written by the host, so not under jit, vmap or grad.")
         self._job = {name: fingerprint(value) for name, value in job.items()}
+        if any(traces):
+            self._job[_trace_entry()] = fingerprint(list(traces))
         if not Path(path).exists():
             self._write()  # A path that cannot be written should fail before the work does.
             return
         found = load(path)
         if not isinstance(found, dict) or found.keys() != {"job", "progress"}:
             raise ValueError(f"{path} holds something other than a checkpoint. Use another path.")
-        names = {*self._job, *found["job"]}
-        if changed := sorted(n for n in names if self._job.get(n) != found["job"].get(n)):
-            raise self.refusal(", ".join(changed))
+        self._refuse_another_job(found["job"])
         self.progress = found["progress"]
+
+    def _refuse_another_job(self, earlier: dict[str, str]) -> None:
+        names = [name for name in {*self._job, *earlier} if not name.startswith(_TRACE)]
+        if changed := sorted(name for name in names if self._job.get(name) != earlier.get(name)):
+            raise self.refusal(", ".join(changed))
+        entry = _trace_entry()
+        if entry in earlier and earlier[entry] != self._job.get(entry):
+            raise self.refusal("something that your own code reads or calls")
 
     def refusal(self, changed: str) -> ValueError:
         """The error for a checkpoint of another job."""
@@ -47,10 +72,11 @@ class Checkpoint:
             "or delete the file or use another path to start afresh."
         )
 
-    def record(self, progress: Any) -> None:
+    def record(self, progress: PyTree) -> None:
         """Note the progress. It is written when writing is cheap beside the work, and on exit."""
         if self.path is not None:
-            self.progress, self._unwritten = progress, True
+            self.progress = progress
+            self._unwritten = True
             if time.monotonic() >= self._due:
                 self._write()
 
@@ -69,11 +95,11 @@ class Checkpoint:
             self._write()
 
 
-def named_leaves(tree: Any) -> dict[str, Any]:
+def named_leaves(tree: PyTree) -> dict[str, PyTree]:
     """A tree's leaves by their paths: a form that can be saved whatever its classes."""
     return {jax.tree_util.keystr(path): x for path, x in jax.tree.flatten_with_path(tree)[0]}
 
 
-def with_leaves(like: Any, leaves: dict[str, Any]) -> Any:
+def with_leaves(like: PyTree, leaves: dict[str, PyTree]) -> PyTree:
     """The inverse of ``named_leaves``."""
     return jax.tree.map_with_path(lambda path, _: leaves[jax.tree_util.keystr(path)], like)

@@ -17,7 +17,7 @@ import jax
 from jaxml.core.programs import _memory
 from jaxml.core.programs._call import Call, inside_program, is_array, is_traced
 from jaxml.core.programs._compiling import Program, program_for, trace_digest
-from jaxml.core.programs._names import NamedOnce
+from jaxml.core.programs._names import NamedOnce, name_of
 from jaxml.core.types import PyTree
 
 __all__ = [
@@ -27,7 +27,9 @@ __all__ = [
     "forget",
     "inside_program",
     "is_array",
+    "is_own",
     "is_traced",
+    "name_of",
     "program",
     "run",
     "traced_as",
@@ -80,6 +82,11 @@ def traced_as(function: Callable[..., PyTree], *args: PyTree) -> str | None:
     """
     call, arrays = Call.of(function, args, {})
     return trace_digest(call, arrays) if call.name is None else None
+
+
+def is_own(value: object) -> bool:
+    """Whether a static value holds nothing but plain data and jaxml's own code."""
+    return name_of(value) is not None
 
 
 def forget() -> None:

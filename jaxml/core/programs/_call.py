@@ -24,7 +24,7 @@ _INSIDE_PROGRAM = contextvars.ContextVar("inside_program", default=False)
 
 def is_array(leaf: object) -> bool:
     """Whether a leaf is traced, and not static."""
-    return isinstance(leaf, Array | np.ndarray | np.number | np.bool_)
+    return isinstance(leaf, Array | np.ndarray | np.number | np.bool_ | jax.ShapeDtypeStruct)
 
 
 def is_traced(tree: PyTree = None) -> bool:

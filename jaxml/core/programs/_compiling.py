@@ -51,6 +51,12 @@ class Program:
         """Its temporary and output memory, by XLA's count."""
         return self.executable.working_bytes
 
+    @property
+    def result_shapes(self) -> PyTree:
+        """Its result, with a ``ShapeDtypeStruct`` for each array."""
+        shapes = self._result_of(self.executable.compiled.out_info)
+        return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), shapes)
+
     def __call__(self, *args: PyTree) -> PyTree:
         arrays = [*self.constants, *filter(is_array, jax.tree.leaves(args))]
         try:
@@ -61,9 +67,13 @@ class Program:
                 raise
             self.executable = _executable(self.source, arrays, afresh=True)
             outputs = self.executable(arrays)
+        return self._result_of(outputs)
+
+    def _result_of(self, outputs: PyTree) -> PyTree:
         if self.result is not None:
             outputs = jax.tree.unflatten(self.result, outputs)
-        return outputs[0]
+        result, _finished = outputs
+        return result
 
 
 def program_for(call: Call, arrays: Sequence[Array]) -> Program:

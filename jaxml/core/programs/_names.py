@@ -61,6 +61,9 @@ def _name(value: object) -> str:
         return "partial" + _names([value.func, value.args, value.keywords])
     if isinstance(value, types.MethodType):
         return "method" + _names([value.__func__, value.__self__])
+    if isinstance(value, types.ModuleType):
+        _require_pinned(value.__name__)
+        return value.__name__
     if isinstance(value, type):
         return _class_name(value)
     if isinstance(value, enum.Enum):
@@ -68,6 +71,8 @@ def _name(value: object) -> str:
     if isinstance(value, jax.Device):
         return f"{value.platform}:{value.id}"
     if isinstance(value, np.ndarray) and value.dtype != object:
+        return constant_text(value)
+    if isinstance(value, jax.Array) and not isinstance(value, jax.core.Tracer):
         return constant_text(value)
     if isinstance(value, Jaxpr):
         digest = digest_of(value)

@@ -36,7 +36,7 @@ _SETTINGS = sorted(jax.config.values)
 def settings() -> tuple[object, ...]:
     """JAX's settings in this thread. Any of them might change a trace."""
     values = jax.config.values
-    return tuple(values[name] for name in _SETTINGS)
+    return (*(values[name] for name in _SETTINGS), jax.sharding.get_abstract_mesh())
 
 
 def processor() -> str:

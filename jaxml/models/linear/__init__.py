@@ -31,7 +31,6 @@ from jaxml.core.options import PENALTY, Flag, Number
 from jaxml.core.padding import same_route_up_to
 from jaxml.core.reading import job_checks, read_job
 from jaxml.core.rows import weigh
-from jaxml.core.semantics import standard_promotion
 from jaxml.core.spec import FoldFits, Options, Spec, Target
 from jaxml.core.types import MethodLike, PyTree, ScalarLike, TableLike, VectorLike
 from jaxml.models import _affine, _affine_descent
@@ -189,7 +188,6 @@ def leave_one_out_residuals(
     )
 
 
-@standard_promotion()
 def fit_folds(
     X: TableLike,
     y: VectorLike,

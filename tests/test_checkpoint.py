@@ -1,3 +1,5 @@
+import json
+import shutil
 import signal
 import subprocess
 import sys
@@ -9,11 +11,14 @@ import optax
 import pytest
 
 import jaxml
+from jaxml.experiment._contract import Model
 from jaxml.models import linear
 from jaxml.storage.checkpoint import Checkpoint
 from jaxml.storage.fingerprint import fingerprint
 from tests.jobs import JOBS, X, y
-from tests.truth import assert_identical
+from tests.saved import checkpoints
+from tests.test_sweep import SHRUNK
+from tests.truth import assert_close, assert_identical
 
 
 @pytest.fixture
@@ -128,3 +133,40 @@ def test_fingerprints_tell_things_apart():
     assert prints == list(map(fingerprint, values()))
     assert len(set(prints)) == len(prints)
     assert fingerprint({"a": 1, "b": 2.0}) == fingerprint({"b": np.float32(2), "a": 1.0})
+
+
+RELEASED = Path(checkpoints.__file__).parent
+
+
+@pytest.mark.parametrize("name", checkpoints.SWEEPS)
+def test_a_checkpoint_of_the_first_release_resumes(name, path, records):
+    shutil.copy(RELEASED / f"{name}.npz", path)
+    resumed = checkpoints.SWEEPS[name](path)
+    assert records.count == 1  # Of the two chunks.
+    afresh = checkpoints.SWEEPS[name](None)
+    assert_close((resumed.scores, resumed.params), (afresh.scores, afresh.params), 1e-5)
+
+
+def test_every_model_is_known_to_a_checkpoint_and_stratified_as_in_the_first_release():
+    released = json.loads((RELEASED / "models.json").read_text())
+    for name, expected in released.items():
+        model = Model.of(getattr(jaxml.models, name, None) or getattr(jaxml.preprocessing, name))
+        found = {"digest": fingerprint(model.identity()), "classifies": model.classifies({})}
+        assert found == expected, name
+
+
+def test_finished_lanes_are_kept_under_a_lower_budget(path, records):
+    def run(checkpoint, **budget):
+        grid = {"shrink": np.arange(120.0)}
+        return jaxml.sweep(SHRUNK, X, y, grid=grid, checkpoint=checkpoint, **budget)
+
+    records.stop = 1
+    with pytest.raises(KeyboardInterrupt):
+        run(path)
+    [(first, _)] = jaxml.load(path)["progress"].items()
+    assert first.endswith(" 0+60 0+5")
+    resumed = run(path, memory_budget=5000)
+    starts = [int(name.split()[2].partition("+")[0]) for name in jaxml.load(path)["progress"]]
+    assert len(starts) > 2
+    assert min(starts[1:]) == 60
+    assert_close(resumed.scores, run(None).scores, 1e-6)

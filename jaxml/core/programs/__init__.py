@@ -17,6 +17,7 @@ import jax
 from jaxml.core.programs import _memory
 from jaxml.core.programs._call import Call, inside_program, is_array, is_traced
 from jaxml.core.programs._compiling import Program, program_for, trace_digest
+from jaxml.core.programs._executable import WAITS
 from jaxml.core.programs._names import NamedOnce, name_of
 from jaxml.core.types import PyTree
 
@@ -31,7 +32,9 @@ __all__ = [
     "is_traced",
     "name_of",
     "program",
+    "repeated",
     "run",
+    "start",
     "traced_as",
 ]
 
@@ -73,6 +76,45 @@ def program(function: Callable[A, T]) -> Callable[A, T]:
 def compiled(function: Callable[..., PyTree], *args: PyTree) -> Program:
     """The program for concrete arguments like these, to measure or to call many times."""
     return program_for(*Call.of(function, args, {}))
+
+
+def repeated(function: Callable[..., T]) -> Callable[..., T]:
+    """``function`` through :func:`run`, for a loop within one public call.
+
+    The first call finds the program, and so traces a user's code. The others must have the same
+    shapes and static values.
+    """
+    found: list[Program] = []
+
+    def call(*args: PyTree) -> T:
+        if is_traced(args):
+            return run(function, *args)
+        if not found:
+            found.append(compiled(function, *args))
+        return found[0](*args)
+
+    return call
+
+
+def start(work: Callable[[], T]) -> Callable[[], T]:
+    """Begin ``work()``, whose programs do not wait, and give a function that waits for its result.
+
+    The host is free until then, but must not change the arrays that the programs read.
+    """
+    token = WAITS.set(False)
+    try:
+        pending = work()
+    finally:
+        WAITS.reset(token)
+
+    def finish() -> T:
+        try:
+            return jax.block_until_ready(pending)
+        except jax.errors.JaxRuntimeError:
+            # Only a call that waits can mend a program that was loaded without its kernels.
+            return jax.block_until_ready(work())
+
+    return finish
 
 
 def traced_as(function: Callable[..., PyTree], *args: PyTree) -> str | None:

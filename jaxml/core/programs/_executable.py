@@ -1,6 +1,7 @@
 """One XLA executable: compiling it without freezing the process, and turning it into bytes."""
 
 import concurrent.futures
+import contextvars
 import functools
 import pickle
 import sys
@@ -21,6 +22,9 @@ _QUIET_SECONDS = 2.0
 # What a program costs in memory beyond its own kernels, counted in kernels.
 _OVERHEAD_KERNELS = 10
 
+# Whether a call returns only when its work is done.
+WAITS = contextvars.ContextVar("waits", default=True)
+
 
 class Executable(NamedTuple):
     """A compiled function of a list of arrays.
@@ -37,8 +41,9 @@ class Executable(NamedTuple):
     can_be_saved: bool = True
 
     def __call__(self, arrays: Sequence[Array]) -> PyTree:
+        outputs = self.compiled(list(arrays))
         # Unlike reading a result, this wait can be interrupted.
-        return jax.block_until_ready(self.compiled(list(arrays)))
+        return jax.block_until_ready(outputs) if WAITS.get() else outputs
 
     def to_bytes(self) -> bytes | None:
         """None for one that cannot be saved, as when it holds a callback."""

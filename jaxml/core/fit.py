@@ -113,6 +113,11 @@ def status_of(valid: ArrayLike, status: ArrayLike = Status.CONVERGED) -> Array:
     return jnp.where(valid, status, Status.INVALID_INPUT).astype(jnp.int32)
 
 
+def worse_if(condition: ArrayLike, ending: Status, status: ArrayLike) -> Array:
+    """``status``, made at least as bad as ``ending`` if ``condition``."""
+    return jnp.where(condition, jnp.maximum(status, ending), status).astype(jnp.int32)
+
+
 def stored(params: P, valid: Array, dtype: DTypeLike) -> Fit[P]:
     """The fit of a model that takes no step and minimises nothing."""
     return Fit(params, nan_where(~valid, jnp.zeros((), dtype)), jnp.int32(1), status_of(valid))

@@ -219,7 +219,7 @@ def _update(loss: _Loss, state: State, data: Data) -> State:
     bad = ~checks.non_negative("", data.weights).ok.all() | ((weight > 0) & jnp.isnan(cost))
     status = jnp.maximum(state.status, (bad & usable) * Status.INVALID_INPUT).astype(jnp.int32)
     state = dataclasses.replace(state, status=status)
-    return stochastic.settled(stochastic.step(state, cost, gradient, weight))
+    return stochastic.settled(stochastic.step(state, cost, gradient, weight, state.rule.window))
 
 
 @functools.partial(jax.jit, static_argnums=6)
@@ -227,11 +227,11 @@ def _epochs(
     loss: _Loss, run: tuple[State, Any], data: Data, key: Array, first: int, last: int, size: int
 ) -> tuple[State, Array]:
     loss, run, data = checks.opaque(lax.stop_gradient((loss, run, data)))
-    totals = (len(data.X), data.weights.sum())
+    totals = stochastic.Totals(len(data.X), data.weights.sum())
 
     def one_epoch(i: Array, run: tuple[State, Array]) -> tuple[State, Array]:
         batches = shuffled_batches(jax.random.fold_in(key, i), len(data.X), size)
-        return stochastic.epoch(loss, run[0], data, batches, totals, run[1])
+        return stochastic.epoch(loss, run[0], data, batches, totals, run[1], run[0].rule.window)
 
     return lax.fori_loop(first, last, one_epoch, run)
 

@@ -203,7 +203,7 @@ def test_bad_streams_are_named(r):
         (lambda: linear.fit_stream(X, y, weights=1 - labels), "weights is -1 in row 3210"),
         (lambda: linear.fit_stream([(X, y), (X[:, 1:], y)]), "in batch 1, X has shape"),
         (lambda: linear.fit_stream([(X, y), (X, y[1:])]), "in batch 1, X has 5003 rows"),
-        (lambda: linear.fit_stream([(holed[:9], y[:9]), (holed[list("bacd")], y)]), "columns"),
+        (lambda: linear.fit_stream([(holed[:9], y[:9]), (holed.add_prefix("x"), y)]), "columns"),
         (lambda: linear.fit_stream([([[1], ["?"]], [1, 2])]), r"in batch 0, X is '\?' in row 1"),
         (lambda: linear.fit_stream(batches(1.7e9 + np.c_[:60], y, sizes=[1])), "cannot resolve"),
         (lambda: linear.fit_stream([X]), r"batch 0 must be \(X, y\)"),
@@ -219,3 +219,41 @@ def test_bad_streams_are_named(r):
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+
+
+@pytest.mark.parametrize(("model", "options"), [(linear, {}), (logistic, {"key": KEY})])
+def test_names_are_remembered_and_later_batches_matched_by_them(model, options, r):
+    frame = pd.DataFrame(f32(r.normal(size=(900, 4))), columns=list("abcd"))
+    y = f32(frame["a"] > 0)
+    reordered = frame[list("dabc")]
+    fit = model.fit_stream([(frame[:400], y[:400]), (reordered[400:], y[400:])], **options)
+    assert fit.params.column_names == tuple("abcd")
+    assert_identical(fit, model.fit_stream([(frame.to_numpy(), y)], **options))
+    assert_identical(model.predict(fit, reordered), model.predict(fit, frame))
+
+
+def test_short_tables_of_nearby_sizes_share_their_programs(r, compilations):
+    X, y = regression(r, rows=500)
+    linear.fit_stream(X, y)
+    with compilations() as seen:
+        fit = linear.fit_stream(X[:470], y[:470])
+    assert (seen, fit.info["n_rows"]) == ([], 470)
+
+
+def test_the_next_chunk_is_read_before_this_one_is_waited_for(r, monkeypatch):
+    X, y = regression(r, rows=3 * 1024)
+    wait, events = jax.block_until_ready, []
+
+    def noted(result):
+        is_factor = any(np.shape(leaf) == (6, 6) for leaf in jax.tree.leaves(result))
+        events.extend(["wait"] if is_factor else [])
+        return wait(result)
+
+    def read():
+        for batch in batches(X, y, sizes=[1024]):
+            events.append("read")
+            yield batch
+
+    monkeypatch.setattr(jax, "block_until_ready", noted)
+    linear.fit_stream(read())
+    assert events == ["read", "read", "wait", "read", "wait", "wait"]

@@ -6,11 +6,11 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxml.core import programs
 from jaxml.core.blocks import add_trees, block_rows, row_sum
 from jaxml.core.checks import all_finite, clean
 from jaxml.core.inputs import Data
@@ -111,7 +111,7 @@ class Summary(NamedTuple):
         return R[1:, 1:], self.shift + R[0, 1:] / R[0, 0]
 
 
-@jax.jit(static_argnums=1)
+@programs.program
 def summarise(data: Data, centre: bool) -> tuple[Array, Array, Array]:
     """One chunk's factor, shift and weight."""
     rows = Rows.of(data._replace(y=None if data.y is None else data.y.reshape(len(data.y), -1)))

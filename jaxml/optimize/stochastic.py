@@ -2,24 +2,26 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array, lax
+from jax.typing import ArrayLike, DTypeLike
 
-from jaxml.core import checks
-from jaxml.core.containers import container
-from jaxml.core.fit import Status, failed, nan_where
+from jaxml.core import checks, programs
+from jaxml.core.containers import STATIC, container
+from jaxml.core.fit import Status, failed, nan_where, status_of, worse_if
 from jaxml.core.inputs import Data, as_choice, as_count, as_option
 from jaxml.core.lanes import select
 from jaxml.core.linalg import or_one
-
-_STATIC = {"static": True}
+from jaxml.core.types import MethodLike, PyTree, ScalarLike
 
 # From parameters and weighted rows to the objective.
-Loss = Callable[[Any, Data], Array]
+Loss: TypeAlias = Callable[[PyTree, Data], Array]
+
+_METHODS = {"gd": optax.sgd, "adam": optax.adam}
 
 
 @container("sgd.Rule")
@@ -30,30 +32,29 @@ class Rule:
     learning_rate: Array
     decay_steps: Array
     patience: Array
-    window: int = dataclasses.field(metadata=_STATIC)
-    schedule: str = dataclasses.field(metadata=_STATIC)
-    method: Any = dataclasses.field(metadata=_STATIC)
+    window: int = dataclasses.field(metadata=STATIC)
+    schedule: str = dataclasses.field(metadata=STATIC)
+    method: MethodLike = dataclasses.field(metadata=STATIC)
 
     @classmethod
     def of(
         cls,
-        dtype: Any,
-        method: Any,
-        learning_rate: Any,
+        dtype: DTypeLike,
+        method: MethodLike,
+        learning_rate: ScalarLike,
         schedule: str,
-        decay_steps: Any,
-        patience: Any,
+        decay_steps: ScalarLike | None,
+        patience: ScalarLike | None,
         window: int,
     ) -> "Rule":
         """Check the options, as far as their values are known."""
         schedule = as_choice("schedule", schedule, ("constant", "decay", "plateau"))
-        for name, value, needs in (
-            ("decay_steps", decay_steps, "decay"),
-            ("patience", patience, "plateau"),
-        ):
-            if value is not None and schedule != needs:
-                raise ValueError(f"{name} is for schedule={needs!r}, not {schedule!r}.")
-        if not (callable(method) or (isinstance(method, str) and method in _METHODS)):
+        if decay_steps is not None and schedule != "decay":
+            raise ValueError(f"decay_steps is for schedule='decay', not {schedule!r}.")
+        if patience is not None and schedule != "plateau":
+            raise ValueError(f"patience is for schedule='plateau', not {schedule!r}.")
+        is_known_name = isinstance(method, str) and method in _METHODS
+        if not (is_known_name or callable(method)):
             raise ValueError(
                 "method must be 'gd', 'adam' or a function from a learning rate to an optax "
                 f"optimiser, such as optax.rmsprop; not {method!r:.80}."
@@ -71,15 +72,23 @@ class Rule:
 
     def checks(self) -> list[checks.Check]:
         """The conditions on the traced options."""
-        names = ("learning_rate", "decay_steps", "patience")
-        return [checks.positive(name, getattr(self, name)) for name in names]
+        return [
+            checks.positive("learning_rate", self.learning_rate),
+            checks.positive("decay_steps", self.decay_steps),
+            checks.positive("patience", self.patience),
+        ]
 
     def optimiser(self, rate: Array) -> optax.GradientTransformation:
         """The method at this rate."""
-        return (self.method if callable(self.method) else _METHODS[self.method])(rate)
+        at_rate = self.method if callable(self.method) else _METHODS[self.method]
+        return at_rate(rate)
 
 
-_METHODS = {"gd": optax.sgd, "adam": optax.adam}
+class Totals(NamedTuple):
+    """The number and the weight of all the rows, of which an epoch's data may be a part."""
+
+    rows: ArrayLike
+    weight: ArrayLike
 
 
 @container("sgd.State")
@@ -97,7 +106,7 @@ class State:
         rule, memory, tally: The options, the optimiser's state, and the window in progress.
     """
 
-    params: Any
+    params: PyTree
     step: Array
     learning_rate: Array
     cost: Array
@@ -107,57 +116,90 @@ class State:
     tally: dict[str, Array]
 
 
-def start(params: Any, rule: Rule) -> State:
+def start(params: PyTree, rule: Rule) -> State:
     """The state before any step."""
     zero = jnp.zeros_like(rule.learning_rate)
-    status = jnp.where(checks.passes(rule.checks()), Status.COMPLETED, Status.INVALID_INPUT)
-    # Leaves alone can be saved without optax's classes.
-    memory = jax.tree.leaves(rule.optimiser(rule.learning_rate).init(params))
-    tally = {"mean": zero, "weight": zero, "least": zero + jnp.inf, "waited": zero}
-    rate, status = zero + rule.learning_rate, status.astype(jnp.int32)
-    return State(params, jnp.int32(0), rate, zero + jnp.nan, status, rule, memory, tally)
+    return State(
+        params=params,
+        step=jnp.int32(0),
+        learning_rate=jnp.asarray(rule.learning_rate),
+        cost=jnp.full_like(zero, jnp.nan),
+        status=status_of(checks.passes(rule.checks()), Status.COMPLETED),
+        rule=rule,
+        # Leaves alone can be saved without optax's classes.
+        memory=jax.tree.leaves(rule.optimiser(rule.learning_rate).init(params)),
+        tally={"mean": zero, "weight": zero, "least": jnp.full_like(zero, jnp.inf), "waited": zero},
+    )
 
 
-def step(state: State, cost: Array, gradient: Any, weight: Array) -> State:
-    """Follow the gradient of a batch that has this cost and weight. No weight, no move."""
+def step(state: State, cost: Array, gradient: PyTree, weight: Array, window: ArrayLike) -> State:
+    """Follow the gradient of a batch that has this cost and weight. With no weight, stay.
+
+    ``window`` is the rule's, given apart so that it can be traced.
+    """
     optimiser = state.rule.optimiser(state.learning_rate)
     memory = jax.tree.unflatten(jax.tree.structure(optimiser.init(state.params)), state.memory)
     updates, memory = optimiser.update(gradient, memory, state.params)
     moved = (optax.apply_updates(state.params, updates), jax.tree.leaves(memory))
-    params, memory = select(weight > 0, moved, (state.params, state.memory))
-    status = jnp.maximum(state.status, ((weight > 0) & ~jnp.isfinite(cost)) * Status.DIVERGED)
+    has_weight = weight > 0
+    params, memory = select(has_weight, moved, (state.params, state.memory))
+    status = worse_if(has_weight & ~jnp.isfinite(cost), Status.DIVERGED, state.status)
     state = dataclasses.replace(
-        state, params=params, memory=memory, step=state.step + 1, status=status.astype(jnp.int32)
+        state, params=params, memory=memory, step=state.step + 1, status=status
     )
-    return _counted(state, cost.astype(state.cost.dtype), weight.astype(state.cost.dtype))
+    dtype = state.cost.dtype
+    return _with_cost(state, cost.astype(dtype), weight.astype(dtype), window)
 
 
-def _counted(state: State, cost: Array, weight: Array) -> State:
-    rule, old = state.rule, state.tally
-    opens, closes = (state.step - 1) % rule.window == 0, state.step % rule.window == 0
-    mean, total = jnp.where(opens, 0, old["mean"]), jnp.where(opens, 0, old["weight"]) + weight
+def traced_step(state: State) -> str | None:
+    """For a checkpoint, a digest of what a user's own optimiser computes now."""
+    scalar = jax.ShapeDtypeStruct((), state.cost.dtype)
+    return programs.traced_as(step, state, scalar, state.params, scalar, state.rule.window)
+
+
+def _with_cost(state: State, cost: Array, weight: Array, window: ArrayLike) -> State:
+    """Add the last step's cost to its window, and set the next step's rate."""
+    opens_window = (state.step - 1) % window == 0
+    total = jnp.where(opens_window, 0, state.tally["weight"]) + weight
+    mean = jnp.where(opens_window, 0, state.tally["mean"])
     mean += jnp.where(weight > 0, (cost - mean) * (weight / or_one(total)), 0)
-    closes &= total > 0
-    tally, rate = old | {"mean": mean, "weight": total}, state.learning_rate
+    closes_window = (state.step % window == 0) & (total > 0)
+    state = dataclasses.replace(
+        state,
+        cost=jnp.where(closes_window, mean, state.cost),
+        tally=state.tally | {"mean": mean, "weight": total},
+    )
+    rule = state.rule
     if rule.schedule == "decay":
         rate = rule.learning_rate / (1 + state.step / rule.decay_steps)
+        return dataclasses.replace(state, learning_rate=rate)
     if rule.schedule == "plateau":
-        falls = closes & (mean < old["least"])
-        waited = jnp.where(falls, 0, old["waited"] + closes)
-        drops = waited >= rule.patience
-        # After a drop the record starts afresh, or one lucky window would end all learning.
-        least = jnp.where(drops, jnp.inf, jnp.where(falls, mean, old["least"]))
-        tally |= {"least": least, "waited": jnp.where(drops, 0, waited)}
-        rate = jnp.where(drops, rate / 2, rate)
-    cost = jnp.where(closes, mean, state.cost)
-    return dataclasses.replace(state, learning_rate=rate, cost=cost, tally=tally)
+        return _halved_on_plateau(state, closes_window)
+    return state
+
+
+def _halved_on_plateau(state: State, closes_window: Array) -> State:
+    tally = state.tally
+    improves = closes_window & (tally["mean"] < tally["least"])
+    least = jnp.where(improves, tally["mean"], tally["least"])
+    waited = jnp.where(closes_window, tally["waited"] + 1, tally["waited"])
+    waited = jnp.where(improves, 0, waited)
+    halves = waited >= state.rule.patience
+    # After a halving the record starts afresh, or one lucky window would end all learning.
+    least = jnp.where(halves, jnp.inf, least)
+    waited = jnp.where(halves, 0, waited)
+    return dataclasses.replace(
+        state,
+        learning_rate=jnp.where(halves, state.learning_rate / 2, state.learning_rate),
+        tally=tally | {"least": least, "waited": waited},
+    )
 
 
 def settled(state: State) -> State:
     """With NaN parameters, and a status to match, if it has failed."""
-    status = jnp.maximum(state.status, ~checks.all_finite(state.params) * Status.DIVERGED)
+    status = worse_if(~checks.all_finite(state.params), Status.DIVERGED, state.status)
     params = nan_where(failed(status), state.params)
-    return dataclasses.replace(state, params=params, status=status.astype(jnp.int32))
+    return dataclasses.replace(state, params=params, status=status)
 
 
 def epoch(
@@ -165,34 +207,35 @@ def epoch(
     state: State,
     data: Data,
     batches: Array,
-    totals: tuple[Any, Any],
+    totals: Totals,
     history: Array,
-    first_window: Any = 0,
+    window: ArrayLike,
+    first_window: ArrayLike = 0,
 ) -> tuple[State, Array]:
     """One compiled loop over batches.
 
     Args:
         loss, state, data: What to lower, from where, on which rows.
         batches: Row numbers, shape ``(count, size)``, padded at the end with -1.
-        totals: The number and the weight of all the rows, of which ``data`` may be a part.
+        totals, window: Of the whole table, and as for :func:`step`.
         history, first_window: Each window's mean cost is written here, counting from this one.
     """
-    rows, total = totals
 
     def one_batch(i: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
         state, history = carry
-        real = batches[i] >= 0
+        is_real = batches[i] >= 0
         batch = jax.tree.map(lambda x: x[jnp.maximum(batches[i], 0)], data)
-        weights = real * batch.weights
+        weights = jnp.where(is_real, batch.weights, 0)
         weight = weights.sum()
         # Weighed up to the whole table, a batch meets the penalty in the right proportion.
-        batch = batch._replace(weights=weights / or_one(weight) * total)
+        batch = batch._replace(weights=weights / or_one(weight) * totals.weight)
         cost, gradient = jax.value_and_grad(loss)(state.params, batch)
         # A heavy batch counts for more, which keeps the expected step on the true gradient.
-        heft = weight / total * (rows / real.sum())
-        gradient = jax.tree.map(lambda g: heft.astype(g.dtype) * g, gradient)
-        new = step(state, cost, gradient, weight)
+        importance = weight / totals.weight * (totals.rows / is_real.sum())
+        gradient = jax.tree.map(lambda leaf: importance.astype(leaf.dtype) * leaf, gradient)
+        new = step(state, cost, gradient, weight, window)
         mean = jnp.where(new.tally["weight"] > 0, new.tally["mean"], jnp.nan)
-        return new, history.at[state.step // state.rule.window - first_window].set(mean)
+        return new, history.at[state.step // window - first_window].set(mean)
 
-    return lax.fori_loop(0, (batches[:, 0] >= 0).sum(), one_batch, (state, history))
+    real_batches = jnp.count_nonzero(batches[:, 0] >= 0)
+    return lax.fori_loop(0, real_batches, one_batch, (state, history))

@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-from typing import Any
 
 import jax
 import numpy as np
@@ -10,20 +9,22 @@ import numpy as np
 from jaxml.core import checks
 from jaxml.core.fit import Fit
 from jaxml.core.inputs import as_flag, as_option
+from jaxml.core.types import VectorLike
 from jaxml.models import linear
+from jaxml.stream.batches import StreamLike
 from jaxml.stream.source import Source
 from jaxml.stream.summary import summary_of
 
 
 def fit_stream(
-    X: Any,
-    y: Any = None,
+    X: StreamLike,
+    y: VectorLike | None = None,
     *,
-    weights: Any = None,
-    lam: Any = 0.0,
+    weights: VectorLike | None = None,
+    lam: VectorLike = 0.0,
     fit_intercept: bool = True,
     checkpoint: str | os.PathLike | None = None,
-) -> Fit:
+) -> "Fit[linear.Params]":
     """The answer of :func:`fit`, exactly, from one pass over data that need not fit in memory.
 
     It keeps a triangular factor of the rows, so its memory is that of ``(d + targets)**2`` numbers.
@@ -37,20 +38,28 @@ def fit_stream(
     Returns:
         A fit whose ``info["n_rows"]`` counts the rows that had weight.
     """
-    source, centre = Source(X, y, weights, supervised=True), as_flag("fit_intercept", fit_intercept)
-    table, targets, _ = source.first.data
-    checks.refuse_misshapen_values(targets)
-    dtype, d = table.dtype, table.shape[1]
-    lam = as_option("lam", lam, dtype, d)
-    checks.explain([checks.non_negative("lam", lam)])
+    source = Source(X, y, weights, supervised=True)
+    centre = as_flag("fit_intercept", fit_intercept)
+    first = source.first.data
+    checks.refuse_misshapen_values(first.y)
+    dtype = first.X.dtype
+    d = first.X.shape[1]
+    target_shape = first.y.shape[1:]
+    penalty = as_option("lam", lam, dtype, d)
+    checks.explain([checks.non_negative("lam", penalty)])
     summary, n_rows = summary_of(source, centre, checkpoint, model="linear", fit_intercept=centre)
 
-    # The factor's rows pose the same problem as all the rows did.
+    # The factor's rows have the same least squares answer as all the rows, once centred.
     R, mean = summary.centred()
-    small = R.astype(dtype)
-    right = small[:, d:].reshape(len(R), *targets.shape[1:])
-    fit = linear.fit(small[:, :d], right, lam=lam / summary.weight, fit_intercept=False)
-    intercept = mean[d:].reshape(targets.shape[1:]) - mean[:d] @ np.asarray(fit.params.coef, float)
-    params = linear.Params(fit.params.coef, jax.device_put(np.asarray(intercept, dtype)))
-    info = fit.info | {"n_rows": n_rows}
-    return dataclasses.replace(fit, params=params, loss=fit.loss * len(R), info=info)
+    factor = R.astype(dtype)
+    targets = factor[:, d:].reshape(len(R), *target_shape)
+    fit = linear.fit(factor[:, :d], targets, lam=penalty / summary.weight, fit_intercept=False)
+
+    mean_y = mean[d:].reshape(target_shape)
+    intercept = mean_y - mean[:d] @ np.asarray(fit.params.coef, np.float64)
+    params = linear.Params(
+        fit.params.coef, jax.device_put(np.asarray(intercept, dtype)), column_names=source.columns
+    )
+    # The factor holds means already, and fit has divided by its rows once more.
+    loss = jax.device_put(np.asarray(fit.loss) * len(R))
+    return dataclasses.replace(fit, params=params, loss=loss, info=fit.info | {"n_rows": n_rows})

@@ -2,43 +2,49 @@
 
 import dataclasses
 import os
-from typing import Any
+from typing import NamedTuple
 
 import jax
 from jax import Array, lax
 
-from jaxml.core import checks
+from jaxml.core import checks, programs
+from jaxml.core.containers import with_names
 from jaxml.core.fit import Fit, report
 from jaxml.core.inputs import Data, as_choice, as_count, as_option
 from jaxml.core.linalg import matmul, or_one
 from jaxml.core.rows import Rows
+from jaxml.core.semantics import standard_promotion
+from jaxml.core.types import MethodLike, ScalarLike, VectorLike
 from jaxml.models import _affine, logistic
 from jaxml.optimize.stochastic import Rule
+from jaxml.stream.batches import StreamLike
 from jaxml.stream.descent import Shuffler, descend
 from jaxml.stream.passes import Requirements
 from jaxml.stream.source import Source
 
+_DECAY_STEPS = 100
+
 
 def fit_stream(
-    X: Any,
-    y: Any = None,
+    X: StreamLike,
+    y: VectorLike | None = None,
     *,
     key: Array,
-    weights: Any = None,
-    lam: Any = 0.0,
+    weights: VectorLike | None = None,
+    lam: VectorLike = 0.0,
     n_classes: int = 2,
     multiclass: str = "softmax",
-    init: Any = None,
+    init: "logistic.Params | Fit[logistic.Params] | None" = None,
     batch_size: int = 128,
     max_iter: int = 1,
-    method: Any = "adam",
-    learning_rate: Any = 0.1,
+    method: MethodLike = "adam",
+    learning_rate: ScalarLike = 0.1,
     schedule: str = "decay",
-    decay_steps: Any = None,
-    patience: Any = None,
+    decay_steps: ScalarLike | None = None,
+    patience: ScalarLike | None = None,
     window: int = 100,
     checkpoint: str | os.PathLike | None = None,
-) -> Fit:
+) -> "Fit[logistic.Params]":
     """Approach the answer of :func:`fit` by mini-batches, on data that need not fit in memory.
 
     Args:
@@ -58,50 +64,66 @@ def fit_stream(
     """
     shuffler = Shuffler.of(key, as_count("batch_size", batch_size, 1))
     source = Source(X, y, weights, supervised=True, seed=shuffler.seed, multiple=shuffler.size)
-    data, n_classes = source.first.data, as_count("n_classes", n_classes, 2)
+    data = source.first.data
+    n_classes = as_count("n_classes", n_classes, 2)
     checks.refuse_misshapen_labels(data.y)
-    dtype, d = data.X.dtype, data.X.shape[1]
-    lam = as_option("lam", lam, dtype, d)
+    dtype = data.X.dtype
+    d = data.X.shape[1]
+    penalty = as_option("lam", lam, dtype, d)
     shape = (d,) if n_classes == 2 else (d, n_classes)
     multiclass = as_choice("multiclass", multiclass, logistic.MULTICLASS)
     start = _affine.as_start(init, logistic.Params, shape, dtype, multiclass=multiclass)
-    checks.explain([checks.non_negative("lam", lam), *_affine.start_checks(start)])
-    decay_steps = 100 if decay_steps is None and schedule == "decay" else decay_steps
+    with standard_promotion():
+        checks.explain([checks.non_negative("lam", penalty), *_affine.start_checks(start)])
+    if decay_steps is None and schedule == "decay":
+        decay_steps = _DECAY_STEPS
     rule = Rule.of(dtype, method, learning_rate, schedule, decay_steps, patience, window)
     epochs = as_count("max_iter", max_iter, 1)
 
-    shift, gain, first = _standardised(start, data, lam)
-    loss = jax.tree_util.Partial(_loss, shift, gain, lam)
-    job = {"model": "logistic", "lam": lam, "init": start}
+    scaling, scaled_start = _standardised(start, data, penalty)
+    loss = jax.tree_util.Partial(_loss, scaling, penalty)
+    requirements = Requirements(n_classes)
+    job = {"model": "logistic", "lam": penalty, "init": start}
     fit = descend(
-        loss, first, source, Requirements(n_classes), shuffler, rule, epochs, checkpoint, **job
+        loss, scaled_start, source, requirements, shuffler, rule, epochs, checkpoint, **job
     )
-    fit = dataclasses.replace(fit, params=_in_users_units(fit.params, shift, gain))
-    return report("logistic.fit_stream", fit, lambda: None)
+    params = with_names(_in_users_units(fit.params, scaling), source.columns)
+    return report("logistic.fit_stream", dataclasses.replace(fit, params=params), lambda: None)
 
 
-def _scaled(params: Any, gain: Array) -> Any:
+class _Scaling(NamedTuple):
+    """Steps are taken as if the columns were ``(X - shift) * gain``."""
+
+    shift: Array
+    gain: Array
+
+
+def _scaled(params: "logistic.Params", gain: Array) -> "logistic.Params":
     return dataclasses.replace(params, coef=(params.coef.T * gain).T)
 
 
-@jax.jit
-def _standardised(start: Any, data: Data, lam: Array) -> tuple[Array, Array, Any]:
+@programs.program
+def _standardised(
+    start: "logistic.Params", data: Data, lam: Array
+) -> "tuple[_Scaling, logistic.Params]":
     rows = Rows.of(data).centred()
+    # With the penalty in it, a column that hardly varies does not make the objective stiff.
     gain = lax.rsqrt(or_one(rows.spread() ** 2 + rows.per_row(lam)))
-    middle = start.intercept + matmul(rows.shift, start.coef)
-    return rows.shift, gain, dataclasses.replace(_scaled(start, 1 / gain), intercept=middle)
+    mean_score = start.intercept + matmul(rows.shift, start.coef)
+    scaled_start = dataclasses.replace(_scaled(start, 1 / gain), intercept=mean_score)
+    return _Scaling(rows.shift, gain), scaled_start
 
 
-def _loss(shift: Array, gain: Array, lam: Array, params: Any, data: Data) -> Array:
-    return logistic.loss(
-        _scaled(params, gain), data.X - shift, data.y, weights=data.weights, lam=lam
-    )
+def _loss(scaling: _Scaling, lam: Array, params: "logistic.Params", data: Data) -> Array:
+    centred = data.X - scaling.shift
+    params = _scaled(params, scaling.gain)
+    return logistic.loss(params, centred, data.y, weights=data.weights, lam=lam)
 
 
-@jax.jit
-def _in_users_units(params: Any, shift: Array, gain: Array) -> Any:
-    params = _scaled(params, gain)
-    intercept = params.intercept - matmul(shift, params.coef)
+@programs.program
+def _in_users_units(params: "logistic.Params", scaling: _Scaling) -> "logistic.Params":
+    params = _scaled(params, scaling.gain)
+    intercept = params.intercept - matmul(scaling.shift, params.coef)
     if params.multiclass == "softmax" and not params.binary:
         intercept -= intercept.mean()
     return dataclasses.replace(params, intercept=intercept)

@@ -18,6 +18,7 @@ from jaxml.core.checks import concrete
 from jaxml.core.columns import column_label
 from jaxml.core.devices import with_auto_axes
 from jaxml.core.host_memory import copy_with_room, usable_in_place
+from jaxml.core.semantics import standard_promotion
 from jaxml.core.types import PyTree, TableLike, VectorLike
 
 C = TypeVar("C")
@@ -113,23 +114,35 @@ def _from_objects(name: str, cells: np.ndarray, source: object) -> np.ndarray:
 
 
 def as_ids(name: str, value: TableLike) -> Array:
-    """Whole numbers as int32, never by way of float32. What int32 cannot hold becomes -1."""
+    """Whole numbers as int32, never by way of float32. A traced value that is none becomes -1."""
     array = as_numbers(name, value)
     if array.dtype == np.int32:
         return array
-    library = np if isinstance(array, np.ndarray) else jnp
-    if not is_float(array) and array.dtype.itemsize < 4:
-        return array.astype(np.int32)
-    with np.errstate(invalid="ignore"):
-        ids = array.astype(np.int32)
-        survived = (ids.astype(array.dtype) == array) & (array < 2.0**31)
-    known = concrete(survived)
-    if known is not None and not known.all():
-        index = tuple(np.argwhere(~known)[0])
-        raise ValueError(
-            f"{name} is {array[index]} in row {index[0]}: ids must be whole numbers below 2**31. "
-            "Renumber them, as np.unique(ids, return_inverse=True) does."
-        )
+    ids = ids_or_minus_one(array)
+    if isinstance(ids, np.ndarray):
+        given = concrete(array)
+        lost = np.argwhere((ids == -1) & (given != -1))
+        if len(lost):
+            index = tuple(lost[0])
+            raise ValueError(
+                f"{name} is {given[index]} in row {index[0]}: ids must be whole numbers below "
+                "2**31. Renumber them, as np.unique(ids, return_inverse=True) does."
+            )
+    return ids
+
+
+def ids_or_minus_one(array: Array) -> Array:
+    """As int32, with -1 for what that cannot hold. Known values are converted on the host."""
+    if array.dtype == np.int32:
+        return array
+    known = concrete(array)
+    cells = array if known is None else known
+    if not is_float(cells) and cells.dtype.itemsize < 4:
+        return cells.astype(np.int32)
+    library = np if isinstance(cells, np.ndarray) else jnp
+    with np.errstate(invalid="ignore", over="ignore"), standard_promotion():
+        ids = cells.astype(np.int32)
+        survived = (ids.astype(cells.dtype) == cells) & (cells < 2.0**31)
     return library.where(survived, ids, np.int32(-1))
 
 

@@ -4,6 +4,7 @@ Padding and trimming happen on the host: a ``jnp`` slice would be one more progr
 """
 
 import math
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -21,6 +22,12 @@ _MOST_COARSE_CELLS = 2**20
 _BUCKETS_PER_DOUBLING = 16
 # A table that XLA could read where it lies is not worth copying past this size.
 _MOST_COPIED_BYTES = 2**23
+
+
+class PerRow(NamedTuple):
+    """A planned option with a value for each row. The door pads it with zeros."""
+
+    values: Array
 
 
 def bucket(rows: int, width: int = 1) -> int:
@@ -86,6 +93,18 @@ def pad(tree: PyTree, size: int, fill: float | None = None) -> PyTree:
 def pad_data(data: Data, size: int) -> Data:
     """The data with ``size`` rows, of which the new ones have no weight."""
     return Data(pad(data.X, size), pad(data.y, size), pad(data.weights, size, fill=0))
+
+
+def pad_options(options: PyTree, size: int) -> PyTree:
+    """The options, with ``size`` rows in each ``PerRow`` among them."""
+
+    def is_per_row(node: object) -> bool:
+        return isinstance(node, PerRow)
+
+    def padded(node: object) -> object:
+        return pad(node, size, fill=0) if is_per_row(node) else node
+
+    return jax.tree.map(padded, options, is_leaf=is_per_row)
 
 
 def trim(tree: PyTree, rows: int, axis: int = 0) -> PyTree:

@@ -42,7 +42,9 @@ class Job:
 
     def padded(self) -> "Job":
         """The job as its program takes it."""
-        return dataclasses.replace(self, data=padding.pad_data(self.data, self.size))
+        data = padding.pad_data(self.data, self.size)
+        planned = padding.pad_options(self.planned, self.size)
+        return dataclasses.replace(self, data=data, planned=planned)
 
 
 def read_job(
@@ -115,7 +117,7 @@ def read_rows(spec: Spec[P], params: P | Fit[P], X: TableLike) -> tuple[P, PyTre
     if spec.cells.matches_names and fitted_names:
         order = column_order(fitted_names, column_names(X))
         if order is not None:
-            rows = rows[:, order]
+            rows = jax.tree.map(lambda cells: cells[:, order], rows)
             table = Header(fitted_names)
     dtype = spec.cells.sizes(rows, floats_of(params)).dtype
     return spec.cells.in_dtype(params, dtype), rows, table

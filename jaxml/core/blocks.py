@@ -5,8 +5,9 @@ over devices are summed where they lie.
 """
 
 import functools
+import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,9 +16,12 @@ from jax import Array, lax
 from jaxml.core.devices import on_cpu, shard_count
 from jaxml.core.lanes import join_chunks
 from jaxml.core.linalg import matmul
+from jaxml.core.types import PyTree
 
 T = TypeVar("T")
 U = TypeVar("U")
+
+_ALIGNMENT = 16
 
 
 def block_rows(width: int) -> int:
@@ -29,7 +33,8 @@ def block_rows(width: int) -> int:
 
 def lanes_at_once(entries: int) -> int:
     """The lanes in a chunk, when the largest array of each has this many entries."""
-    return max((2**18 if on_cpu() else 2**26) // entries, 1)
+    budget = 2**18 if on_cpu() else 2**26
+    return max(budget // entries, 1)
 
 
 def add_trees(a: T, b: T) -> T:
@@ -54,13 +59,14 @@ def scatter_sum(values: Array, groups: Array, count: int) -> Array:
 
 def one_hot_sum(values: Array, groups: Array, count: int) -> Array:
     """``group_sum`` for an accelerator, where a float scatter does not repeat bit for bit."""
-    return matmul((jnp.arange(count)[:, None] == groups).astype(values.dtype), values)
+    is_member = jnp.arange(count)[:, None] == groups
+    return matmul(is_member.astype(values.dtype), values)
 
 
 def row_sum(
     function: Callable[..., T],
     weights: Array,
-    *arrays: Any,
+    *arrays: PyTree,
     block: int,
     add: Callable[[T, T], T] = add_trees,
 ) -> T:
@@ -72,16 +78,19 @@ def row_sum(
     return total
 
 
-def row_map(function: Callable[..., U], *arrays: Any, block: int) -> U:
+def row_map(function: Callable[..., U], *arrays: PyTree, block: int) -> U:
     """Join the results for each row of ``function(*arrays)``, computed a block at a time."""
-    unused = jnp.ones(len(jax.tree.leaves(arrays)[0]), bool)
-    return row_scan(lambda _, *rows: (None, function(*rows)), unused, *arrays, block=block)[1]
+    unused_weights = jnp.ones(len(jax.tree.leaves(arrays)[0]), bool)
+    _, per_row = row_scan(
+        lambda _, *rows: (None, function(*rows)), unused_weights, *arrays, block=block
+    )
+    return per_row
 
 
 def row_scan(
     function: Callable[..., tuple[T, U]],
     weights: Array,
-    *arrays: Any,
+    *arrays: PyTree,
     block: int,
     add: Callable[[T, T], T] = add_trees,
 ) -> tuple[T, U]:
@@ -91,23 +100,24 @@ def row_scan(
     if devices == 1:
         return _scan(function, add, block, rows)
     shards = jax.tree.map(lambda x: x.reshape(devices, -1, *x.shape[1:]), rows)
-    sums, each = jax.vmap(functools.partial(_scan, function, add, block))(shards)
+    sums, per_row = jax.vmap(functools.partial(_scan, function, add, block))(shards)
     if add is add_trees:
         total = jax.tree.map(lambda x: x.sum(axis=0), sums)
     else:
         parts = [jax.tree.map(lambda x, i=i: x[i], sums) for i in range(devices)]
         total = functools.reduce(add, parts)
-    return total, jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), each)
+    return total, jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), per_row)
 
 
 def _scan(
-    function: Callable[..., tuple[T, U]], add: Callable[[T, T], T], block: int, rows: Any
+    function: Callable[..., tuple[T, U]], add: Callable[[T, T], T], block: int, rows: PyTree
 ) -> tuple[T, U]:
     n = len(rows[0])
     if n <= block:
         return function(*rows)
-    count = -(-n // block)
-    size = min(block, 16 * -(-n // (16 * count)))
+    count = math.ceil(n / block)
+    # Blocks as even as whole vector registers allow, so that the last repeats few rows.
+    size = min(block, _ALIGNMENT * math.ceil(n / count / _ALIGNMENT))
     function = jax.jit(function)  # so that finding its shapes and scanning it share one trace
 
     # The last block overlaps the one before, and its repeated rows lose their weight. That needs
@@ -119,10 +129,12 @@ def _scan(
         return function(jnp.where(fresh, weights, jnp.zeros_like(weights)), *arrays)
 
     def accumulate(total: T, first: Array) -> tuple[T, U]:
-        part, each = jax.checkpoint(read, prevent_cse=False)(first)
-        return add(total, part), each
+        # A derivative recomputes each block, and so keeps no array as long as the table.
+        part, per_row = jax.checkpoint(read, prevent_cse=False)(first)
+        return add(total, part), per_row
 
     firsts = jnp.arange(count) * size
-    zero = jax.tree.map(jnp.zeros_like, jax.eval_shape(read, firsts[0])[0])
-    total, each = lax.scan(accumulate, zero, firsts)
-    return total, jax.tree.map(lambda x: join_chunks(x, n), each)
+    total_shapes, _ = jax.eval_shape(read, firsts[0])
+    zero = jax.tree.map(jnp.zeros_like, total_shapes)
+    total, per_row = lax.scan(accumulate, zero, firsts)
+    return total, jax.tree.map(lambda x: join_chunks(x, n), per_row)

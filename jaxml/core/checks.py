@@ -6,17 +6,18 @@ flag is concrete and false does the host run the same list again, to name the fi
 
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 
 from jaxml.core import programs
 from jaxml.core.columns import column_label
 from jaxml.core.semantics import standard_promotion
+from jaxml.core.types import PyTree
 
 T = TypeVar("T")
 
@@ -28,14 +29,14 @@ class Check(NamedTuple):
     """
 
     name: str
-    values: Any
-    ok: Any
+    values: Array
+    ok: Array
     remedy: str
     axis: str = "row"
-    cells: Any = None
+    cells: Array | None = None
 
 
-def concrete(x: Any) -> Any:
+def concrete(x: PyTree) -> PyTree:
     """The value of ``x`` if it is known, as it is under eager ``grad``; otherwise None.
 
     It is NumPy's, unless part of it lies with another process.
@@ -60,7 +61,7 @@ def opaque(tree: T) -> T:
     return jax.tree.map(hidden, tree)
 
 
-def largest_value(dtype: Any) -> float:
+def largest_value(dtype: DTypeLike) -> float:
     """The largest magnitude whose squares can be summed over many rows without overflow."""
     return 1e140 if dtype == np.float64 else 1e15
 
@@ -88,7 +89,9 @@ def usable_rows(name: str, x: Array, weights: Array | None = None) -> Check:
 def each_cell(name: str, x: Array, good: Array, weights: Array | None, remedy: str) -> Check:
     """Every cell is ``good``, in each row that has weight."""
     ok = good.reshape(len(x), np.prod(x.shape[1:], dtype=int)).all(axis=1)
-    return Check(name, x, ok if weights is None else ok | (weights == 0), remedy, cells=good)
+    if weights is not None:
+        ok |= weights == 0
+    return Check(name, x, ok, remedy, cells=good)
 
 
 def finite(name: str, x: Array) -> Check:
@@ -96,12 +99,12 @@ def finite(name: str, x: Array) -> Check:
     return Check(name, x.ravel(), usable(x).ravel(), "start from finite values", "entry")
 
 
-def non_negative(name: str, x: Any, axis: str = "column") -> Check:
+def non_negative(name: str, x: Array, axis: str = "column") -> Check:
     """Every value is finite and at least zero."""
     return Check(name, x, (x >= 0) & (x < jnp.inf), "it must be finite and at least 0", axis)
 
 
-def positive(name: str, x: Any) -> Check:
+def positive(name: str, x: Array) -> Check:
     """The value is finite and above zero."""
     return Check(name, x, (x > 0) & (x < jnp.inf), "it must be finite and above 0")
 
@@ -113,7 +116,7 @@ def directions(name: str, X: Array, excused: Array | bool = False) -> Check:
     return Check(name, size, (size != 0) | excused, remedy)
 
 
-def all_finite(tree: Any) -> Array:
+def all_finite(tree: PyTree) -> Array:
     """Whether no leaf holds a NaN or an infinity."""
     return jnp.all(jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]))
 
@@ -143,7 +146,7 @@ def labels_in_range(y: Array, n_classes: int, weights: Array) -> Check:
     return Check("y", y, ok | (weights == 0), remedy)
 
 
-def some_weight(weights: Any) -> list[Check]:
+def some_weight(weights: Array) -> list[Check]:
     """No weight is negative, and not all are zero."""
     return [
         non_negative("weights", weights, "row"),
@@ -165,13 +168,16 @@ def passes(checks: Iterable[Check]) -> Array:
     return functools.reduce(jnp.logical_and, [ok.all() for ok in by_shape.values()])
 
 
-def explain(checks: Iterable[Check], table: Any = None, numbers: Any = None) -> None:
+def explain(
+    checks: Iterable[Check], table: object = None, numbers: np.ndarray | None = None
+) -> None:
     """Raise a ValueError for the first check that fails.
 
     ``table`` is X as the user gave it, and ``numbers`` are the places in it of the rows checked.
     """
     for check in checks:
-        ok, values = concrete(check.ok), concrete(check.values)
+        ok = concrete(check.ok)
+        values = concrete(check.values)
         if ok is None or values is None or ok.all():
             continue
         place = ""
@@ -199,7 +205,7 @@ def explain_unless(
 def run_checked(
     function: Callable[..., T],
     checks: Callable[..., list[Check]],
-    *args: Any,
+    *args: PyTree,
     table: object = None,
 ) -> T:
     """Compile ``function(*args)`` with ``checks(*args)``, and raise if a known value is bad.
@@ -212,12 +218,12 @@ def run_checked(
 
 
 def _with_validity(
-    function: Callable[..., T], checks: Callable[..., list[Check]], *args: Any
+    function: Callable[..., T], checks: Callable[..., list[Check]], *args: PyTree
 ) -> tuple[T, Array]:
     args = opaque(args)
     return function(*args), passes(checks(*args))
 
 
-def new_rows(params: Any, X: Array, *options: Any) -> list[Check]:
+def new_rows(params: PyTree, X: Array, *options: PyTree) -> list[Check]:
     """The checks for rows to predict."""
     return [usable_rows("X", X)]

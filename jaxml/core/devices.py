@@ -2,17 +2,20 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+from jaxml.core.types import PyTree
 
 T = TypeVar("T")
 
 AXIS = "devices"
-Devices = tuple[Any, ...]
+Devices = tuple[jax.Device, ...]
 
 
 def default_device() -> jax.Device:
@@ -28,10 +31,11 @@ def on_cpu() -> bool:
     return default_device().platform == "cpu"
 
 
-def as_devices(devices: Sequence[Any]) -> Devices:
+def as_devices(devices: Sequence[jax.Device]) -> Devices:
     """A static list of distinct devices."""
     listed = isinstance(devices, list | tuple | np.ndarray) and len(devices) > 0
-    if not listed or len({x for x in devices if isinstance(x, jax.Device)}) < len(devices):
+    distinct = {x for x in devices if isinstance(x, jax.Device)} if listed else set()
+    if not listed or len(distinct) < len(devices):
         raise ValueError(f"devices must list distinct devices, as jax.devices(), not {devices!r}.")
     return tuple(devices)
 
@@ -46,7 +50,7 @@ def by_rows(devices: Devices) -> NamedSharding:
     return NamedSharding(mesh_of(devices), PartitionSpec(AXIS))
 
 
-def shard_count(rows: Any) -> int:
+def shard_count(rows: PyTree) -> int:
     """Into how many equal runs the rows of these arrays are cut. Inside ``shard_map`` it is 1."""
     leaves = jax.tree.leaves(rows)
     meshes = [jax.typeof(leaf).sharding.mesh for leaf in leaves]
@@ -54,9 +58,11 @@ def shard_count(rows: Any) -> int:
     return 1 if len(leaves[0]) % count else count
 
 
-def with_auto_axes(array: Any) -> Any:
+def with_auto_axes(array: Array) -> Array:
     """The array as it lies, if need be under a mesh with which eager ``grad`` works."""
-    sharding = None if isinstance(array, jax.core.Tracer) else getattr(array, "sharding", None)
+    if isinstance(array, jax.core.Tracer):
+        return array
+    sharding = getattr(array, "sharding", None)
     if not isinstance(sharding, NamedSharding) or not sharding.mesh.explicit_axes:
         return array
     if not jax.sharding.get_abstract_mesh().empty:
@@ -65,7 +71,7 @@ def with_auto_axes(array: Any) -> Any:
     return jax.device_put(array, NamedSharding(mesh, sharding.spec))
 
 
-def one_row(array: Any, index: Any) -> Any:
+def one_row(array: Array, index: Array) -> Array:
     """``array[index]``. For a single index, XLA would first gather every device's rows."""
     return array[jnp.stack([index, index])].max(axis=0)
 
@@ -73,18 +79,24 @@ def one_row(array: Any, index: Any) -> Any:
 def pad_rows(rows: T, count: int) -> T:
     """Each leaf with its last row repeated, up to a multiple of ``count`` rows."""
 
-    def pad(x: Any) -> Any:
-        return jnp.concatenate([x, jnp.repeat(x[-1:], -len(x) % count, axis=0)])
+    def pad(x: Array) -> Array:
+        missing = -len(x) % count
+        if not missing:
+            return x
+        return jnp.concatenate([x, jnp.repeat(x[-1:], missing, axis=0)])
 
-    return jax.tree.map(lambda x: pad(x) if len(x) % count else x, rows)
+    return jax.tree.map(pad, rows)
 
 
-def map_lanes(function: Callable[[Any, Any], T], lanes: Any, shared: Any, devices: Devices) -> T:
+def map_lanes(
+    function: Callable[[PyTree, PyTree], T], lanes: PyTree, shared: PyTree, devices: Devices
+) -> T:
     """``vmap`` of ``function(lane, shared)``, with each device, if any, running its own lanes."""
     batched = jax.vmap(function, (0, None))
     if not devices:
         return batched(lanes, shared)
-    split, count = PartitionSpec(AXIS), len(jax.tree.leaves(lanes)[0])
+    split = PartitionSpec(AXIS)
+    count = len(jax.tree.leaves(lanes)[0])
     spread = jax.shard_map(
         batched,
         mesh=mesh_of(devices),
@@ -92,4 +104,5 @@ def map_lanes(function: Callable[[Any, Any], T], lanes: Any, shared: Any, device
         out_specs=split,
         check_vma=False,
     )
-    return jax.tree.map(lambda x: x[:count], spread(pad_rows(lanes, len(devices)), shared))
+    results = spread(pad_rows(lanes, len(devices)), shared)
+    return jax.tree.map(lambda x: x[:count], results)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
 from jaxml.core.semantics import standard_promotion
+from jaxml.core.types import PyTree
 
 T = TypeVar("T")
 
@@ -18,11 +19,15 @@ Operator = Callable[[Array], Array]
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def differentiable(
-    live: Callable[[Any, Any], T], answer: T, converged: Array, found: Any, inputs: Any
+    rebuild: Callable[[PyTree, PyTree], T],
+    answer: T,
+    converged: Array,
+    found: PyTree,
+    inputs: PyTree,
 ) -> T:
-    """Give a solver's frozen ``answer`` the derivatives of ``live(found, inputs)``.
+    """Give a solver's frozen ``answer`` the derivatives of ``rebuild(found, inputs)``.
 
-    ``live`` rebuilds the answer from what the solver ``found`` as a smooth function of the
+    ``rebuild`` forms the answer from what the solver ``found`` as a smooth function of the
     ``inputs``, usually through :func:`root`. It closes over no tracer, and is traced only when a
     derivative is taken, so a plain fit neither compiles nor runs it. Derivatives are NaN unless
     the fit ``converged``.
@@ -32,7 +37,9 @@ def differentiable(
 
 @functools.partial(differentiable.defjvp, symbolic_zeros=True)
 @standard_promotion()
-def _differentiable_jvp(live: Callable[[Any, Any], T], primals: Any, tangents: Any) -> tuple[T, T]:
+def _differentiable_jvp(
+    rebuild: Callable[[PyTree, PyTree], T], primals: PyTree, tangents: PyTree
+) -> tuple[T, T]:
     _, converged, found, inputs = primals
     leaves, structure = jax.tree.flatten(inputs)
     moving = {
@@ -45,30 +52,33 @@ def _differentiable_jvp(live: Callable[[Any, Any], T], primals: Any, tangents: A
 
     def of_moving(moved: dict[int, Array]) -> T:
         merged = [moved.get(i, x) for i, x in enumerate(leaves)]
-        return live(found, jax.tree.unflatten(structure, merged))
+        return rebuild(found, jax.tree.unflatten(structure, merged))
 
-    _, change = jax.jvp(of_moving, ({i: leaves[i] for i in moving},), (moving,))
-    return differentiable(live, *primals), jax.tree.map(lambda x: _nan_unless(converged, x), change)
+    moving_inputs = {i: leaves[i] for i in moving}
+    _, change = jax.jvp(of_moving, (moving_inputs,), (moving,))
+    change = jax.tree.map(lambda x: _nan_unless(converged, x), change)
+    return differentiable(rebuild, *primals), change
 
 
-def without_derivative(answer: T, inputs: Any) -> T:
+def without_derivative(answer: T, inputs: PyTree) -> T:
     """``answer``, whose derivative in the float ``inputs`` is NaN, and not a silent 0."""
 
-    def live(answer: T, inputs: Any) -> T:
+    def rebuild(answer: T, inputs: PyTree) -> T:
+        # Only a dependence on every input matters, as the derivative then becomes NaN.
         moved = sum(leaf.sum() for leaf in jax.tree.leaves(inputs))
         return jax.tree.map(lambda x: x + jnp.asarray(moved, x.dtype), answer)
 
     answer = lax.stop_gradient(answer)
-    return differentiable(live, answer, jnp.array(False), answer, inputs)
+    return differentiable(rebuild, answer, jnp.array(False), answer, inputs)
 
 
 def _nan_unless(ok: Array, tangent: Array) -> Array:
     """NaN in both modes unless ``ok``, but a lane that nothing depends on spoils no gradient."""
 
-    def forward(_: Any, change: Array) -> Array:
+    def forward(_: Operator, change: Array) -> Array:
         return jnp.where(ok, change, jnp.nan)
 
-    def backward(_: Any, cotangent: Array) -> Array:
+    def backward(_: Operator, cotangent: Array) -> Array:
         return jnp.where(ok | (cotangent == 0), cotangent, jnp.nan)
 
     return lax.custom_linear_solve(lambda x: x, tangent, forward, backward)

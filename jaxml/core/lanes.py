@@ -4,13 +4,16 @@ Each function is the identity, or a plain branch, outside ``vmap``. None has a d
 belong in solvers, which run on frozen inputs.
 """
 
+import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap, sequential_vmap
+
+from jaxml.core.types import PyTree
 
 T = TypeVar("T")
 
@@ -26,16 +29,17 @@ def _any_lane_batched(size: int, batched: list[bool], flag: Array) -> tuple[Arra
     return any_lane(flag.any(axis=0)), False
 
 
-def while_any_lane(going: Callable[[T], Array], step: Callable[[T], T], state: T) -> T:
+def while_any_lane(running: Callable[[T], Array], step: Callable[[T], T], state: T) -> T:
     """A loop whose step changes nothing in a finished lane, so its state is never copied."""
-    return lax.while_loop(lambda state: any_lane(going(state)), step, state)
+    return lax.while_loop(lambda state: any_lane(running(state)), step, state)
 
 
-def pool(value: Array, *, sharing: Any) -> Array:
+def pool(value: Array, *, sharing: PyTree) -> Array:
     """The mean of ``value`` over those lanes that hold the very same arrays as ``sharing``.
 
     Whatever is then computed from the result and ``sharing`` is computed once for them all.
     """
+    # vmap batches this one number exactly when it batches any of those arrays.
     witness = sum(leaf[(0,) * leaf.ndim] for leaf in jax.tree.leaves(sharing))
     return _pool(value, witness)
 
@@ -52,7 +56,9 @@ def _pool_batched(
     value_varies, witness_varies = batched
     if witness_varies:
         return _pool(value, witness[0]), value_varies
-    return _pool(value.mean(axis=0) if value_varies else value, witness), False
+    if value_varies:
+        value = value.mean(axis=0)
+    return _pool(value, witness), False
 
 
 def if_any_lane(needed: Array, compute: Callable[[], T], otherwise: T) -> T:
@@ -64,7 +70,7 @@ def if_any_lane(needed: Array, compute: Callable[[], T], otherwise: T) -> T:
     return lax.cond(any_lane(needed), selected, lambda: otherwise)
 
 
-def lane_by_lane(needed: Array, compute: Callable[..., T], otherwise: T, *operands: Any) -> T:
+def lane_by_lane(needed: Array, compute: Callable[..., T], otherwise: T, *operands: PyTree) -> T:
     """``compute(*operands)`` where needed, one lane at a time.
 
     For a rare and costly fallback: only the lanes that need it pay, and its memory is that of one
@@ -72,7 +78,7 @@ def lane_by_lane(needed: Array, compute: Callable[..., T], otherwise: T, *operan
     """
 
     @sequential_vmap
-    def one_lane(needed: Array, otherwise: T, operands: Any) -> T:
+    def one_lane(needed: Array, otherwise: T, operands: PyTree) -> T:
         return lax.cond(needed, lambda: compute(*operands), lambda: otherwise)
 
     return lax.cond(
@@ -88,10 +94,11 @@ def in_chunks(compute: Callable[..., T], lanes: int) -> Callable[..., T]:
     chunked = custom_vmap(compute)
 
     @chunked.def_vmap
-    def batched(size: int, varies: list[Any], *operands: Any) -> tuple[T, Any]:
+    def batched(size: int, varies: list[PyTree], *operands: PyTree) -> tuple[T, PyTree]:
         axes = jax.tree.map(lambda each: 0 if each else None, tuple(varies))
-        count = -(-size // lanes)
-        width = -(-size // count)
+        count = math.ceil(size / lanes)
+        width = math.ceil(size / count)
+        # An outer vmap may add lanes to each chunk, and must then be chunked too.
         together = in_chunks(jax.vmap(compute, axes), max(lanes // width, 1))
 
         def chunk(start: Array) -> T:
@@ -114,7 +121,8 @@ def join_chunks(chunks: Array, size: int) -> Array:
     """Join equal slices of an axis of this size, of which the last overlaps the one before."""
     count, width, *rest = chunks.shape
     whole = chunks[:-1].reshape((count - 1) * width, *rest)
-    return jnp.concatenate([whole, chunks[-1, count * width - size :]])
+    overlap = count * width - size
+    return jnp.concatenate([whole, chunks[-1, overlap:]])
 
 
 def select(condition: Array, chosen: T, otherwise: T) -> T:

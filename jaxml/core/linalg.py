@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from jax.scipy.linalg import solve_triangular
 from jaxml.core.devices import on_cpu
 from jaxml.core.fit import Status
 from jaxml.core.loop import Progress, iterate
+from jaxml.core.semantics import standard_promotion
 
 # The default rounds float32 to TF32 on recent GPUs, and to bfloat16 on TPUs.
 matmul = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
@@ -23,7 +24,7 @@ _LANES_WORTH_A_PENCIL = 8
 _MOST_SUBSTITUTED = 256
 
 
-def epsilon(x: Any) -> float:
+def epsilon(x: Array) -> float:
     """The spacing of floats near 1, in the dtype of ``x``."""
     return float(jnp.finfo(x.dtype).eps)
 
@@ -52,7 +53,8 @@ def whitener(matrix: Array) -> Array:
 
     # LAPACK's solve leaves its threads spinning for 0.1 s, which halves the speed of what follows.
     def substitute(row: Array, inverse: Array) -> Array:
-        return inverse.at[row].set((identity[row] - matmul(lower[row], inverse)) / lower[row, row])
+        remainder = identity[row] - matmul(lower[row], inverse)
+        return inverse.at[row].set(remainder / lower[row, row])
 
     return lax.fori_loop(0, len(matrix), substitute, jnp.zeros_like(lower)).T
 
@@ -89,7 +91,9 @@ class Pencil(NamedTuple):
     def penalty(self, lam: Array) -> Array:
         """The diagonal of ``V.T @ diag(lam) @ V``, which is all of it when ``lam`` is a scalar."""
         squares = self.basis**2
-        return matmul(lam, squares) if lam.ndim else lam * squares.sum(axis=0)
+        if lam.ndim:
+            return matmul(lam, squares)
+        return lam * squares.sum(axis=0)
 
 
 class Inverse(NamedTuple):
@@ -110,13 +114,18 @@ def penalised_inverse(covariance: Array, lam: Array) -> Inverse:
     One ``lam`` takes a Cholesky factor. Under ``vmap`` over many scalar values, the lanes that
     share a covariance share one basis instead, and differ only in their gains.
     """
-    return cholesky_inverse(covariance, lam) if lam.ndim else Inverse(*_inverse(covariance, lam))
+    if lam.ndim:
+        return cholesky_inverse(covariance, lam)
+    return Inverse(*_inverse(covariance, lam))
 
 
 def cholesky_inverse(covariance: Array, lam: Array) -> Inverse:
     """``penalised_inverse`` with a factor for each lane."""
     absent = jnp.diagonal(covariance) + lam == 0
-    return Inverse(whitener(covariance + jnp.diag(lam + absent)), 1 - absent.astype(lam.dtype))
+    # An all-zero column gets a pivot of 1 so that the factor exists, and a gain of 0.
+    added = jnp.where(absent, 1, lam)
+    gain = jnp.where(absent, 0, 1).astype(lam.dtype)
+    return Inverse(whitener(covariance + jnp.diag(added)), gain)
 
 
 @custom_vmap
@@ -126,20 +135,22 @@ def _inverse(covariance: Array, lam: Array) -> tuple[Array, Array]:
 
 
 @_inverse.def_vmap
+@standard_promotion()
 def _inverse_batched(
     size: int, batched: list[bool], covariance: Array, lam: Array
 ) -> tuple[tuple[Array, Array], tuple[bool, bool]]:
-    if batched[0] or size < _LANES_WORTH_A_PENCIL:
-        both = [
-            x if varies else jnp.broadcast_to(x, (size, *x.shape))
-            for x, varies in zip((covariance, lam), batched, strict=True)
-        ]
-        return _inverse(*both), (True, True)
+    covariance_varies, lam_varies = batched
+    if covariance_varies or size < _LANES_WORTH_A_PENCIL:
+        if not covariance_varies:
+            covariance = jnp.broadcast_to(covariance, (size, *covariance.shape))
+        if not lam_varies:
+            lam = jnp.broadcast_to(lam, (size, *lam.shape))
+        return _inverse(covariance, lam), (True, True)
 
     def spectrum(covariance: Array, low: Array, high: Array) -> tuple[Array, Array, Array]:
         # A column of zeros gets a variance, so that it does not make every lam = 0 singular.
         variance = jnp.diagonal(covariance)
-        filled = covariance + jnp.diag((variance == 0) * or_one(variance.max()))
+        filled = covariance + jnp.diag(jnp.where(variance == 0, or_one(variance.max()), 0))
         pencil = Pencil.of(filled, low, high)
         return *pencil, pencil.penalty(jnp.ones((), lam.dtype))
 
@@ -166,9 +177,11 @@ def conjugate_gradients(
         residual = residual - length * image
         smoothed = precondition(residual)
         new_error = inner(residual, smoothed)
-        onward = smoothed + new_error / or_one(error) * direction
-        return (x + length * direction, residual, onward, new_error), Progress(new_error, tol)
+        x = x + length * direction
+        direction = smoothed + new_error / or_one(error) * direction
+        return (x, residual, direction, new_error), Progress(new_error, tol)
 
     start: tuple[Array, ...] = (jnp.zeros_like(b), b, first, inner(b, first))
     end = iterate(step, start, max_iter=100 + 4 * min(b.size, 2000))
-    return jnp.where(end.status == Status.CONVERGED, end.state[0] * size, jnp.nan)
+    solution, *_ = end.state
+    return jnp.where(end.status == Status.CONVERGED, solution * size, jnp.nan)

@@ -1,7 +1,7 @@
 """The one loop that every compiled fit with a stopping test runs in."""
 
 from collections.abc import Callable
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 
 from jaxml.core.fit import Status
 from jaxml.core.lanes import any_lane, select
+from jaxml.core.types import PyTree
 
 S = TypeVar("S")
 
@@ -36,7 +37,7 @@ class Outcome(NamedTuple, Generic[S]):
     state: S
     n_iter: Array
     status: Array
-    history: Any = None
+    history: PyTree = None
 
 
 def iterate(
@@ -44,7 +45,7 @@ def iterate(
     state: S,
     max_iter: ArrayLike,
     valid: ArrayLike = True,
-    record: Callable[[S], Any] = lambda _: None,
+    record: Callable[[S], PyTree] = lambda _: None,
     entries: int = 0,
 ) -> Outcome[S]:
     """Call ``step(state, i)`` for i = 0, 1, ..., ``max_iter`` or until its progress says stop.
@@ -56,18 +57,24 @@ def iterate(
     The history stacks ``record(state)`` after each step, and repeats the last up to ``entries``.
     """
 
-    def advance(carry: tuple[Array, Outcome[S], Any]) -> tuple[Array, Outcome[S], Any]:
+    def advance(carry: tuple[Array, Outcome[S], PyTree]) -> tuple[Array, Outcome[S], PyTree]:
         i, old, history = carry
         state, progress = step(old.state, i)
+        # Each line overrules those above it.
         status = jnp.where(i >= max_iter, Status.MAX_ITER, _RUNNING)
         status = jnp.where(progress.stalled, Status.STALLED, status)
         status = jnp.where(jnp.less_equal(progress.error, progress.tol), Status.CONVERGED, status)
         status = jnp.where(jnp.isfinite(progress.error), status, Status.DIVERGED)
-        new = select(old.status == _RUNNING, Outcome(state, i, status.astype(jnp.int32)), old)
+        stepped = Outcome(state, i, status.astype(jnp.int32))
+        new = select(old.status == _RUNNING, stepped, old)
         # Outside the selection, a step writes one entry and does not copy the rest.
         if entries:
             history = jax.tree.map(lambda past, x: past.at[i].set(x), history, record(new.state))
         return i + 1, new, history
+
+    def any_running(carry: tuple[Array, Outcome[S], PyTree]) -> Array:
+        _, outcome, _ = carry
+        return any_lane(outcome.status == _RUNNING)
 
     def blank(x: Array) -> Array:
         return jnp.full((entries, *x.shape), jnp.nan, x.dtype)
@@ -75,6 +82,6 @@ def iterate(
     status = jnp.where(valid, _RUNNING, Status.INVALID_INPUT).astype(jnp.int32)
     history = jax.tree.map(blank, record(state)) if entries else None
     start = (jnp.int32(0), Outcome(state, jnp.int32(0), status), history)
-    _, end, history = lax.while_loop(lambda c: any_lane(c[1].status == _RUNNING), advance, start)
+    _, end, history = lax.while_loop(any_running, advance, start)
     taken = jnp.minimum(jnp.arange(entries), end.n_iter)
     return end._replace(history=jax.tree.map(lambda past: past[taken], history))

@@ -1,7 +1,7 @@
 """A weighted table as solvers read it: cleaned and shifted, a block at a time."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -31,7 +31,7 @@ class Rows(NamedTuple):
     """
 
     X: Array
-    y: Any
+    y: Array
     weights: Array
     total: Array
     unit: Array
@@ -42,20 +42,20 @@ class Rows(NamedTuple):
         """Unshifted rows. Bad values are made harmless; the checks report them."""
         weights = zero_if_bad(data.weights)
         largest = lax.stop_gradient(weights).max()
-        unit = jnp.where(largest > 0, largest, 1)
+        unit = or_one(largest)
         weights = weights / unit
-        total = weights.sum() + (largest == 0)
-        y = None if data.y is None else clean(data.y)
+        total = or_one(weights.sum())
+        y = jax.tree.map(clean, data.y)
         return cls(data.X, y, weights, total, unit, jnp.zeros_like(data.X[0]))
 
     def per_row(self, lam: Array) -> Array:
         """A penalty's strength against the mean loss: ``lam / m``."""
         return zero_if_bad(lam) / self.unit / self.total
 
-    def mean(self, function: Callable[[Array, Any, Array], T], width: int = 1) -> T:
+    def mean(self, function: Callable[[Array, Array, Array], T], width: int = 1) -> T:
         """The weighted mean, from a ``function(x, y, w)`` that gives a block's weighted sum."""
 
-        def of_block(w: Array, x: Array, y: Any) -> T:
+        def of_block(w: Array, x: Array, y: Array) -> T:
             return function(clean(x) - self.shift, y, w)
 
         block = block_rows(max(width, self.X.shape[1]))
@@ -65,8 +65,7 @@ class Rows(NamedTuple):
     def pooled(self) -> "Rows":
         """The rows under the mean weights of all lanes that share ``X``."""
         weights = pool(lax.stop_gradient(self.weights), sharing=lax.stop_gradient(self.X))
-        total = weights.sum()
-        return self._replace(weights=weights, total=total + (total == 0))
+        return self._replace(weights=weights, total=or_one(weights.sum()))
 
     def typical(self, values: Array) -> Array:
         """A value near the middle of each column: the median of nine rows.
@@ -75,7 +74,8 @@ class Rows(NamedTuple):
         """
         weights, values = lax.stop_gradient((self.weights, values))
         fractions = (jnp.arange(9, dtype=weights.dtype) + 0.5) / 9
-        return middle(clean(values[pick_rows(weights, fractions)]))
+        sample = clean(values[pick_rows(weights, fractions)])
+        return middle(sample)
 
     def shifted(self) -> "Rows":
         """Shifted to this lane's own middle. Lanes that differ in weights then share no product."""
@@ -90,6 +90,7 @@ class Rows(NamedTuple):
     def spread(self) -> Array:
         """A normal column's standard deviation, but about the size of a sparse column's entries."""
         squares, sizes = self.mean(lambda x, _, w: (matmul(w, x * x), matmul(w, jnp.abs(x))))
+        # For a standard normal column, the mean size is 0.8 and the mean square is 1.
         return 0.8 * squares / or_one(sizes)
 
     def shifted_together(self) -> "Rows":
@@ -99,8 +100,9 @@ class Rows(NamedTuple):
 
 def middle(few: Array) -> Array:
     """The median of a few rows, without a sort."""
-    smaller = jnp.sum(few[:, None] > few, axis=1)
-    return jnp.where(smaller <= len(few) // 2, few, -jnp.inf).max(axis=0)
+    rank = jnp.sum(few[:, None] > few, axis=1)
+    in_lower_half = rank <= len(few) // 2
+    return jnp.where(in_lower_half, few, -jnp.inf).max(axis=0)
 
 
 def pick_rows(weights: Array, fractions: Array) -> Array:
@@ -112,7 +114,8 @@ def pick_rows(weights: Array, fractions: Array) -> Array:
     else:
         # Each device counts its own rows that come before, so that none needs the others'.
         ends = jnp.cumsum(cumulative[:, -1])
-        targets = fractions * ends[-1] - (ends - cumulative[:, -1])[:, None]
+        starts = ends - cumulative[:, -1]
+        targets = fractions * ends[-1] - starts[:, None]
         picked = jax.vmap(jnp.searchsorted)(cumulative, targets).sum(axis=0, dtype=jnp.int32)
         picked = jnp.minimum(picked, len(weights) - 1)
     # A parallel cumsum can rise by rounding at a row of weight 0, which must never be picked.

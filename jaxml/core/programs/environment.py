@@ -29,8 +29,10 @@ SOFTWARE = (
     f"optax {optax.__version__} numpy {np.__version__} python {platform.python_version()}"
 )
 
+# Every program is traced under JAX's usual rules of promotion, whatever these say.
+_OVERRIDDEN = {"jax_numpy_rank_promotion", "jax_numpy_dtype_promotion"}
 # Importing more of JAX later adds settings, which must not make every program look new.
-_SETTINGS = sorted(jax.config.values)
+_SETTINGS = sorted(jax.config.values.keys() - _OVERRIDDEN)
 
 
 def settings() -> tuple[object, ...]:

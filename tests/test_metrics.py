@@ -9,7 +9,8 @@ from scipy import stats
 from sklearn import metrics as sk
 
 from jaxml import metrics
-from tests.truth import assert_close, f32
+from jaxml.core import padding
+from tests.truth import assert_close, assert_identical, f32
 
 r = np.random.default_rng(0)
 N = 120
@@ -70,6 +71,63 @@ def test_curves(name, weights):
     padded = jax.jit(getattr(metrics, name))(TRUE > 1, TIED, sample_weight=weights)
     axes = np.s_[:2] if name == "roc_curve" else np.s_[1::-1]
     np.testing.assert_allclose(metrics.auc(*padded[axes]), sk.auc(*expected[axes]), 1e-6)
+
+
+OTHER_CALLS = [
+    ("roc_curve", (TRUE > 1, TIED), {}, {}),
+    ("precision_recall_curve", (TRUE > 1, TRUE), {}, {}),
+    ("best_threshold", (TRUE > 1, TIED), {}, {}),
+    ("auc", (np.arange(N), TIED), {}, {}),
+    ("classification_report", (TRUE, PREDICTED), {}, {}),
+    ("silhouette_samples", (ROWS, TRUE), {}, {}),
+    ("compare_errors", (TRUE, PREDICTED, COUNTS), {}, {}),
+    ("compare_scores", (TIED, COUNTS), {}, {}),
+]
+
+
+@pytest.mark.parametrize("call", CALLS + OTHER_CALLS, ids=lambda call: call[0])
+def test_another_size_in_the_bucket_compiles_nothing(call, compilations):
+    name, data, options, _ = call
+    metric = functools.partial(getattr(metrics, name), **options)
+    metric(*data)
+    with compilations() as seen:
+        metric(*(x[:101] for x in data))
+        metric(*(jax.device_put(x[:99]) for x in data))
+    assert seen == []
+
+
+def test_padding_is_not_seen():
+    assert metrics.confusion_matrix([0, 1, 1], [0, 0, 1]).tolist() == [[1, 0], [1, 1]]
+    assert metrics.auc([0, 1, np.inf], [1, 1, 1]) == metrics.auc([0, 1], [1, np.inf]) == np.inf
+    assert metrics.best_threshold([0, 1, 0], [0.3, 0.9, 0.1]) == (0.9, 1)
+    assert metrics.accuracy_score([0, np.nan], [0, 1], sample_weight=[1, 0]) == 1
+    with pytest.raises(ValueError, match="y_score is nan in row 2"):
+        metrics.roc_auc_score([0, 1, 1], [0.1, 0.2, np.nan])
+
+
+def test_padding_keeps_the_corners_of_a_curve_whose_weights_round(monkeypatch):
+    def curve():
+        return metrics.roc_curve(TRUE > 1, ROWS[:, 0], sample_weight=np.where(TRUE > 1, 0.7, 0.1))
+
+    padded = curve()
+    monkeypatch.setattr(padding, "bucket", lambda rows, width: rows)
+    assert_identical(padded, curve())
+
+
+def test_strict_promotion_changes_nothing():
+    def scores(true, score):
+        return (
+            metrics.best_threshold(true, score),
+            metrics.roc_curve(true, score),
+            metrics.precision_recall_curve(true, score),
+            metrics.compare_scores(true, score),
+            metrics.r2_score(true, score),
+        )
+
+    data = (np.int32(TRUE > 1), f32(TIED))
+    expected = jax.jit(scores)(*data)
+    with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+        assert_identical(jax.jit(scores)(*data), expected)
 
 
 def test_the_best_threshold_is_the_best_of_all():
@@ -162,6 +220,7 @@ def test_intervals_and_comparisons_match_scipy():
         (lambda: jax.jit(metrics.confusion_matrix)(TRUE, TRUE), "need n_classes"),
         (lambda: metrics.f1_score(TRUE, TRUE), "4 classes, not two"),
         (lambda: metrics.f1_score(["a", "b"], ["a", "a"]), "pos_label is 1"),
+        (lambda: metrics.roc_auc_score([0], [1], sample_weight=[0]), "one must exceed 0"),
         (lambda: metrics.log_loss([0, 1], [0.5, 2]), "y_proba is 2 in row 1"),
         (lambda: metrics.roc_curve(TRUE > 1, PROBA), "positive class's column"),
         (lambda: metrics.silhouette_score(ROWS, 0 * TRUE), "two are needed"),

@@ -4,18 +4,7 @@ Labels may be of any kind. Traced ones must be whole numbers from 0, with ``n_cl
 ``n_clusters`` to bound them; a bad value then gives NaN, and not an error.
 """
 
-from jaxml.metrics._classes import (
-    accuracy_score,
-    classification_report,
-    confusion_matrix,
-    f1_score,
-    fbeta_score,
-    log_loss,
-    precision_recall_fscore_support,
-    precision_score,
-    recall_score,
-    zero_one_loss,
-)
+from jaxml.metrics._classes import accuracy_score, confusion_matrix, log_loss, zero_one_loss
 from jaxml.metrics._clusters import (
     adjusted_rand_score,
     davies_bouldin_score,
@@ -29,6 +18,14 @@ from jaxml.metrics._inference import (
     compare_errors,
     compare_scores,
     error_interval,
+)
+from jaxml.metrics._precision import (
+    classification_report,
+    f1_score,
+    fbeta_score,
+    precision_recall_fscore_support,
+    precision_score,
+    recall_score,
 )
 from jaxml.metrics._ranking import (
     auc,

@@ -1,163 +1,219 @@
 """Scores for clusterings: against other labels, or against the distances between rows."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxml.core import checks
+from jaxml.core import checks, padding
 from jaxml.core.blocks import block_rows, group_sum, row_map, row_sum
+from jaxml.core.checks import Check
 from jaxml.core.distances import safe_sqrt, squared_distances
 from jaxml.core.fixed_point import unit, whole
-from jaxml.core.inputs import as_training_data, cast
+from jaxml.core.inputs import as_training_data
 from jaxml.core.kernels import Kernel
 from jaxml.core.linalg import or_one
 from jaxml.core.pairs import fitting, query_map, tile_entries
-from jaxml.metrics._classes import Codes
-from jaxml.metrics._inputs import as_labels, label_checks, mean, scored, tally
+from jaxml.core.types import TableLike, VectorLike
+from jaxml.metrics._inputs import Codes, as_labels, in_dtype, label_checks
+from jaxml.metrics._running import run_metric
+from jaxml.metrics._sums import class_sums, mean
 
 
-def rand_score(labels_true: Any, labels_pred: Any, *, sample_weight: Any = None) -> Array:
+class _Clusters(NamedTuple):
+    """Each cluster's weight, its centroid, and its rows' mean distance from that."""
+
+    sizes: Array
+    centroids: Array
+    spreads: Array
+
+
+def rand_score(
+    labels_true: VectorLike, labels_pred: VectorLike, *, sample_weight: VectorLike | None = None
+) -> Array:
     """The share of pairs of rows on which two labellings of shape ``(n,)`` agree."""
-    return _agreement(labels_true, labels_pred, sample_weight, adjusted=False)
+    return _run_on_labels(labels_true, labels_pred, sample_weight, adjusted=False)
 
 
-def adjusted_rand_score(labels_true: Any, labels_pred: Any, *, sample_weight: Any = None) -> Array:
+def adjusted_rand_score(
+    labels_true: VectorLike, labels_pred: VectorLike, *, sample_weight: VectorLike | None = None
+) -> Array:
     """:func:`rand_score`, moved so that chance gives 0. Labels have the shape ``(n,)``."""
-    return _agreement(labels_true, labels_pred, sample_weight, adjusted=True)
+    return _run_on_labels(labels_true, labels_pred, sample_weight, adjusted=True)
 
 
 def davies_bouldin_score(
-    X: Any, labels: Any, *, sample_weight: Any = None, n_clusters: int | None = None
+    X: TableLike,
+    labels: VectorLike,
+    *,
+    sample_weight: VectorLike | None = None,
+    n_clusters: int | None = None,
 ) -> Array:
     """Each cluster's spread beside its most alike neighbour's, on average; lower is better.
 
     ``X`` has the shape ``(n, d)``, and ``labels`` ``(n,)``. Traced labels need ``n_clusters``.
     """
-    return _on_rows(_davies_bouldin, X, labels, sample_weight, n_clusters)
+    return _run_on_rows(_davies_bouldin, X, labels, sample_weight, n_clusters)
 
 
 def silhouette_samples(
-    X: Any, labels: Any, *, sample_weight: Any = None, n_clusters: int | None = None
+    X: TableLike,
+    labels: VectorLike,
+    *,
+    sample_weight: VectorLike | None = None,
+    n_clusters: int | None = None,
 ) -> Array:
     """``(b - a) / max(a, b)`` for each row of ``X``, shape ``(n,)``; 0 for a row on its own.
 
     ``a`` is its mean distance to the rest of its cluster, and ``b`` to the nearest other cluster.
     """
-    return _on_rows(_silhouettes, X, labels, sample_weight, n_clusters)
+    return _run_on_rows(_silhouettes, X, labels, sample_weight, n_clusters, per_row=True)
 
 
 def silhouette_score(
-    X: Any, labels: Any, *, sample_weight: Any = None, n_clusters: int | None = None
+    X: TableLike,
+    labels: VectorLike,
+    *,
+    sample_weight: VectorLike | None = None,
+    n_clusters: int | None = None,
 ) -> Array:
     """The mean of :func:`silhouette_samples`, a scalar. Time grows with ``n^2``, but not memory.
 
     ``X`` has shape ``(n, d)``, and ``labels`` ``(n,)``.
     """
-    return _on_rows(_mean_silhouette, X, labels, sample_weight, n_clusters)
+    return _run_on_rows(_mean_silhouette, X, labels, sample_weight, n_clusters)
 
 
-def _agreement(first: Any, second: Any, weights: Any, adjusted: bool) -> Array:
-    labels = as_labels({"labels_true": first, "labels_pred": second}, weights, joint=False)
-    return scored(_rand, label_checks, labels.codes, labels.weights, adjusted=adjusted)
+def _run_on_labels(
+    first: VectorLike, second: VectorLike, weights: VectorLike | None, adjusted: bool
+) -> Array:
+    labels = as_labels({"labels_true": first, "labels_pred": second}, weights, may_mix_kinds=True)
+    return run_metric(_rand, label_checks, (labels.codes,), labels.weights, adjusted=adjusted)
+
+
+def _rand(codes: Codes, weights: Array, adjusted: bool) -> Array:
+    first, second = codes
+    one_row = unit(weights.sum())
+    units = whole(weights * one_row)
+    total = units.sum()
+    # For each row, the weight that is in its cluster in either labelling, or in both.
+    with_first = _group_sizes(units, first)
+    with_second = _group_sizes(units, second)
+    with_both = _group_sizes(units, first, second)
+
+    def share_of_pairs(partners: Array) -> Array:
+        return mean((partners / total).astype(one_row.dtype), weights)
+
+    # Each kind of pair is counted exactly and directly, as differences of totals would cancel.
+    both = share_of_pairs(jnp.maximum(with_both - one_row, 0))
+    first_only = share_of_pairs(with_first - with_both)
+    second_only = share_of_pairs(with_second - with_both)
+    neither = share_of_pairs(total - with_first - with_second + with_both)
+    if adjusted:
+        chance = (both + first_only) * (first_only + neither)
+        chance += (both + second_only) * (second_only + neither)
+        score = 2 * (both * neither - first_only * second_only) / or_one(chance)
+    else:
+        score = (both + neither) / or_one(both + neither + first_only + second_only)
+    return jnp.where(first_only + second_only == 0, 1, score)
 
 
 def _group_sizes(units: Array, *keys: Array) -> Array:
     """For each row, the weight of all that share its keys."""
-    *ordered, rows = lax.sort((*keys, jnp.arange(len(units))), num_keys=len(keys))
-    groups = jnp.cumsum(jnp.any(jnp.stack([x != jnp.roll(x, 1) for x in ordered]), axis=0))
+    *sorted_keys, rows = lax.sort((*keys, jnp.arange(len(units))), num_keys=len(keys))
+    changes = jnp.stack([key != jnp.roll(key, 1) for key in sorted_keys])
+    groups = jnp.cumsum(changes.any(axis=0))
     sizes = jnp.zeros(len(units) + 1, units.dtype).at[groups].add(units[rows])
     return jnp.zeros_like(units).at[rows].set(sizes[groups])
 
 
-def _rand(codes: Codes, weights: Array, adjusted: bool) -> Array:
-    scale = unit(weights.sum())
-    units = whole(weights * scale)
-    cell, first, second = (_group_sizes(units, *keys) for keys in (codes, codes[:1], codes[1:]))
-    total = units.sum()
-    # Each kind of pair is counted exactly and directly, as differences of totals would cancel.
-    partners = [jnp.maximum(cell - scale, 0), first - cell, second - cell]
-    partners.append(total - first - second + cell)
-    both, one, other, neither = (mean((x / total).astype(scale.dtype), weights) for x in partners)
-    if adjusted:
-        chance = (both + one) * (one + neither) + (both + other) * (other + neither)
-        score = 2 * (both * neither - one * other) / or_one(chance)
-    else:
-        score = (both + neither) / or_one(both + neither + one + other)
-    return jnp.where(one + other == 0, 1, score)
+def _run_on_rows(
+    function: Callable[..., Array],
+    X: TableLike,
+    labels: VectorLike,
+    weights: VectorLike | None,
+    n_clusters: int | None,
+    per_row: bool = False,
+) -> Array:
+    table = as_training_data(X, None, None).X
+    found = as_labels({"labels": labels}, weights, n_clusters)
+    if len(table) != len(found.weights):
+        raise ValueError(f"X has {len(table)} rows, but there are {len(found.weights)} labels.")
+    count = found.count_classes("n_clusters")
+    row_weights = in_dtype(found.weights, table.dtype)
+    result = run_metric(function, _row_checks, (table, *found.codes), row_weights, count=count)
+    return padding.trim(result, len(table)) if per_row else result
 
 
-def _on_rows(function: Any, X: Any, labels: Any, weights: Any, count: int | None) -> Array:
-    rows, found = as_training_data(X, None, None).X, as_labels({"labels": labels}, weights, count)
-    if len(rows) != len(found.weights):
-        raise ValueError(f"X has {len(rows)} rows, but there are {len(found.weights)} labels.")
-    weights, count = cast(found.weights, rows.dtype), found.count("n_clusters")
-    return scored(function, _row_checks, found.codes, weights, rows, count=count)
+def _row_checks(X: Array, labels: Array, weights: Array, **_: object) -> list[Check]:
+    several = jnp.any((labels != labels[weights.argmax()]) & (weights > 0))
+    # The count is shown only if the check fails, and it is then 1.
+    clusters = Check("the number of clusters", 1, several, "two are needed")
+    return [*label_checks((labels,), weights), checks.usable_rows("X", X, weights), clusters]
 
 
-def _row_checks(codes: Codes, weights: Array, X: Array) -> list[checks.Check]:
-    several = jnp.any((codes[0] != codes[0][weights.argmax()]) & (weights > 0))
-    clusters = checks.Check("the number of clusters", 1 + several, several, "two are needed")
-    return [*label_checks(codes, weights), checks.usable_rows("X", X, weights), clusters]
-
-
-def _clusters(labels: Array, weights: Array, X: Array, count: int) -> tuple[Array, ...]:
-    """Each cluster's weight, its centroid, and its rows' mean distance from that."""
-    sizes = tally(labels, weights, count)
+def _clusters(X: Array, labels: Array, weights: Array, count: int) -> _Clusters:
+    sizes = class_sums(labels, weights, count)
+    columns = X.shape[1]
 
     def improved(centroids: Array) -> Array:
-        def of_block(w: Array, x: Array, own: Array) -> Array:
-            return group_sum(w[:, None] * (x - centroids[own]), own, count)
+        def of_block(weights: Array, rows: Array, labels: Array) -> Array:
+            return group_sum(weights[:, None] * (rows - centroids[labels]), labels, count)
 
-        sums = row_sum(of_block, weights, X, labels, block=block_rows(max(count, X.shape[1])))
+        sums = row_sum(of_block, weights, X, labels, block=block_rows(max(count, columns)))
         return centroids + sums / or_one(sizes)[:, None]
 
-    def distances(x: Array, own: Array) -> Array:
-        return safe_sqrt(jnp.sum((x - centroids[own]) ** 2, axis=1))
+    # The second pass removes the rounding of the first, which is large far from the origin.
+    centroids = improved(improved(jnp.zeros((count, columns), X.dtype)))
 
-    centroids = improved(improved(jnp.zeros((count, X.shape[1]), X.dtype)))
-    radii = row_map(distances, X, labels, block=block_rows(X.shape[1]))
-    return sizes, centroids, tally(labels, weights * radii, count) / or_one(sizes)
+    def distances(rows: Array, labels: Array) -> Array:
+        return safe_sqrt(jnp.sum((rows - centroids[labels]) ** 2, axis=1))
+
+    radii = row_map(distances, X, labels, block=block_rows(columns))
+    return _Clusters(sizes, centroids, class_sums(labels, weights * radii, count) / or_one(sizes))
 
 
-def _davies_bouldin(codes: Codes, weights: Array, X: Array, count: int) -> Array:
-    sizes, centroids, spreads = _clusters(jnp.maximum(codes[0], 0), weights, checks.clean(X), count)
+def _davies_bouldin(X: Array, labels: Array, weights: Array, count: int) -> Array:
+    sizes, centroids, spreads = _clusters(checks.clean(X), jnp.maximum(labels, 0), weights, count)
 
-    def worst(own: Array, spread: Array) -> Array:
-        apart = safe_sqrt(squared_distances(own, centroids))
-        ratios = (spread[:, None] + spreads) / or_one(apart)
+    def worst_ratios(own_centroids: Array, own_spreads: Array) -> Array:
+        apart = safe_sqrt(squared_distances(own_centroids, centroids))
+        ratios = (own_spreads[:, None] + spreads) / or_one(apart)
         return jnp.where((apart > 0) & (sizes > 0), ratios, 0).max(axis=1)
 
-    ratios = row_map(worst, centroids, spreads, block=fitting(centroids.size))
+    ratios = row_map(worst_ratios, centroids, spreads, block=fitting(centroids.size))
     return mean(ratios, (sizes > 0).astype(X.dtype))
 
 
-def _silhouettes(codes: Codes, weights: Array, X: Array, count: int) -> Array:
-    labels, X, places = jnp.maximum(codes[0], 0), checks.clean(X), jnp.arange(len(X))
-    sizes, _, spreads = _clusters(labels, weights, X, count)
+def _silhouettes(X: Array, labels: Array, weights: Array, count: int) -> Array:
+    X = checks.clean(X)
+    labels = jnp.maximum(labels, 0)
+    numbers = jnp.arange(len(X))
+    sizes, _, spreads = _clusters(X, labels, weights, count)
     # A kernel as narrow as the tightest cluster knows when products would lose its distances.
-    kernel = Kernel(
-        "rbf", 4 / jnp.where(spreads > 0, spreads, 1e-9).min(where=sizes > 1, initial=1e15) ** 2
-    )
-    size = min(len(X), int(tile_entries() ** 0.5))
+    tightest = jnp.where(spreads > 0, spreads, 1e-9).min(where=sizes > 1, initial=1e15)
+    kernel = Kernel("rbf", 4 / tightest**2)
+    block = min(len(X), int(tile_entries() ** 0.5))
 
     def for_queries(queries: tuple[Array, Array, Array]) -> Array:
-        rows, own, numbers = queries
+        query_rows, own, query_numbers = queries
 
-        def of_block(w: Array, x: Array, theirs: Array, their_numbers: Array) -> Array:
-            squares = jnp.where(their_numbers[:, None] == numbers, 0, kernel.raw(x, rows))
-            return group_sum(w[:, None] * safe_sqrt(squares), theirs, count)
+        def of_block(weights: Array, rows: Array, labels: Array, numbers: Array) -> Array:
+            # Rounding would put a row a little way from itself.
+            is_itself = numbers[:, None] == query_numbers
+            squares = jnp.where(is_itself, 0, kernel.raw(rows, query_rows))
+            return group_sum(weights[:, None] * safe_sqrt(squares), labels, count)
 
-        sums = row_sum(of_block, weights, X, labels, places, block=size)
-        inside = sums[own, jnp.arange(len(own))] / or_one(sizes[own] - 1)
-        others = (jnp.arange(count)[:, None] != own) & (sizes > 0)[:, None]
-        outside = jnp.where(others, sums / or_one(sizes)[:, None], jnp.inf).min(axis=0)
-        return jnp.where(
-            sizes[own] > 1, (outside - inside) / or_one(jnp.maximum(inside, outside)), 0
-        )
+        distance_sums = row_sum(of_block, weights, X, labels, numbers, block=block)
+        inside = distance_sums[own, jnp.arange(len(own))] / or_one(sizes[own] - 1)
+        is_other = (jnp.arange(count)[:, None] != own) & (sizes > 0)[:, None]
+        outside = jnp.where(is_other, distance_sums / or_one(sizes)[:, None], jnp.inf).min(axis=0)
+        silhouettes = (outside - inside) / or_one(jnp.maximum(inside, outside))
+        return jnp.where(sizes[own] > 1, silhouettes, 0)
 
-    return query_map(for_queries, (X, labels, places), max(size, count))
+    return query_map(for_queries, (X, labels, numbers), max(block, count))
 
 
-def _mean_silhouette(codes: Codes, weights: Array, X: Array, count: int) -> Array:
-    return mean(_silhouettes(codes, weights, X, count), weights)
+def _mean_silhouette(X: Array, labels: Array, weights: Array, count: int) -> Array:
+    return mean(_silhouettes(X, labels, weights, count), weights)

@@ -1,18 +1,25 @@
 """How far a measured error can be trusted (Mitchell, chapter 5)."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Callable
 
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import betainc, ndtri
 
 from jaxml.core import checks
+from jaxml.core.checks import Check
 from jaxml.core.containers import container
 from jaxml.core.inputs import as_choice, as_numbers, as_option, cast, float_dtype
 from jaxml.core.linalg import or_one
-from jaxml.metrics._classes import Codes
-from jaxml.metrics._inputs import as_labels, label_checks, scored
+from jaxml.core.semantics import standard_promotion
+from jaxml.core.types import ScalarLike, VectorLike
+from jaxml.metrics._inputs import Codes, as_labels, as_weights, label_checks, on_host
+from jaxml.metrics._running import run_metric, run_unpadded
+from jaxml.metrics._sums import mean
+
+# Past this, float32 loses the exact tails of the t distribution.
+_MOST_EXACT_PAIRS = 200
 
 
 @container("Interval")
@@ -25,11 +32,9 @@ class Interval:
     high: Array
 
     def __str__(self) -> str:
-        return (
-            repr(self)
-            if self.low.ndim
-            else f"{self.estimate:.3g} ({self.low:.3g} to {self.high:.3g})"
-        )
+        if self.low.ndim:
+            return repr(self)
+        return f"{self.estimate:.3g} ({self.low:.3g} to {self.high:.3g})"
 
 
 @container("Comparison")
@@ -47,7 +52,7 @@ class Comparison:
 
 
 def error_interval(
-    error: Any, n: Any, *, confidence: Any = 0.95, method: str = "wilson"
+    error: ScalarLike, n: ScalarLike, *, confidence: ScalarLike = 0.95, method: str = "wilson"
 ) -> Interval:
     """The interval around an error rate that was measured on ``n`` rows. Both are scalars.
 
@@ -58,15 +63,25 @@ def error_interval(
     >>> print(error_interval(12 / 40, 40, method="normal"))
     0.3 (0.158 to 0.442)
     """
-    given = {"error": error, "n": n, "confidence": confidence}
     dtype = float_dtype(as_numbers("error", error))
-    options = (as_option(name, x, dtype) for name, x in given.items())
-    wilson = as_choice("method", method, ("wilson", "normal")) == "wilson"
-    return scored(_of_rate, _rate_checks, *options, wilson=wilson)
+    method = as_choice("method", method, ("wilson", "normal"))
+    return run_unpadded(
+        _rate_interval,
+        _rate_checks,
+        as_option("error", error, dtype),
+        as_option("n", n, dtype),
+        as_option("confidence", confidence, dtype),
+        method=method,
+    )
 
 
 def compare_errors(
-    y_true: Any, first: Any, second: Any, *, sample_weight: Any = None, confidence: Any = 0.95
+    y_true: VectorLike,
+    first: VectorLike,
+    second: VectorLike,
+    *,
+    sample_weight: VectorLike | None = None,
+    confidence: ScalarLike = 0.95,
 ) -> Comparison:
     """Two classifiers' error rates on the same rows, by McNemar's exact test.
 
@@ -78,75 +93,117 @@ def compare_errors(
     """
     labels = as_labels({"y_true": y_true, "first": first, "second": second}, sample_weight)
     confidence = as_option("confidence", confidence, labels.weights.dtype)
-    return scored(_mcnemar, _pair_checks, labels.codes, labels.weights, confidence)
+    columns = (labels.codes,)
+    return run_metric(_mcnemar, _mcnemar_checks, columns, labels.weights, confidence=confidence)
 
 
-def compare_scores(first: Any, second: Any, *, confidence: Any = 0.95) -> Comparison:
+def compare_scores(
+    first: VectorLike, second: VectorLike, *, confidence: ScalarLike = 0.95
+) -> Comparison:
     """Two models' scores on the same folds or rows, both ``(n,)``, by the paired t test.
 
     Folds share training rows, so on them the test is somewhat too ready to see a difference.
     """
-    first, second = as_numbers("first", first), as_numbers("second", second)
+    first = on_host(as_numbers("first", first))
+    second = on_host(as_numbers("second", second))
     if first.shape != second.shape or first.ndim != 1 or len(first) < 2:
         raise ValueError(f"shapes {first.shape} and {second.shape} are not two or more pairs.")
     dtype = float_dtype(first, second)
-    differences = cast(1.0 * first - second, dtype)
-    return scored(_paired_t, _t_checks, differences, as_option("confidence", confidence, dtype))
+    with standard_promotion():
+        # As floats, so that flags and unsigned integers subtract, but not yet narrowed.
+        differences = cast(1.0 * first - second, dtype)
+    return run_metric(
+        _paired_t,
+        _t_checks,
+        (differences,),
+        as_weights(None, len(differences), dtype),
+        confidence=as_option("confidence", confidence, dtype),
+        tails=_exact_t_tails if len(differences) <= _MOST_EXACT_PAIRS else _approximate_t_tails,
+    )
 
 
-def _confidence_check(x: Array) -> checks.Check:
-    return checks.Check("confidence", x, (x > 0) & (x < 1), "it must lie between 0 and 1")
+def _normal_quantile(confidence: Array) -> Array:
+    return -ndtri((1 - confidence) / 2)
 
 
-def _rate_checks(error: Array, n: Array, confidence: Array) -> list[checks.Check]:
-    rate = checks.Check("error", error, (error >= 0) & (error <= 1), "it must be from 0 to 1")
-    return [rate, checks.positive("n", n), _confidence_check(confidence)]
-
-
-def _of_rate(error: Array, n: Array, confidence: Array, wilson: bool) -> Interval:
-    z = -ndtri((1 - confidence) / 2)
-    pull = z**2 / n * wilson
+def _rate_interval(error: Array, n: Array, confidence: Array, method: str) -> Interval:
+    z = _normal_quantile(confidence)
+    # Wilson's interval is pulled towards one half. With no pull it is the normal one.
+    pull = z**2 / n if method == "wilson" else 0
     middle = (error + pull / 2) / (1 + pull)
-    reach = z * jnp.sqrt((error * (1 - error) + pull / 4) / n) / (1 + pull)
-    return Interval(error, jnp.clip(middle - reach, 0, error), jnp.clip(middle + reach, error, 1))
-
-
-def _pair_checks(codes: Codes, weights: Array, confidence: Array) -> list[checks.Check]:
-    return [*label_checks(codes, weights), _confidence_check(confidence)]
+    margin = z * jnp.sqrt((error * (1 - error) + pull / 4) / n) / (1 + pull)
+    return Interval(error, jnp.clip(middle - margin, 0, error), jnp.clip(middle + margin, error, 1))
 
 
 def _mcnemar(codes: Codes, weights: Array, confidence: Array) -> Comparison:
-    wrong, n = [x != codes[0] for x in codes[1:]], weights.sum()
-    first, second = (jnp.sum(weights * (own & ~other)) for own, other in (wrong, wrong[::-1]))
-    difference, fewer, more = (first - second) / n, *jnp.sort(jnp.stack([first, second]))
-    reach = -ndtri((1 - confidence) / 2) * jnp.sqrt(((first + second) / n - difference**2) / n)
-    # Float32 loses the exact tail past a thousand rows, where the root of the deviance is normal.
-    lean = jnp.maximum(more - fewer - 1, 0) / or_one(more + fewer)
-    normal = lax.erfc(lean * jnp.sqrt((more + fewer) * (1 + lean**2 / 6) / 2))
+    true, first, second = codes
+    n = weights.sum()
+    only_first_wrong = jnp.sum(weights, where=(first != true) & (second == true))
+    only_second_wrong = jnp.sum(weights, where=(second != true) & (first == true))
+    difference = (only_first_wrong - only_second_wrong) / n
+    variance = ((only_first_wrong + only_second_wrong) / n - difference**2) / n
+    margin = _normal_quantile(confidence) * jnp.sqrt(variance)
+    interval = Interval(difference, difference - margin, difference + margin)
+    return Comparison(interval, _sign_test(only_first_wrong, only_second_wrong))
+
+
+def _sign_test(heads: Array, tails: Array) -> Array:
+    """The chance that a fair coin gives a split at least this uneven."""
+    fewer = jnp.minimum(heads, tails)
+    more = jnp.maximum(heads, tails)
     exact = jnp.where(more > fewer, 2 * betainc(or_one(more), fewer + 1, 0.5), 1)
-    p_value = jnp.minimum(jnp.where(fewer > 500, normal, exact), 1)
-    return Comparison(Interval(difference, difference - reach, difference + reach), p_value)
+    # Float32 loses the exact tail past a thousand rows, where the root of the deviance is normal.
+    imbalance = jnp.maximum(more - fewer - 1, 0) / or_one(more + fewer)
+    normal = lax.erfc(imbalance * jnp.sqrt((more + fewer) * (1 + imbalance**2 / 6) / 2))
+    return jnp.minimum(jnp.where(fewer > 500, normal, exact), 1)
 
 
-def _t_checks(differences: Array, confidence: Array) -> list[checks.Check]:
+def _paired_t(
+    differences: Array, weights: Array, confidence: Array, tails: Callable[[Array, Array], Array]
+) -> Comparison:
+    pairs = weights.sum()
+    freedom = pairs - 1
+    average = mean(differences, weights)
+    variance = jnp.sum(weights * (differences - average) ** 2) / freedom
+    standard_error = jnp.sqrt(variance) / jnp.sqrt(pairs)
+
+    # JAX has no quantile of t, so it is found by bisection, on a logarithmic scale.
+    def bisect(_: int, ends: tuple[Array, Array]) -> tuple[Array, Array]:
+        low, high = ends
+        middle = (low + high) / 2
+        too_far = tails(jnp.exp(middle), freedom) < 1 - confidence
+        return jnp.where(too_far, low, middle), jnp.where(too_far, middle, high)
+
+    widest = jnp.asarray(20, standard_error.dtype)
+    log_quantile, _ = lax.fori_loop(0, 60, bisect, (-widest, widest))
+    margin = standard_error * jnp.exp(log_quantile)
+    p_value = jnp.where(average == 0, 1, tails(average / standard_error, freedom))
+    return Comparison(Interval(average, average - margin, average + margin), p_value)
+
+
+def _exact_t_tails(t: Array, freedom: Array) -> Array:
+    return betainc(freedom / 2, 0.5, freedom / (freedom + t**2))
+
+
+def _approximate_t_tails(t: Array, freedom: Array) -> Array:
+    """Wallace's normal approximation."""
+    z = jnp.sqrt(freedom * jnp.log1p(t**2 / freedom)) * (8 * freedom + 1) / (8 * freedom + 3)
+    return lax.erfc(z / 2**0.5)
+
+
+def _confidence_check(confidence: Array) -> Check:
+    in_range = (confidence > 0) & (confidence < 1)
+    return Check("confidence", confidence, in_range, "it must lie between 0 and 1")
+
+
+def _rate_checks(error: Array, n: Array, confidence: Array, **_: object) -> list[Check]:
+    rate = Check("error", error, (error >= 0) & (error <= 1), "it must be from 0 to 1")
+    return [rate, checks.positive("n", n), _confidence_check(confidence)]
+
+
+def _mcnemar_checks(codes: Codes, weights: Array, confidence: Array) -> list[Check]:
+    return [*label_checks(codes, weights), _confidence_check(confidence)]
+
+
+def _t_checks(differences: Array, weights: Array, confidence: Array, **_: object) -> list[Check]:
     return [checks.usable_rows("first - second", differences), _confidence_check(confidence)]
-
-
-def _paired_t(differences: Array, confidence: Array) -> Comparison:
-    freedom, average = len(differences) - 1, differences.mean()
-    error = differences.std(ddof=1) / len(differences) ** 0.5
-
-    def tails(t: Array) -> Array:
-        if freedom < 200:
-            return betainc(freedom / 2, 0.5, freedom / (freedom + t**2))
-        # Wallace's normal approximation, as float32 loses the exact one.
-        z = jnp.sqrt(freedom * jnp.log1p(t**2 / freedom)) * (8 * freedom + 1) / (8 * freedom + 3)
-        return lax.erfc(z / 2**0.5)
-
-    def halve(_: int, ends: Array) -> Array:
-        middle = ends.mean()
-        return ends.at[(tails(jnp.exp(middle)) < 1 - confidence).astype(int)].set(middle)
-
-    reach = error * jnp.exp(lax.fori_loop(0, 60, halve, jnp.array([-20, 20], error.dtype))[0])
-    p_value = jnp.where(average == 0, 1, tails(average / error))
-    return Comparison(Interval(average, average - reach, average + reach), p_value)

@@ -1,183 +1,269 @@
 """Labels of any kind as whole numbers, and weights, for the metrics."""
 
-import functools
 import numbers
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
-from jaxml.core import checks
-from jaxml.core.blocks import block_rows, group_sum, row_sum
+from jaxml.core import checks, padding
 from jaxml.core.categories import is_category
-from jaxml.core.fit import nan_where
+from jaxml.core.checks import Check
 from jaxml.core.inputs import as_count, as_numbers, cast, float_dtype
 from jaxml.core.labels import cells_of, distinct, is_gap
+from jaxml.core.semantics import standard_promotion
+from jaxml.core.types import VectorLike
 
-T = TypeVar("T")
+# For each column of labels, each row's place among the classes; -1 for a bad label.
+Codes: TypeAlias = tuple[Array, ...]
+Classes: TypeAlias = tuple[Hashable, ...]
+
+_LARGEST_CODE = 2**31 - 1
 
 
 class Labels(NamedTuple):
     """Some columns of labels.
 
     Attributes:
-        codes: Each column's places in ``classes``; -1 for a bad label.
         weights: Ones, if none were given.
         classes: Sorted. None if the labels are traced and have no bound: codes are then themselves.
     """
 
-    codes: tuple[Array, ...]
+    codes: Codes
     weights: Array
-    classes: tuple[Any, ...] | None
+    classes: Classes | None
 
-    def count(self, bound: str) -> int:
-        """The number of classes, which must be known."""
+    def count_classes(self, option: str) -> int:
+        """The number of classes, which must be known. ``option`` is what would bound them."""
         if self.classes is None:
-            raise ValueError(f"labels that are traced need {bound}=, to bound them.")
+            raise ValueError(f"labels that are traced need {option}=, to bound them.")
         return len(self.classes)
 
+    def codes_of(self, labels: VectorLike | None) -> tuple[int, ...] | None:
+        """The codes of these labels, if any are given. One that never occurs is past the end."""
+        if labels is None:
+            return None
+        codes = {label: code for code, label in enumerate(self.classes or ())}
+        return tuple(codes.get(label, len(codes)) for label in cells_of(labels))
 
-def traced(*values: Any) -> bool:
-    """Whether any of them is, or holds, a tracer."""
-    listed = (x for value in values for x in (value if type(value) is list else [value]))
-    return any(isinstance(x, jax.core.Tracer) for x in listed)
+
+def holds_tracer(*values: object) -> bool:
+    """Whether any of them is a tracer, or a list that holds one."""
+    for value in values:
+        entries = value if type(value) is list else [value]
+        if any(isinstance(entry, jax.core.Tracer) for entry in entries):
+            return True
+    return False
 
 
-def as_weights(weights: Any, rows: int, dtype: Any = None) -> Array:
+def on_host(array: Array) -> Array:
+    """NumPy's view of an array that may be padded, as JAX would compile for each of its shapes."""
+    return np.asarray(array) if padding.can_pad(array) else array  # type: ignore[return-value]
+
+
+def in_dtype(array: Array, dtype: DTypeLike) -> Array:
+    """The array in another dtype, converted on the host where it can be."""
+    return array if array.dtype == dtype else cast(on_host(array), dtype)
+
+
+def as_weights(weights: VectorLike | None, rows: int, dtype: DTypeLike | None = None) -> Array:
     """``sample_weight``, or ones."""
     if not rows:
         raise ValueError("there are no rows to score.")
-    weights = np.ones(rows) if weights is None else as_numbers("sample_weight", weights)
-    if weights.shape != (rows,):
-        raise ValueError(f"sample_weight has shape {weights.shape}, not ({rows},).")
-    return cast(weights, dtype or float_dtype(weights))
+    array = as_numbers("sample_weight", np.ones(rows) if weights is None else weights)
+    if array.shape != (rows,):
+        raise ValueError(f"sample_weight has shape {array.shape}, not ({rows},).")
+    return in_dtype(array, dtype or float_dtype(array))
 
 
 def as_labels(
-    columns: dict[str, Any], weights: Any, count: int | None = None, joint: bool = True
+    columns: dict[str, VectorLike],
+    weights: VectorLike | None,
+    count: int | None = None,
+    may_mix_kinds: bool = False,
 ) -> Labels:
-    """Encode the columns alike. Unless they are ``joint``, text may stand beside numbers."""
+    """Encode the columns alike.
+
+    Args:
+        count: If given, the labels are whole numbers below it.
+        may_mix_kinds: Whether text may stand beside numbers.
+    """
     arrays = {name: _as_column(name, column) for name, column in columns.items()}
-    if len({len(x) for x in arrays.values()}) > 1:
-        lengths = " and ".join(f"{name} has {len(x)} rows" for name, x in arrays.items())
-        raise ValueError(f"{lengths}: they must be equal.")
-    weights = as_weights(weights, len(next(iter(arrays.values()))))
-    if count is None and not traced(*arrays.values()):
-        codes, classes = _encoded(arrays, weights, joint)
-        return Labels(codes, weights, classes)
-    bound = 2**31 - 1 if count is None else as_count("the number of classes", count, 1)
-    codes = tuple(_bounded(name, x, bound, weights) for name, x in arrays.items())
-    return Labels(codes, weights, None if count is None else tuple(range(bound)))
+    lengths = {len(array) for array in arrays.values()}
+    if len(lengths) > 1:
+        listed = " and ".join(f"{name} has {len(array)} rows" for name, array in arrays.items())
+        raise ValueError(f"{listed}: they must be equal.")
+    row_weights = as_weights(weights, lengths.pop())
+    if count is None and not holds_tracer(*arrays.values()):
+        return _encoded(arrays, row_weights, may_mix_kinds)
+    bound = _LARGEST_CODE if count is None else as_count("the number of classes", count, 1)
+    codes = tuple(_bounded(name, array, bound, row_weights) for name, array in arrays.items())
+    return Labels(codes, row_weights, None if count is None else tuple(range(bound)))
 
 
-def _as_column(name: str, column: Any) -> Any:
-    if traced(column):
-        column = jnp.asarray(column)
-    elif not hasattr(column, "dtype") or (column := np.asarray(column)).dtype.kind not in "biuf":
-        cells = cells_of(column)
-        numeric = all(isinstance(x, int | float) for x in cells)
-        column = np.array(cells) if numeric else np.fromiter(cells, object)
-    if column.ndim != 1:
-        raise ValueError(f"{name} must hold one label for each row, not shape {column.shape}.")
-    return column
+def as_label_pair(
+    y_true: VectorLike, y_pred: VectorLike, weights: VectorLike | None, n_classes: int | None = None
+) -> Labels:
+    """True and predicted classes."""
+    return as_labels({"y_true": y_true, "y_pred": y_pred}, weights, n_classes)
 
 
-def _encoded(arrays: dict[str, Any], weights: Array, joint: bool) -> tuple[tuple, tuple]:
-    live = True if traced(weights) else np.asarray(weights) != 0
-    coded = [_own_codes(name, x, live, not traced(weights)) for name, x in arrays.items()]
-    kinds = {isinstance(label, numbers.Real) for _, labels in coded for label in labels}
-    if joint and len(kinds) > 1:
-        raise ValueError(
-            f"{' and '.join(arrays)} mix text with numbers. Encode the text, or decode the "
-            "predictions, with the same TableEncoder."
-        )
-    classes = distinct([label for _, labels in coded for label in labels], ())
-    place = {label: code for code, label in enumerate(classes)}
-    return tuple(
-        np.array([*map(place.get, labels), -1], np.int32)[own] for own, labels in coded
-    ), classes
-
-
-def _own_codes(name: str, x: np.ndarray, live: Any, strict: bool) -> tuple[np.ndarray, list[Any]]:
-    if x.dtype == object:
-        good = np.array([not is_gap(cell, ()) for cell in x])
+def as_score_columns(
+    y_true: VectorLike, scores: Array, weights: VectorLike | None, labels: VectorLike | None = None
+) -> Labels:
+    """Each row's class, as a column of ``scores``."""
+    rows = len(y_true)  # type: ignore[arg-type]
+    if scores.ndim not in (1, 2) or len(scores) != rows:
+        raise ValueError(f"scores of shape {scores.shape} do not suit {rows} rows.")
+    count = scores.shape[1] if scores.ndim == 2 else 2
+    true = as_labels({"y_true": y_true}, weights, count if holds_tracer(y_true) else None)
+    found = true.classes or ()
+    order: list[Hashable]
+    if labels is not None:
+        order = cells_of(labels)
+    elif set(found) <= set(range(count)):
+        order = list(range(count))
     else:
-        good = np.isfinite(x) & (x == np.floor(x)) if x.dtype.kind == "f" else np.ones(len(x), bool)
-    for row in np.flatnonzero(~good & live & strict)[:1]:
+        order = list(found)
+    if len(order) != count or not set(found) <= set(order):
         raise ValueError(
-            f"{name} is {x[row]} in row {row}, which is no label. Pass classes, not scores; and "
-            "remove a row that has none, or give it a sample_weight of 0."
+            f"y_true has the classes {found!r:.200}, but the scores are for {count}. Pass labels, "
+            "one for each column."
         )
-    kept, codes = good & live, np.full(len(x), -1)
-    if x.dtype != object:
-        labels, codes[kept] = np.unique(x[kept], return_inverse=True)
-        return codes, [int(label) if x.dtype.kind == "f" else label for label in labels.tolist()]
-    place: dict[Any, int] = {}
-    codes[kept] = [place.setdefault(cell, len(place)) for cell in x[kept]]
-    return codes, list(place)
+    (codes,) = true.codes
+    columns = recoded(codes, [order.index(label) for label in found])
+    return Labels((columns,), true.weights, tuple(order))
 
 
-def _bounded(name: str, x: Any, bound: int, weights: Array) -> Array:
-    x = as_numbers(name, x)
-    if traced(x):
-        x = x.astype(jnp.int32) if x.dtype.kind != "f" and x.dtype.itemsize < 4 else x
-        return jnp.where(is_category(x, bound), x, -1).astype(jnp.int32)
-    good = (x >= 0) & (x < np.int64(bound)) & (x == np.floor(x * 1.0))
-    if not traced(weights):
-        remedy = f"labels must be whole numbers from 0 to {bound - 1}"
-        checks.explain([checks.Check(name, x, good | (np.asarray(weights) == 0), remedy)])
-    return np.where(good, x, -1).astype(np.int32)  # type: ignore[return-value]
+def recoded(codes: Array | np.ndarray, new_codes: Sequence[int]) -> Array:
+    """``new_codes[codes]``, in which a bad label's -1 stays -1."""
+    library = jnp if holds_tracer(codes) else np
+    return library.asarray([*new_codes, -1], np.int32)[codes]
 
 
-def weight_checks(weights: Array) -> list[checks.Check]:
+def refuse_unless_binary(labels: Labels, pos_label: Hashable, remedy: str) -> None:
+    """Refuse more than two classes, or two of which neither is ``pos_label``."""
+    classes = labels.classes or ()
+    if len(classes) > 2:
+        raise ValueError(f"there are {len(classes)} classes, not two. {remedy}.")
+    if pos_label in classes:
+        return
+    # One class alone may be the negative one, but the default of 1 goes only with 0 or -1.
+    unsuited_default = pos_label == 1 and not set(classes) <= {0, -1}
+    if len(classes) == 2 or unsuited_default:
+        raise ValueError(f"pos_label is {pos_label!r}: it must be one of the classes, {classes}.")
+
+
+def weight_checks(weights: Array) -> list[Check]:
     """No weight is negative, and not all are zero."""
     each, largest = checks.some_weight(weights)
     return [each._replace(name="sample_weight"), largest]
 
 
-def label_checks(codes: tuple[Array, ...], weights: Array, *_: Any) -> list[checks.Check]:
+def label_checks(codes: Codes, weights: Array, **_: object) -> list[Check]:
     """Every row that has weight has its labels."""
-    each = [checks.Check("a label", x, (x >= 0) | (weights == 0), "it is no class") for x in codes]
-    return [*weight_checks(weights), *each]
+    found = weight_checks(weights)
+    for column in codes:
+        found.append(Check("a label", column, (column >= 0) | (weights == 0), "it is no class"))
+    return found
 
 
-def scored(
-    function: Callable[..., T],
-    own_checks: Callable[..., list[checks.Check]],
-    *args: Any,
-    **static: Any,
-) -> T:
-    """Compile ``function(*args, **static)``. Bad values raise if they are known, or give NaN."""
-    guarded = _guarded(function, own_checks, tuple(static.items()))
-    return checks.run_checked(guarded, own_checks, *args, table=None)
+def beta_check(beta: Array) -> Check:
+    """It is at least 0, and may be infinite."""
+    return Check("beta", beta, beta >= 0, "it must be at least 0")
 
 
-@functools.lru_cache(maxsize=1024)
-def _guarded(function: Callable[..., T], own_checks: Any, static: tuple) -> Callable[..., T]:
-    def guarded(*args: Any) -> T:
-        invalid = ~checks.passes(own_checks(*args))
-
-        def spoil(x: Array) -> Array:
-            return nan_where(invalid, x) if x.dtype.kind == "f" else jnp.where(invalid, -1, x)
-
-        return jax.tree.map(spoil, function(*args, **dict(static)))
-
-    return guarded
-
-
-def tally(codes: Array, values: Array, count: int) -> Array:
-    """The sum of ``values``, of shape ``(n,)``, in each class."""
-
-    def of_block(values: Array, codes: Array) -> Array:
-        return group_sum(values[:, None], jnp.clip(codes, 0, count - 1), count)[:, 0]
-
-    return row_sum(of_block, values, codes, block=block_rows(count))
+def _as_column(name: str, column: VectorLike) -> np.ndarray:
+    """A vector of numbers or of objects, which is NumPy's unless it is traced."""
+    array: Array | np.ndarray
+    if holds_tracer(column):
+        array = jnp.asarray(column)
+    elif hasattr(column, "dtype"):
+        array = _from_array(np.asarray(column))
+    else:
+        array = _from_cells(cells_of(column))
+    if array.ndim != 1:
+        raise ValueError(f"{name} must hold one label for each row, not shape {array.shape}.")
+    return array  # type: ignore[return-value]
 
 
-def mean(values: Array, weights: Array) -> Array:
-    """Over the first axis. A row of weight 0 may hold anything."""
-    values = jnp.where((weights == 0) & ~checks.usable(values.T), 0, values.T)
-    return jnp.sum(values * weights, axis=-1) / weights.sum()
+def _from_array(array: np.ndarray) -> np.ndarray:
+    return array if array.dtype.kind in "biuf" else _from_cells(cells_of(array))
+
+
+def _from_cells(cells: list[Hashable]) -> np.ndarray:
+    if all(isinstance(cell, int | float) for cell in cells):
+        return np.array(cells)
+    return np.fromiter(cells, object)
+
+
+def _encoded(arrays: dict[str, np.ndarray], weights: Array, may_mix_kinds: bool) -> Labels:
+    """Known labels, numbered by their place among the classes of all the columns."""
+    encoded = [_encoded_alone(name, array, weights) for name, array in arrays.items()]
+    every_label = [label for _, labels in encoded for label in labels]
+    kinds = {isinstance(label, numbers.Real) for label in every_label}
+    if len(kinds) > 1 and not may_mix_kinds:
+        raise ValueError(
+            f"{' and '.join(arrays)} mix text with numbers. Encode the text, or decode the "
+            "predictions, with the same TableEncoder."
+        )
+    classes = distinct(every_label, ())
+    place = {label: code for code, label in enumerate(classes)}
+    codes = tuple(recoded(own, [place[label] for label in labels]) for own, labels in encoded)
+    return Labels(codes, weights, classes)
+
+
+def _encoded_alone(
+    name: str, column: np.ndarray, weights: Array
+) -> tuple[np.ndarray, list[Hashable]]:
+    """One column's codes, and the labels that they stand for. A row of no weight has no label."""
+    kept = _is_label(column)
+    # Traced weights may excuse any row, so the compiled checks judge the labels then.
+    if not holds_tracer(weights):
+        has_weight = np.asarray(weights) != 0
+        bad = ~kept & has_weight
+        if bad.any():
+            row = bad.argmax()
+            raise ValueError(
+                f"{name} is {column[row]} in row {row}, which is no label. Pass classes, not "
+                "scores; and remove a row that has none, or give it a sample_weight of 0."
+            )
+        kept &= has_weight
+
+    codes = np.full(len(column), -1)
+    if column.dtype == object:
+        place: dict[Hashable, int] = {}
+        codes[kept] = [place.setdefault(cell, len(place)) for cell in column[kept]]
+        return codes, list(place)
+    labels, codes[kept] = np.unique(column[kept], return_inverse=True)
+    if column.dtype.kind == "f":
+        return codes, [int(label) for label in labels.tolist()]
+    return codes, labels.tolist()
+
+
+def _is_label(column: np.ndarray) -> np.ndarray:
+    if column.dtype == object:
+        return np.array([not is_gap(cell, ()) for cell in column])
+    if column.dtype.kind == "f":
+        return np.isfinite(column) & (column == np.floor(column))
+    return np.ones(len(column), bool)
+
+
+def _bounded(name: str, column: np.ndarray, bound: int, weights: Array) -> Array:
+    """Labels that are their own codes, with -1 for any but a whole number below ``bound``."""
+    labels = as_numbers(name, column)
+    if holds_tracer(labels):
+        # Narrower integers could hold neither the bound nor -1.
+        if labels.dtype.kind != "f" and labels.dtype.itemsize < 4:
+            labels = labels.astype(jnp.int32)
+        with standard_promotion():
+            return jnp.where(is_category(labels, bound), labels, -1).astype(jnp.int32)
+    good = _is_label(np.asarray(labels)) & (labels >= 0) & (labels < np.int64(bound))
+    if not holds_tracer(weights):
+        remedy = f"labels must be whole numbers from 0 to {bound - 1}"
+        checks.explain([Check(name, labels, good | (np.asarray(weights) == 0), remedy)])
+    return np.where(good, labels, -1).astype(np.int32)  # type: ignore[return-value]

@@ -4,8 +4,9 @@ A row is called positive when its score is at least the threshold. Traced, a cur
 each row, and tied rows repeat theirs: the same line and area, in a fixed shape.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable
+from types import ModuleType
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,182 +14,300 @@ import numpy as np
 from jax import Array, lax
 
 from jaxml.core import checks
+from jaxml.core.checks import Check
+from jaxml.core.fit import nan_where
 from jaxml.core.inputs import as_choice, as_numbers, as_option, cast, float_dtype
 from jaxml.core.linalg import or_one
-from jaxml.metrics._classes import Codes, as_columns, beta_check, f_measure, refuse_unless_binary
-from jaxml.metrics._inputs import as_labels, label_checks, scored, traced
+from jaxml.core.semantics import standard_promotion
+from jaxml.core.types import PyTree, ScalarLike, TableLike, VectorLike
+from jaxml.metrics._inputs import (
+    as_labels,
+    as_score_columns,
+    beta_check,
+    holds_tracer,
+    in_dtype,
+    label_checks,
+    recoded,
+    refuse_unless_binary,
+)
+from jaxml.metrics._running import run_metric
+from jaxml.metrics._sums import f_measure
+
+T = TypeVar("T")
+
+# NumPy's arrays, unless the call is traced.
+Curve: TypeAlias = tuple[Array, Array, Array]
+
+# Float32 holds every rank up to this.
+_MOST_RANKS = 2**24
+
+
+class _Ranked(NamedTuple):
+    """Rows to rank. ``true`` is 1 for a positive row, or the column of the row's own class."""
+
+    true: Array
+    scores: Array
+    weights: Array
 
 
 class _Counts(NamedTuple):
     """The weight of true and false positives at falling thresholds, and the row that sets each."""
 
-    hits: Array
-    alarms: Array
+    true_positives: Array
+    false_positives: Array
     rows: Array
 
 
 def roc_curve(
-    y_true: Any,
-    y_score: Any,
+    y_true: VectorLike,
+    y_score: VectorLike,
     *,
-    pos_label: Any = 1,
-    sample_weight: Any = None,
+    pos_label: Hashable = 1,
+    sample_weight: VectorLike | None = None,
     drop_intermediate: bool = True,
-) -> tuple[Any, Any, Any]:
+) -> Curve:
     """False and true positive rates, and thresholds that fall from infinity; all ``(points,)``."""
-    (hits, alarms, _), thresholds, xp = _points(y_true, y_score, pos_label, sample_weight)
-    if drop_intermediate and xp is np and len(hits) > 2:
-        corners = np.r_[True, (np.diff(hits, 2) != 0) | (np.diff(alarms, 2) != 0), True]
-        hits, alarms, thresholds = hits[corners], alarms[corners], thresholds[corners]
-    with np.errstate(invalid="ignore"):
-        false, true = (xp.pad(x / x[-1], (1, 0)) for x in (alarms, hits))
-    return false, true, xp.pad(thresholds, (1, 0), constant_values=np.inf)
+    true_positives, false_positives, thresholds = _points(y_true, y_score, pos_label, sample_weight)
+    library = _library_of(thresholds)
+    if drop_intermediate and library is np and len(thresholds) > 2:
+        bends = (np.diff(true_positives, 2) != 0) | (np.diff(false_positives, 2) != 0)
+        corners = np.pad(bends, 1, constant_values=True)
+        true_positives = true_positives[corners]
+        false_positives = false_positives[corners]
+        thresholds = thresholds[corners]
+    thresholds = library.pad(thresholds, (1, 0), constant_values=np.inf)
+    return _rates(false_positives), _rates(true_positives), thresholds
 
 
 def precision_recall_curve(
-    y_true: Any, y_score: Any, *, pos_label: Any = 1, sample_weight: Any = None
-) -> tuple[Any, Any, Any]:
+    y_true: VectorLike,
+    y_score: VectorLike,
+    *,
+    pos_label: Hashable = 1,
+    sample_weight: VectorLike | None = None,
+) -> Curve:
     """Precision and recall, of shape ``(points + 1,)``, at rising thresholds, of ``(points,)``."""
-    (hits, alarms, _), thresholds, xp = _points(y_true, y_score, pos_label, sample_weight)
-    none = hits[-1] == 0
-    precision, recall = hits / (hits + alarms), (hits + none) / (hits[-1] + none)
-    return xp.append(precision[::-1], 1), xp.append(recall[::-1], 0), thresholds[::-1]
+    true_positives, false_positives, thresholds = _points(y_true, y_score, pos_label, sample_weight)
+    library = _library_of(thresholds)
+    precision = true_positives / (true_positives + false_positives)
+    positives = true_positives[-1]
+    # With no positive row to find, recall is 1.
+    found = library.where(positives == 0, 1, true_positives)
+    recall = found / found[-1]
+    return library.append(precision[::-1], 1), library.append(recall[::-1], 0), thresholds[::-1]
 
 
-def auc(x: Any, y: Any) -> Array:
+def auc(x: VectorLike, y: VectorLike) -> Array:
     """The area under a curve, by trapezoids. Both are ``(points,)``, and ``x`` rises or falls."""
-    x, y = as_numbers("x", x), as_numbers("y", y)
-    if x.shape != y.shape or x.ndim != 1 or len(x) < 2:
-        raise ValueError(f"x has shape {x.shape} and y {y.shape}: give two or more points.")
-    return scored(_area, _monotonic, *(cast(each, float_dtype(x, y)) for each in (x, y)))
+    across = as_numbers("x", x)
+    up = as_numbers("y", y)
+    if across.shape != up.shape or across.ndim != 1 or len(across) < 2:
+        raise ValueError(f"x has shape {across.shape} and y {up.shape}: give two or more points.")
+    dtype = float_dtype(across, up)
+    columns = (in_dtype(across, dtype), in_dtype(up, dtype))
+    return run_metric(_area, _monotonic, columns, cast(np.ones(len(across)), dtype))
 
 
 def roc_auc_score(
-    y_true: Any, y_score: Any, *, sample_weight: Any = None, multi_class: str = "ovr"
+    y_true: VectorLike,
+    y_score: TableLike,
+    *,
+    sample_weight: VectorLike | None = None,
+    multi_class: str = "ovr",
 ) -> Array:
     """The chance that a row of the greater class outscores one of the other; NaN without both.
 
     For ``y_score`` of shape ``(n, classes)``, it is the mean of each class against the rest.
     """
     as_choice("multi_class", multi_class, ("ovr",))
-    return _area_of(_roc_area, y_true, y_score, sample_weight, None)
+    ranked = _one_against_rest(y_true, y_score, None, sample_weight)
+    return _run(_mean_area, ranked, area=_roc_area)
 
 
 def average_precision_score(
-    y_true: Any, y_score: Any, *, pos_label: Any = 1, sample_weight: Any = None
+    y_true: VectorLike,
+    y_score: TableLike,
+    *,
+    pos_label: Hashable = 1,
+    sample_weight: VectorLike | None = None,
 ) -> Array:
     """The area under the precision-recall curve's steps.
 
     For ``y_score`` of shape ``(n, classes)``, it is the mean of each class against the rest.
     """
-    return _area_of(_step_area, y_true, y_score, sample_weight, pos_label)
+    ranked = _one_against_rest(y_true, y_score, pos_label, sample_weight)
+    return _run(_mean_area, ranked, area=_step_area)
 
 
 def best_threshold(
-    y_true: Any, y_score: Any, *, beta: Any = 1.0, pos_label: Any = 1, sample_weight: Any = None
-) -> tuple[Any, Array]:
+    y_true: VectorLike,
+    y_score: VectorLike,
+    *,
+    beta: ScalarLike = 1.0,
+    pos_label: Hashable = 1,
+    sample_weight: VectorLike | None = None,
+) -> tuple[ScalarLike, Array]:
     """The threshold with the highest F-beta, the highest in a tie, and that F-beta: scalars.
 
     ``y_true`` and ``y_score`` have shape ``(n,)``.
     """
-    codes, weights, scores = _binary(y_true, y_score, pos_label, sample_weight)
-    beta = as_option("beta", beta, weights.dtype)
-    row, value = scored(_best, _beta_checks, codes, weights, _keys(scores), beta)
-    return (jnp.asarray(scores)[row] + 0 * value if traced(row) else np.asarray(scores)[row]), value
+    ranked = _binary(y_true, y_score, pos_label, sample_weight)
+    row, f_score = _run(_best, ranked, beta=as_option("beta", beta, ranked.weights.dtype))
+    if not holds_tracer(row):
+        return np.asarray(ranked.scores)[int(row)], f_score
+    with standard_promotion():
+        threshold = jnp.asarray(ranked.scores)[row]
+        threshold = threshold.astype(jnp.result_type(threshold, f_score))
+        return nan_where(jnp.isnan(f_score), threshold), f_score
 
 
-def _binary(y_true: Any, y_score: Any, pos_label: Any, weights: Any) -> tuple[Codes, Array, Any]:
-    true = as_labels({"y_true": y_true}, weights, 2 if traced(y_true) else None)
-    scores, classes = as_numbers("y_score", y_score), true.classes or ()
+def _binary(
+    y_true: VectorLike, y_score: VectorLike, pos_label: Hashable, weights: VectorLike | None
+) -> _Ranked:
+    """Rows of two classes. If ``pos_label`` is None, the greater class is the positive one."""
+    true = as_labels({"y_true": y_true}, weights, 2 if holds_tracer(y_true) else None)
+    scores = as_numbers("y_score", y_score)
     if scores.shape != true.weights.shape:
         raise ValueError(
             f"y_score has shape {scores.shape}, not {true.weights.shape}. From predict_proba, "
             "take the positive class's column."
         )
-    pos_label = classes[-1] if pos_label is None else pos_label
+    classes = true.classes or ()
+    # There is no class if no row has weight, which the checks then report.
+    if pos_label is None and classes:
+        pos_label = classes[-1]
     refuse_unless_binary(true, pos_label, "Compare y_true with one of them")
-    sides = np.array([*(label == pos_label for label in classes), -1], np.int32)
-    return (jnp.asarray(sides)[true.codes[0]],), true.weights, scores
+    (codes,) = true.codes
+    sides = recoded(codes, [int(label == pos_label) for label in classes])
+    return _Ranked(sides, scores, true.weights)
 
 
-def _keys(scores: Any) -> Array:
-    """In the order of the scores. Where narrowing would tie some, they are ranks."""
-    dtype = float_dtype(scores)
-    if traced(scores) or np.can_cast(scores.dtype, dtype) or len(scores) > 2**24:
-        return cast(scores, dtype)
-    ranks = np.apply_along_axis(lambda x: np.unique(x, return_inverse=True)[1], 0, scores)
-    return cast(np.where(np.isnan(scores), np.nan, ranks), dtype)
-
-
-def _points(y_true: Any, y_score: Any, pos_label: Any, weights: Any) -> tuple[_Counts, Any, Any]:
-    codes, weights, scores = _binary(y_true, y_score, pos_label, weights)
-    counts = scored(_counts, _score_checks, codes, weights, _keys(scores))
-    if traced(*counts):
-        return counts, jnp.asarray(scores, counts.hits.dtype)[counts.rows], jnp
-    fresh = np.diff(counts.rows, prepend=-1) != 0
-    counts = jax.tree.map(lambda x: np.asarray(x)[fresh], counts)
-    return counts, np.asarray(scores)[counts.rows] * 1.0, np
-
-
-def _area_of(area: Callable, y_true: Any, y_score: Any, weights: Any, pos_label: Any) -> Array:
+def _one_against_rest(
+    y_true: VectorLike, y_score: TableLike, pos_label: Hashable, weights: VectorLike | None
+) -> _Ranked:
     scores = as_numbers("y_score", y_score)
-    if scores.ndim == 2:
-        codes, weights, _ = as_columns(y_true, scores, weights)
-    else:
-        codes, weights, _ = _binary(y_true, scores, pos_label, weights)
-    return scored(_mean_area, _score_checks, codes, weights, _keys(scores), area=area)
+    if scores.ndim != 2:
+        return _binary(y_true, scores, pos_label, weights)
+    true = as_score_columns(y_true, scores, weights)
+    (columns,) = true.codes
+    return _Ranked(columns, scores, true.weights)
 
 
-def _score_checks(codes: Codes, weights: Array, scores: Array) -> list[checks.Check]:
-    numbers = checks.each_cell("y_score", scores, ~jnp.isnan(scores), weights, "give a number")
-    return [*label_checks(codes, weights), numbers]
+def _run(function: Callable[..., T], ranked: _Ranked, **options: PyTree) -> T:
+    columns = (ranked.true, _sort_keys(ranked.scores))
+    # NaN sorts last, so padding changes neither the places of real rows nor how their sums round.
+    return run_metric(function, _checks, columns, ranked.weights, fill=np.nan, **options)
 
 
-def _beta_checks(codes: Codes, weights: Array, scores: Array, beta: Array) -> list[checks.Check]:
-    return [*_score_checks(codes, weights, scores), beta_check(beta)]
+def _sort_keys(scores: Array) -> Array:
+    """Floats in the order of the scores. Where narrowing would tie some, they are ranks."""
+    dtype = float_dtype(scores)
+    if holds_tracer(scores) or np.can_cast(scores.dtype, dtype) or len(scores) > _MOST_RANKS:
+        return in_dtype(scores, dtype)
+    known = np.asarray(scores)
+    ranks = np.apply_along_axis(lambda column: np.unique_inverse(column).inverse_indices, 0, known)
+    return cast(np.where(np.isnan(known), np.nan, ranks), dtype)
 
 
-def _counts(codes: Codes, weights: Array, scores: Array) -> _Counts:
-    n, places = len(scores), jnp.arange(len(scores), dtype=jnp.int32)
+def _points(
+    y_true: VectorLike, y_score: VectorLike, pos_label: Hashable, weights: VectorLike | None
+) -> Curve:
+    """True and false positives at falling thresholds, and those thresholds."""
+    ranked = _binary(y_true, y_score, pos_label, weights)
+    counts = _run(_counts, ranked)
+    if holds_tracer(*counts):
+        thresholds = jnp.asarray(ranked.scores, counts.true_positives.dtype)[counts.rows]
+        return counts.true_positives, counts.false_positives, thresholds
+    true_positives, false_positives, rows = jax.device_get(counts)
+    # Tied rows and rows of no weight, padding among them, only repeat another row's point.
+    is_new = np.diff(rows, prepend=-1) != 0
+    known = np.asarray(ranked.scores)[rows[is_new]]
+    thresholds = cast(known, np.result_type(known.dtype, np.inf))
+    return true_positives[is_new], false_positives[is_new], thresholds
+
+
+def _library_of(array: Array) -> ModuleType:
+    return jnp if holds_tracer(array) else np
+
+
+def _rates(positives: Array) -> Array:
+    """Rising counts as shares of the last, after a first point at 0."""
+    with np.errstate(invalid="ignore"):
+        return _library_of(positives).pad(positives / positives[-1], (1, 0))
+
+
+def _counts(true: Array, scores: Array, weights: Array) -> _Counts:
     # The order does not depend on the weights, so lanes that differ only in them share it.
     order = jnp.argsort(-scores, stable=False).astype(jnp.int32)
-    scores, weights, positive = scores[order], weights[order], codes[0][order] == 1
-    ends_a_run = (scores != jnp.roll(scores, -1)).at[-1].set(True)
-    run_end = lax.cummin(jnp.where(ends_a_run, places, n), reverse=True)
-    latest_live = lax.cummax(jnp.where(weights > 0, places, -1))
-    point = latest_live[run_end]
-    point = jnp.where(point < 0, point[(point >= 0).argmax()], point)
-    hits, alarms = (jnp.cumsum(weights * side)[point] for side in (positive, ~positive))
-    return _Counts(hits, alarms, order[point])
+    scores = scores[order]
+    weights = weights[order]
+    is_positive = true[order] == 1
+
+    # Each row takes the point of the last row with weight that scores at least as much.
+    places = jnp.arange(len(scores), dtype=jnp.int32)
+    ends_a_tie = (scores != jnp.roll(scores, -1)).at[-1].set(True)
+    end_of_tie = lax.cummin(jnp.where(ends_a_tie, places, len(scores)), reverse=True)
+    last_with_weight = lax.cummax(jnp.where(weights > 0, places, -1))
+    point = last_with_weight[end_of_tie]
+    # A row that outscores all those with weight takes the first point.
+    first_point = point[(point >= 0).argmax()]
+    point = jnp.where(point < 0, first_point, point)
+
+    true_positives = jnp.cumsum(jnp.where(is_positive, weights, 0))
+    false_positives = jnp.cumsum(jnp.where(is_positive, 0, weights))
+    return _Counts(true_positives[point], false_positives[point], order[point])
 
 
-def _mean_area(codes: Codes, weights: Array, scores: Array, area: Callable) -> Array:
+def _mean_area(
+    true: Array, scores: Array, weights: Array, area: Callable[[_Counts], Array]
+) -> Array:
     if scores.ndim == 1:
-        return area(_counts(codes, weights, scores))
-    sides = (codes[0] == jnp.arange(scores.shape[1])[:, None]).astype(jnp.int32)
-    return jax.vmap(lambda side, own: area(_counts((side,), weights, own)))(sides, scores.T).mean()
+        return area(_counts(true, scores, weights))
+
+    def of_class(column: Array, own_scores: Array) -> Array:
+        return area(_counts((true == column).astype(jnp.int32), own_scores, weights))
+
+    return jax.vmap(of_class)(jnp.arange(scores.shape[1]), scores.T).mean()
 
 
 def _roc_area(counts: _Counts) -> Array:
-    false, true = (jnp.pad(x / x[-1], (1, 0)) for x in (counts.alarms, counts.hits))
-    return _area(false, true)
+    return jnp.trapezoid(_rates(counts.true_positives), _rates(counts.false_positives))
 
 
 def _step_area(counts: _Counts) -> Array:
-    hits, alarms, _ = counts
-    return jnp.sum(jnp.diff(jnp.pad(hits, (1, 0))) * (hits / (hits + alarms))) / or_one(hits[-1])
+    true_positives, false_positives, _ = counts
+    gains = jnp.diff(jnp.pad(true_positives, (1, 0)))
+    precision = true_positives / (true_positives + false_positives)
+    return jnp.sum(gains * precision) / or_one(true_positives[-1])
 
 
-def _area(x: Array, y: Array) -> Array:
-    return jnp.trapezoid(y, x) * jnp.where(x[-1] < x[0], -1, 1)
+def _best(true: Array, scores: Array, weights: Array, beta: Array) -> tuple[Array, Array]:
+    true_positives, false_positives, rows = _counts(true, scores, weights)
+    predicted = true_positives + false_positives
+    f_scores = f_measure(true_positives, predicted, true_positives[-1], beta, 0)
+    return rows[f_scores.argmax()], f_scores.max()
 
 
-def _monotonic(x: Array, y: Array) -> list[checks.Check]:
-    ok = jnp.diff(x, prepend=x[:1]) * jnp.where(x[-1] < x[0], -1, 1) >= 0
-    return [checks.Check("x", x, ok, "it must only rise, or only fall", "entry")]
+def _checks(
+    true: Array, scores: Array, weights: Array, beta: Array | None = None, **_: object
+) -> list[Check]:
+    found = label_checks((true,), weights)
+    found.append(checks.each_cell("y_score", scores, ~jnp.isnan(scores), weights, "give a number"))
+    if beta is not None:
+        found.append(beta_check(beta))
+    return found
 
 
-def _best(codes: Codes, weights: Array, scores: Array, beta: Array) -> tuple[Array, Array]:
-    hits, alarms, rows = _counts(codes, weights, scores)
-    values = f_measure(hits, hits + alarms, hits[-1], beta, 0)
-    return rows[values.argmax()], values.max()
+def _area(x: Array, y: Array, weights: Array) -> Array:
+    trapezoids = jnp.diff(x) * (y[1:] + y[:-1]) / 2
+    # Padding repeats the last point, which would add NaN if that is infinite.
+    return jnp.sum(trapezoids, where=weights[1:] > 0) * _direction(x)
+
+
+def _monotonic(x: Array, y: Array, weights: Array) -> list[Check]:
+    onward = jnp.diff(x, prepend=x[:1]) * _direction(x) >= 0
+    return [Check("x", x, onward | (weights == 0), "it must only rise, or only fall", "entry")]
+
+
+def _direction(x: Array) -> Array:
+    return jnp.where(x[-1] < x[0], -1, 1)

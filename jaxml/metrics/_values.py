@@ -1,75 +1,127 @@
 """Scores for regression. ``y_true`` and ``y_pred`` have one shape, ``(n,)`` or ``(n, targets)``."""
 
-from typing import Any
+from collections.abc import Callable
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxml.core import checks
+from jaxml.core.checks import Check
 from jaxml.core.inputs import as_choice, as_numbers, cast, float_dtype
 from jaxml.core.linalg import or_one
-from jaxml.metrics._inputs import as_weights, mean, scored, traced, weight_checks
+from jaxml.core.types import TableLike, VectorLike
+from jaxml.metrics._inputs import as_weights, holds_tracer, weight_checks
+from jaxml.metrics._running import run_metric
+from jaxml.metrics._sums import mean
+
+# From the true values, the errors and the weights to a score for each target.
+TargetScores = Callable[[Array, Array, Array], Array]
 
 
 def mean_squared_error(
-    y_true: Any, y_pred: Any, *, sample_weight: Any = None, multioutput: str = "uniform_average"
+    y_true: TableLike,
+    y_pred: TableLike,
+    *,
+    sample_weight: VectorLike | None = None,
+    multioutput: str = "uniform_average",
 ) -> Array:
     """The mean of ``(y_pred - y_true)**2``: a scalar, or ``(targets,)`` for ``"raw_values"``."""
-    return _score("squared", y_true, y_pred, sample_weight, multioutput)
+    return _run(_squared_error, y_true, y_pred, sample_weight, multioutput)
 
 
 def mean_absolute_error(
-    y_true: Any, y_pred: Any, *, sample_weight: Any = None, multioutput: str = "uniform_average"
+    y_true: TableLike,
+    y_pred: TableLike,
+    *,
+    sample_weight: VectorLike | None = None,
+    multioutput: str = "uniform_average",
 ) -> Array:
     """The mean of ``|y_pred - y_true|``: a scalar, or ``(targets,)`` for ``"raw_values"``."""
-    return _score("absolute", y_true, y_pred, sample_weight, multioutput)
+    return _run(_absolute_error, y_true, y_pred, sample_weight, multioutput)
 
 
 def r2_score(
-    y_true: Any, y_pred: Any, *, sample_weight: Any = None, multioutput: str = "uniform_average"
+    y_true: TableLike,
+    y_pred: TableLike,
+    *,
+    sample_weight: VectorLike | None = None,
+    multioutput: str = "uniform_average",
 ) -> Array:
     """The share of the variance explained: a scalar, or ``(targets,)`` for ``"raw_values"``.
 
     A constant target scores 1 if it is predicted exactly, and otherwise 0.
     """
-    return _score("r2", y_true, y_pred, sample_weight, multioutput)
+    return _run(_r2, y_true, y_pred, sample_weight, multioutput)
 
 
-def _score(kind: str, y_true: Any, y_pred: Any, weights: Any, multioutput: str) -> Array:
-    each = as_choice("multioutput", multioutput, ("uniform_average", "raw_values")) == "raw_values"
-    true, predicted = as_numbers("y_true", y_true), as_numbers("y_pred", y_pred)
+def _squared_error(true: Array, errors: Array, weights: Array) -> Array:
+    return _mean_square(errors, weights)
+
+
+def _absolute_error(true: Array, errors: Array, weights: Array) -> Array:
+    return mean(jnp.abs(errors), weights)
+
+
+def _r2(true: Array, errors: Array, weights: Array) -> Array:
+    # Subtracting one of its own values leaves a constant target exactly 0.
+    shifted = checks.clean(true) - true[weights.argmax()]
+    variance = _mean_square(shifted - mean(shifted, weights), weights)
+    error = _mean_square(errors, weights)
+    if_constant = jnp.where(error == 0, 1, 0)
+    return jnp.where(variance > 0, 1 - error / or_one(variance), if_constant)
+
+
+def _mean_square(table: Array, weights: Array) -> Array:
+    return jnp.sum(weights * checks.clean(table).T ** 2, axis=1) / weights.sum()
+
+
+def _run(
+    score: TargetScores,
+    y_true: TableLike,
+    y_pred: TableLike,
+    sample_weight: VectorLike | None,
+    multioutput: str,
+) -> Array:
+    multioutput = as_choice("multioutput", multioutput, ("uniform_average", "raw_values"))
+    true = as_numbers("y_true", y_true)
+    predicted = as_numbers("y_pred", y_pred)
     if true.shape != predicted.shape or true.ndim not in (1, 2):
         raise ValueError(
             f"y_true has shape {true.shape} and y_pred {predicted.shape}: both must be (rows,), "
             "or both (rows, targets)."
         )
     dtype = float_dtype(true, predicted)
-    weights = as_weights(weights, len(true), dtype)
-    if traced(true, predicted, weights):
-        errors = cast(predicted, dtype) - cast(true, dtype)
+    weights = as_weights(sample_weight, len(true), dtype)
+    if holds_tracer(true, predicted, weights):
+        columns = (true, cast(predicted, dtype) - cast(true, dtype))
     else:
-        # Subtracted before they are narrowed, values with a large offset keep their digits.
-        with np.errstate(all="ignore"):
-            true = np.asarray(true, float)
-            errors = np.asarray(predicted, float) - true
-            true = true - np.nan_to_num(true[np.argmax(weights)], posinf=0, neginf=0)
-    tables = (cast(x, dtype).reshape(len(true), -1) for x in (true, errors))
-    return scored(_of_errors, _checks, *tables, weights, kind=kind, each=each)
+        columns = _without_offset(true, predicted, weights)
+    tables = tuple(cast(column, dtype).reshape(len(true), -1) for column in columns)
+    return run_metric(_over_targets, _checks, tables, weights, score=score, multioutput=multioutput)
 
 
-def _checks(true: Array, errors: Array, weights: Array) -> list[checks.Check]:
-    named = ("y_true", true), ("y_pred", errors)
-    return [*weight_checks(weights), *(checks.usable_rows(*x, weights) for x in named)]
+def _without_offset(true: Array, predicted: Array, weights: Array) -> tuple[Array, Array]:
+    """The true values less one of them, and the errors.
+
+    Subtracted before they are narrowed, values with a large offset keep their digits.
+    """
+    wide = np.asarray(true, float)
+    offset = np.nan_to_num(wide[np.asarray(weights).argmax()], posinf=0, neginf=0)
+    with np.errstate(all="ignore"):
+        return wide - offset, np.asarray(predicted, float) - wide
 
 
-def _of_errors(true: Array, errors: Array, weights: Array, kind: str, each: bool) -> Array:
-    def mean_square(x: Array) -> Array:
-        return jnp.sum(weights * checks.clean(x).T ** 2, axis=1) / weights.sum()
+def _over_targets(
+    true: Array, errors: Array, weights: Array, score: TargetScores, multioutput: str
+) -> Array:
+    scores = score(true, errors, weights)
+    return scores if multioutput == "raw_values" else scores.mean()
 
-    scores = mean(jnp.abs(errors), weights) if kind == "absolute" else mean_square(errors)
-    if kind == "r2":
-        moved = checks.clean(true) - true[weights.argmax()]
-        variance = mean_square(moved - mean(moved, weights))
-        scores = jnp.where(variance > 0, 1 - scores / or_one(variance), scores == 0)
-    return scores if each else scores.mean()
+
+def _checks(true: Array, errors: Array, weights: Array, **_: object) -> list[Check]:
+    return [
+        *weight_checks(weights),
+        checks.usable_rows("y_true", true, weights),
+        checks.usable_rows("y_pred", errors, weights),
+    ]

@@ -12,8 +12,10 @@ import pandas as pd
 import pytest
 
 import jaxml
-from jaxml.core.containers import CONTAINERS
+from jaxml.core.containers import CONTAINERS, Learned, pytree
 from jaxml.models import linear, logistic
+from jaxml.preprocessing import scale
+from jaxml.storage.fingerprint import fingerprint
 from tests.cases import CASES, NAMED
 from tests.saved import VERSION_1
 from tests.truth import assert_identical
@@ -45,6 +47,32 @@ def test_a_sweep_with_mixed_shapes_and_a_failed_lane(path):
     found = reloaded(path, result)
     assert repr(found) == repr(result)
     assert_identical(found, result)
+
+
+@pytest.mark.parametrize("model", [linear, jaxml.pipeline(scale, linear)], ids=["alone", "chained"])
+@pytest.mark.parametrize("names", [("age", "dose", "mass"), (7, "7", 0)], ids=["text", "mixed"])
+def test_column_names_come_back(model, names, path, r):
+    X = r.normal(size=(40, 3))
+    frame = pd.DataFrame(X, columns=list(names))
+    found = reloaded(path, model.fit(frame, 5 * X[:, 1]))
+    assert found.params.column_names == names
+    predicted = model.predict(found, frame.iloc[:, [2, 0, 1]])
+    np.testing.assert_allclose(predicted, 5 * X[:, 1], atol=1e-4)
+
+
+def test_column_names_come_back_in_a_class_of_ones_own(path):
+    @pytree
+    @dataclasses.dataclass(frozen=True)
+    class Slopes(Learned):
+        values: np.ndarray
+
+    found = reloaded(path, Slopes(np.ones(2), column_names=("a", "b")), like=Slopes(0))
+    assert found.column_names == ("a", "b")
+
+
+def test_parameters_have_the_fingerprint_that_released_checkpoints_hold():
+    params = linear.Params(np.float32([1, 2]), np.float32(3), column_names=("a", "b"))
+    assert fingerprint(params) == "5816bdb6700739e536c8eed8e8cb0d56d69bc12139ac5fe063529aeea5bb48ac"
 
 
 @pytest.mark.parametrize("name", VERSION_1)

@@ -3,21 +3,21 @@
 import json
 import os
 import uuid
-import warnings
 import zipfile
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from jaxml.storage._encoding import Reader, Writer
+from jaxml.core.types import PyTree
+from jaxml.core.warn import warn
+from jaxml.storage._encoding import Node, Reader, Writer
 
 __all__ = ["load", "save"]
 
 FORMAT_VERSION = 1
 
 
-def save(path: str | os.PathLike, tree: Any) -> None:
+def save(path: str | os.PathLike, tree: PyTree) -> None:
     """Write ``tree`` to one ``.npz`` file at exactly ``path``, bit for bit and without pickle.
 
     Its leaves may have any shape, so stacked fits are saved like single ones.
@@ -38,16 +38,17 @@ def save(path: str | os.PathLike, tree: Any) -> None:
         with partial.open("xb") as file:
             np.savez(file, manifest=text, allow_pickle=False, **writer.arrays)
             file.flush()
+            # Otherwise a power cut could leave the new name on an empty file.
             os.fsync(file.fileno())
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
 
 
-def load(path: str | os.PathLike, like: Any = None) -> Any:
+def load(path: str | os.PathLike, like: PyTree = None) -> PyTree:
     """Read what :func:`save` wrote. No code in the file is run.
 
-    Every array has the shape and dtype that it was saved with.
+    Every array has the shape and dtype that it was saved with, and a fit its column names.
 
     With x64 off, JAX cannot hold 64-bit arrays, so they come back as NumPy's, with a warning.
 
@@ -56,32 +57,43 @@ def load(path: str | os.PathLike, like: Any = None) -> Any:
         like: A tree of the same structure, which supplies what a file cannot hold: your own
             classes and functions. Its arrays are not used.
     """
-    with open(path, "rb") as file:
-        try:
-            arrays = dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
-        except (zipfile.BadZipFile, ValueError, EOFError, OSError, RuntimeError) as error:
-            raise ValueError(f"{path} is damaged, cut short or not a jaxml file.") from error
-    try:
-        manifest = json.loads(bytes(arrays["manifest"]))
-        ours, newer = manifest["format"] == "jaxml", manifest["version"] > FORMAT_VERSION
-    except (KeyError, TypeError, ValueError):
-        ours = newer = False
-    if not ours:
-        raise ValueError(f"{path} is an archive, but not one that jaxml.save wrote.")
-    if newer:
-        raise ValueError(
-            f"{path} has format version {manifest['version']}, and this jaxml reads up to "
-            f"{FORMAT_VERSION}. Upgrade jaxml."
-        )
+    arrays = _read_archive(path)
+    manifest = _read_manifest(path, arrays)
     reader = Reader(arrays)
     try:
         tree = reader.read(manifest["tree"], like, "tree")
     except (KeyError, TypeError) as error:
         raise ValueError(f"{path} is damaged: its manifest does not match its contents.") from error
     if reader.kept_wide:
-        warnings.warn(
+        warn(
             f"{path} holds 64-bit arrays, which stay NumPy's because x64 is off. To compute in "
-            "float64, call jax.config.update('jax_enable_x64', True) first.",
-            stacklevel=2,
+            "float64, call jax.config.update('jax_enable_x64', True) first."
         )
     return tree
+
+
+def _read_archive(path: str | os.PathLike) -> dict[str, np.ndarray]:
+    # The file is opened apart, so that one that is missing is not called damaged.
+    with open(path, "rb") as file:
+        try:
+            return dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
+        except (zipfile.BadZipFile, ValueError, EOFError, OSError, RuntimeError) as error:
+            raise ValueError(f"{path} is damaged, cut short or not a jaxml file.") from error
+
+
+def _read_manifest(path: str | os.PathLike, arrays: dict[str, np.ndarray]) -> Node:
+    foreign = f"{path} is an archive, but not one that jaxml.save wrote."
+    try:
+        manifest = json.loads(bytes(arrays["manifest"]))
+        is_ours = manifest["format"] == "jaxml"
+        is_newer = manifest["version"] > FORMAT_VERSION
+    except (KeyError, TypeError, ValueError) as error:
+        raise ValueError(foreign) from error
+    if not is_ours:
+        raise ValueError(foreign)
+    if is_newer:
+        raise ValueError(
+            f"{path} has format version {manifest['version']}, and this jaxml reads up to "
+            f"{FORMAT_VERSION}. Upgrade jaxml."
+        )
+    return manifest

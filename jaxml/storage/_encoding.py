@@ -1,99 +1,129 @@
-"""A pytree as JSON and a set of plain arrays, and back."""
+"""A pytree as JSON and a set of plain arrays, and back.
+
+A plain value is written as itself, and anything else as a node: an object with a ``"type"``.
+"""
 
 import dataclasses
 import math
 import struct
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
+from jax.tree_util import PyTreeDef
 
-from jaxml.core.containers import CONTAINERS
+from jaxml.core.containers import CONTAINERS, names_of, with_names
 from jaxml.core.fit import Status
+from jaxml.core.types import PyTree
 
+# What its other entries hold depends on its type.
+Node: TypeAlias = dict[str, Any]
+Encoded: TypeAlias = Node | bool | int | float | str | None
 
-def _one_level(node: Any) -> tuple[dict[str, Any], Any]:
-    """A pytree node's children by their paths, and its structure."""
-    pairs, structure = jax.tree.flatten_with_path(node, is_leaf=lambda x: x is not node)
-    return {jax.tree_util.keystr(path): child for path, child in pairs}, structure
-
-
-def _name(value: Any) -> str:
-    return getattr(value, "__name__", type(value).__name__)
-
-
-def _is_kept(field: dataclasses.Field, value: object) -> bool:
-    """A fit without column names is written as it was before there were any."""
-    return not field.metadata.get("host_only") or getattr(value, field.name) is not None
+# The value of a dtype's ``isbuiltin`` if another package defines it.
+_EXTENSION_DTYPE = 2
 
 
 class Writer:
-    """Turns values into JSON, and collects their arrays. ``place`` is for messages."""
+    """Turns values into JSON, and collects their arrays."""
 
     def __init__(self) -> None:
         self.arrays: dict[str, np.ndarray] = {}
-        self._names = {kind: name for name, kind in CONTAINERS.items()}
+        self._container_names = {kind: name for name, kind in CONTAINERS.items()}
 
-    def write(self, value: Any, place: str) -> Any:
+    def write(self, value: PyTree, place: str) -> Encoded:
+        """The value as JSON. ``place`` is its path, for messages."""
+        # Types are compared exactly, as a subclass would come back as its base.
         kind = type(value)
-        if value is None or kind in (bool, int, str) or (kind is float and math.isfinite(value)):
+        if value is None or kind in (bool, int, str):
+            return value
+        if kind is float and math.isfinite(value):
             return value
         if kind is float:
             return {"type": "float", "bits": struct.pack(">d", value).hex()}
         if kind is Status:
             return {"type": "status", "name": value.name}
         if kind is np.ndarray and value.dtype == object:
-            items = self._each(value.flat, place)
-            return {"type": "objects", "shape": value.shape, "items": items}
-        if isinstance(value, jax.Array | np.ndarray | np.generic) and not np.ma.isMA(value):
+            return {"type": "objects", "shape": value.shape, "items": self._each(value.flat, place)}
+        if isinstance(value, Array | np.ndarray | np.generic) and not np.ma.isMaskedArray(value):
             return self._array(value, place)
         if kind in (list, tuple):
             return {"type": kind.__name__, "items": self._each(value, place)}
         if kind is dict:
             items = [self.write(item, f"{place}[{key!r}]") for key, item in value.items()]
             return {"type": "dict", "keys": self._each(value, place), "items": items}
-        if kind in self._names:
-            names = [field.name for field in dataclasses.fields(value) if _is_kept(field, value)]
-            fields = {name: self.write(getattr(value, name), f"{place}.{name}") for name in names}
-            return {"type": "container", "name": self._names[kind], "fields": fields}
+        if kind in self._container_names:
+            return self._container(value, place)
         if not jax.tree_util.all_leaves([value]):
-            children = {k: self.write(x, place + k) for k, x in _one_level(value)[0].items()}
-            return {"type": "class", "name": kind.__name__, "fields": children}
+            return self._own_class(value, place)
         if callable(value):
-            return {"type": "function", "name": _name(value)}
+            return {"type": "function", "name": getattr(value, "__name__", kind.__name__)}
         raise ValueError(
             f"{place} is a {kind.__name__}, which cannot be saved. Convert it to arrays, or "
             "register its class as a pytree."
         )
 
-    def _each(self, values: Any, place: str) -> list[Any]:
-        return [self.write(value, f"{place}[{i}]") for i, value in enumerate(values)]
+    def _each(self, values: Iterable[PyTree], place: str) -> list[Encoded]:
+        return [self.write(value, f"{place}[{index}]") for index, value in enumerate(values)]
 
-    def _array(self, value: Any, place: str) -> dict[str, Any]:
+    def _array(self, value: Array | np.ndarray | np.generic, place: str) -> Node:
         if isinstance(value, jax.core.Tracer):
             raise ValueError(f"{place} is being traced. Save it outside jit, vmap and grad.")
-        node = {"type": "scalar" if isinstance(value, np.generic) else "numpy"}
-        if isinstance(value, jax.Array):
+        if isinstance(value, np.generic):
+            node = {"type": "scalar"}
+        elif isinstance(value, np.ndarray):
+            node = {"type": "numpy"}
+        elif jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
+            node = {"type": "key", "impl": str(jax.random.key_impl(value))}
+            value = jax.random.key_data(value)
+        else:
             node = {"type": "jax"}
-            if jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
-                node = {"type": "key", "impl": str(jax.random.key_impl(value))}
-                value = jax.random.key_data(value)
-        array, entry = np.asarray(value), f"array{len(self.arrays)}"
-        # NumPy's format has no name for bfloat16 and its like.
-        if array.dtype.isbuiltin == 2:
-            node["dtype"], array = array.dtype.name, array.view(f"u{array.itemsize}")
-        self.arrays[entry] = array
-        return node | {"entry": entry}
+
+        array = np.asarray(value)
+        # NumPy's format has no name for bfloat16 and its like, so their bits go as integers.
+        if array.dtype.isbuiltin == _EXTENSION_DTYPE:
+            node["dtype"] = array.dtype.name
+            array = array.view(f"u{array.itemsize}")
+        node["entry"] = f"array{len(self.arrays)}"
+        self.arrays[node["entry"]] = array
+        return node
+
+    def _container(self, value: PyTree, place: str) -> Node:
+        fields = {}
+        for field in dataclasses.fields(value):
+            content = getattr(value, field.name)
+            # Leaving out absent column names lets a jaxml that has none open the file.
+            if content is None and field.metadata.get("host_only"):
+                continue
+            fields[field.name] = self.write(content, f"{place}.{field.name}")
+        return {"type": "container", "name": self._container_names[type(value)], "fields": fields}
+
+    def _own_class(self, value: PyTree, place: str) -> Node:
+        children, _ = _one_level(value)
+        fields = {path: self.write(child, place + path) for path, child in children.items()}
+        node: Node = {"type": "class", "name": type(value).__name__, "fields": fields}
+        # They are not among the children, as flattening drops them.
+        if names := names_of(value):
+            node["column_names"] = self.write(names, f"{place}.column_names")
+        return node
 
 
 class Reader:
-    """The inverse of ``Writer``, which walks ``like`` alongside."""
+    """The inverse of ``Writer``.
+
+    Attributes:
+        kept_wide: Whether a 64-bit array that was JAX's has had to stay NumPy's.
+    """
 
     def __init__(self, arrays: dict[str, np.ndarray]) -> None:
-        self.arrays, self.kept_wide = arrays, False
+        self._arrays = arrays
+        self.kept_wide = False
 
-    def read(self, node: Any, like: Any, place: str) -> Any:
+    def read(self, node: Encoded, like: PyTree, place: str) -> PyTree:
+        """The value that was written. ``like`` is what the user's own tree has at this place."""
         if not isinstance(node, dict):
             return node
         match node["type"]:
@@ -111,9 +141,7 @@ class Reader:
                 items = self._each(node["items"], list(getattr(like, "flat", [])), place)
                 return np.fromiter(items, object).reshape(node["shape"])
             case "dict":
-                pairs = zip(self._each(node["keys"], None, place), node["items"], strict=True)
-                like = like if isinstance(like, dict) else {}
-                return {k: self.read(x, like.get(k), f"{place}[{k!r}]") for k, x in pairs}
+                return self._dict(node, like, place)
             case "container":
                 return self._container(node, like, place)
             case "class":
@@ -122,45 +150,65 @@ class Reader:
                 return like
         raise _needs_like(node, place)
 
-    def _each(self, nodes: list[Any], like: Any, place: str) -> list[Any]:
+    def _each(self, nodes: list[Encoded], like: PyTree, place: str) -> list[PyTree]:
         likes = dict(enumerate(like)) if isinstance(like, list | tuple) else {}
         return [self.read(node, likes.get(i), f"{place}[{i}]") for i, node in enumerate(nodes)]
 
-    def _array(self, node: dict[str, Any]) -> Any:
-        array = self.arrays[node["entry"]]
-        array = array.view(jnp.dtype(node["dtype"])) if "dtype" in node else array
-        if node["type"] == "key":
-            return jax.random.wrap_key_data(jnp.asarray(array), impl=node["impl"])
+    def _array(self, node: Node) -> Array | np.ndarray | np.generic:
+        array = self._arrays[node["entry"]]
+        if "dtype" in node:
+            array = array.view(jnp.dtype(node["dtype"]))
+        if node["type"] == "numpy":
+            return array
         if node["type"] == "scalar":
             return array[()]
-        if node["type"] == "jax":
-            if jax.dtypes.canonicalize_dtype(array.dtype) == array.dtype:
-                return jax.device_put(array)
+        if node["type"] == "key":
+            return jax.random.wrap_key_data(jax.device_put(array), impl=node["impl"])
+        # With x64 off, JAX would narrow it without a word.
+        if jax.dtypes.canonicalize_dtype(array.dtype) != array.dtype:
             self.kept_wide = True
-        return array
+            return array
+        return jax.device_put(array)
 
-    def _container(self, node: dict[str, Any], like: Any, place: str) -> Any:
+    def _dict(self, node: Node, like: PyTree, place: str) -> dict[PyTree, PyTree]:
+        keys = self._each(node["keys"], None, place)
+        likes = like if isinstance(like, dict) else {}
+        return {
+            key: self.read(item, likes.get(key), f"{place}[{key!r}]")
+            for key, item in zip(keys, node["items"], strict=True)
+        }
+
+    def _container(self, node: Node, like: PyTree, place: str) -> PyTree:
         kind = CONTAINERS.get(node["name"])
         if kind is None or node["fields"].keys() - {x.name for x in dataclasses.fields(kind)}:
             raise ValueError(f"{place} is a {node['name']} from a newer jaxml. Upgrade jaxml.")
-        fields = node["fields"].items()
-        return kind(**{k: self.read(x, getattr(like, k, None), f"{place}.{k}") for k, x in fields})
+        fields = {
+            name: self.read(content, getattr(like, name, None), f"{place}.{name}")
+            for name, content in node["fields"].items()
+        }
+        return kind(**fields)
 
-    def _own_class(self, node: dict[str, Any], like: Any, place: str) -> Any:
+    def _own_class(self, node: Node, like: PyTree, place: str) -> PyTree:
         if type(like).__name__ != node["name"]:
             raise _needs_like(node, place)
-        children, structure = _one_level(like)
-        if children.keys() != node["fields"].keys():
+        likes, structure = _one_level(like)
+        if likes.keys() != node["fields"].keys():
             raise ValueError(
                 f"{place} was saved with the fields {list(node['fields'])}, but like has "
-                f"{list(children)}."
+                f"{list(likes)}."
             )
-        return structure.unflatten(
-            self.read(node["fields"][k], child, place + k) for k, child in children.items()
-        )
+        children = [self.read(node["fields"][path], x, place + path) for path, x in likes.items()]
+        names = self.read(node.get("column_names"), None, f"{place}.column_names")
+        return with_names(structure.unflatten(children), names)
 
 
-def _needs_like(node: dict[str, Any], place: str) -> ValueError:
+def _one_level(parent: PyTree) -> tuple[dict[str, PyTree], PyTreeDef]:
+    """A pytree's own children by their paths, and its structure down to them."""
+    pairs, structure = jax.tree.flatten_with_path(parent, is_leaf=lambda x: x is not parent)
+    return {jax.tree_util.keystr(path): child for path, child in pairs}, structure
+
+
+def _needs_like(node: Node, place: str) -> ValueError:
     return ValueError(
         f"{place} is the {node['type']} {node['name']}, which a file cannot hold. Pass like=, a "
         "tree of the same structure with one in that place."

@@ -1,48 +1,61 @@
-"""A digest of data, options and code that is the same in every process."""
+"""A digest of data, options and code that is the same in every process.
+
+Checkpoints hold these digests, so a change in what is hashed would refuse those that exist.
+"""
 
 import functools
 import hashlib
 import numbers
 import types
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Sequence
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-_DATA = (numbers.Number, str, tuple, np.ndarray, jax.Array)
+from jaxml.core.containers import Learned
+
+# The globals that count as a function's own. A list or a dict may be a log that it appends to.
+_CONSTANT_KINDS = (numbers.Number, str, tuple, np.ndarray, Array)
 
 
-def fingerprint(value: Any) -> str:
+def fingerprint(value: object) -> str:
     """Equal for equal values. A user's function counts by its code and the values it reads."""
     digest = hashlib.sha256()
-    for part in _parts(value, ()):
-        digest.update(part.encode() + b";" if isinstance(part, str) else part)
+    for part in _parts(value, ancestors=()):
+        digest.update(part)
     return digest.hexdigest()
 
 
-def _parts(value: Any, within: tuple[int, ...]) -> Iterator[Any]:
-    if isinstance(value, jax.Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
+def _parts(value: object, ancestors: tuple[int, ...]) -> Iterator[bytes | memoryview]:
+    """What to hash. ``ancestors`` are the ids of what holds the value, so that a cycle ends."""
+    if isinstance(value, Array) and jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
         value = jax.random.key_data(value)
-    if isinstance(value, jax.Array) and not value.is_fully_addressable:
+    if isinstance(value, Array) and not value.is_fully_addressable:
         value = [shard.data for shard in value.addressable_shards]
-    if isinstance(value, jax.Array | np.ndarray) and value.dtype != object:
-        yield f"{value.dtype}{value.shape}"
-        yield np.ascontiguousarray(value).reshape(-1).view(np.uint8)
+
+    if isinstance(value, Array | np.ndarray) and value.dtype != object:
+        yield _word(f"{value.dtype}{value.shape}")
+        yield np.ascontiguousarray(value).reshape(-1).view(np.uint8).data
     elif isinstance(value, numbers.Real) and not isinstance(value, bool):
-        yield repr(float(value) if float(value) == value else value)
+        # 1 and 1.0 are one option, but a huge integer keeps its digits.
+        fits_a_float = float(value) == value
+        yield _word(repr(float(value) if fits_a_float else value))
     elif value is None or isinstance(value, str | bytes | bool | complex | range):
-        yield repr(value)
-    elif id(value) not in within:
-        name, contents = _opened(value)
-        yield f"{name}{len(contents)}"
-        for each in contents:
-            yield from _parts(each, (*within, id(value)))
+        yield _word(repr(value))
+    elif id(value) not in ancestors:
+        name, contents = _name_and_contents(value)
+        yield _word(f"{name}{len(contents)}")
+        for content in contents:
+            yield from _parts(content, (*ancestors, id(value)))
 
 
-def _opened(value: Any) -> tuple[str, list[Any]]:
-    """A name for ``value``, and what it holds."""
+def _word(text: str) -> bytes:
+    return f"{text};".encode()
+
+
+def _name_and_contents(value: object) -> tuple[str, Sequence[object]]:
     if isinstance(value, list | tuple | np.ndarray):
         return "list", list(value)
     if isinstance(value, dict):
@@ -59,22 +72,37 @@ def _opened(value: Any) -> tuple[str, list[Any]]:
         return value.__name__, []
     if hasattr(value, "__wrapped__"):
         return "wrapper", [value.__wrapped__]
-    if not isinstance(value, types.FunctionType):
-        return getattr(value, "__name__", type(value).__name__), [getattr(value, "__dict__", None)]
+    if isinstance(value, types.FunctionType):
+        return _function_name_and_contents(value)
+    return getattr(value, "__name__", type(value).__name__), [_attributes(value)]
+
+
+def _attributes(value: object) -> dict[str, object] | None:
+    if not isinstance(value, Learned):
+        return getattr(value, "__dict__", None)
+    # Column names change no number, and parameters in older checkpoints have none.
+    return {name: content for name, content in vars(value).items() if name != "column_names"}
+
+
+def _function_name_and_contents(function: types.FunctionType) -> tuple[str, Sequence[object]]:
     # The library's own functions count by name, so that a later release can resume.
-    if str(value.__module__).startswith("jaxml."):
-        return f"{value.__module__}.{value.__qualname__}", []
-    cells = [cell.cell_contents for cell in value.__closure__ or ()]
-    read = [value.__globals__.get(name) for name in _names(value.__code__)]
-    own = [x for x in read if isinstance(x, _DATA) or _beside(x, value)]
-    return "function", [value.__code__, value.__defaults__, value.__kwdefaults__, cells, own]
+    if str(function.__module__).startswith("jaxml."):
+        return f"{function.__module__}.{function.__qualname__}", []
+    code = function.__code__
+    captured = [cell.cell_contents for cell in function.__closure__ or ()]
+    read = [function.__globals__.get(name) for name in _global_names(code)]
+    own = [x for x in read if isinstance(x, _CONSTANT_KINDS) or _is_helper(x, function)]
+    return "function", [code, function.__defaults__, function.__kwdefaults__, captured, own]
 
 
-def _names(code: types.CodeType) -> Iterator[str]:
+def _global_names(code: types.CodeType) -> Iterator[str]:
+    """Those that the code may read, in the functions nested in it too."""
     yield from code.co_names
-    for inner in code.co_consts:
-        yield from _names(inner) if isinstance(inner, types.CodeType) else ()
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _global_names(constant)
 
 
-def _beside(other: Any, function: types.FunctionType) -> bool:
+def _is_helper(other: object, function: types.FunctionType) -> bool:
+    """Whether ``other`` is code from the function's own module."""
     return callable(other) and getattr(other, "__module__", None) == function.__module__

@@ -181,6 +181,25 @@ def test_the_worst_rows_of_a_regression():
     )
 
 
+def test_error_analysis_takes_a_fit_and_matches_its_columns_by_name():
+    frame = pd.DataFrame(X).add_prefix("x")
+    fit = linear.fit(frame, Y)
+    coef, intercept = ridge(X, Y, 0)
+    errors = (X @ coef + intercept - Y) ** 2 / 2
+    worst = experiment.worst_rows(linear, fit, frame.iloc[:, ::-1], Y)
+    assert worst["row"].tolist() == np.argsort(-errors)[:10].tolist()
+
+
+def test_error_analysis_of_another_size_compiles_nothing(compilations):
+    fit = linear.fit(X, Y)
+    experiment.worst_rows(linear, fit, X, Y)
+    with compilations() as seen:
+        worst = experiment.worst_rows(linear, fit, X[:90], Y[:90], k=200)
+        experiment.errors_by(linear, fit, jax.device_put(X), Y, weights=np.arange(100) < 77)
+    assert seen == []
+    assert sorted(worst["row"]) == list(range(90))
+
+
 def test_the_elbow_compiles_once_and_knows_when_there_is_none(r, compilations):
     blobs = make_blobs(400, centers=[[0, 0], [9, 0], [0, 9], [20, 20]], random_state=0)[0]
     assert experiment.elbow(kmeans, blobs, key=KEY).suggested == 4
@@ -190,12 +209,17 @@ def test_the_elbow_compiles_once_and_knows_when_there_is_none(r, compilations):
     assert seen == []
 
 
-def test_a_rise_in_distortion_is_flagged():
-    def fit(X, *, weights, key, k, n_active):
-        return jaxml.Fit(None, jax.numpy.array([9, 5, 6, 2.0])[n_active - 1], 1, 0)
+def test_a_rise_in_distortion_is_flagged_when_a_users_model_changes():
+    distortions = [9, 5, 3, 2.0]
 
+    def fit(X, *, weights, key, k, n_active):
+        return jaxml.Fit(None, jax.numpy.array(distortions)[n_active - 1], 1, 0)
+
+    model = types.SimpleNamespace(fit=fit)
+    assert not experiment.elbow(model, X, key=KEY, k=range(1, 5)).rose.any()
+    distortions[2] = 6
     with pytest.warns(jaxml.ConvergenceWarning, match=r"poor local minimum at k = \[3\]"):
-        experiment.elbow(types.SimpleNamespace(fit=fit), X, key=KEY, k=range(1, 5))
+        experiment.elbow(model, X, key=KEY, k=range(1, 5))
 
 
 @pytest.mark.parametrize(

@@ -1,17 +1,16 @@
 """What to try next, read from a learning curve."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 
-from jaxml.core.containers import container
+from jaxml.core.containers import STATIC, container
 from jaxml.core.fit import stopped_short
 from jaxml.core.inputs import as_option
+from jaxml.core.types import ScalarLike
 from jaxml.experiment._result import SweepResult
 
-_STATIC = {"static": True}
-_REMEDIES = {
+_REMEDIES: dict[str, tuple[str, ...]] = {
     "high bias": ("more features", "a lower lam"),
     "high variance": ("more rows", "fewer features", "a higher lam"),
     "neither": (),
@@ -38,9 +37,9 @@ class Diagnosis:
     standard_error: float
     bias: float
     variance: float
-    metric: str = dataclasses.field(metadata=_STATIC)
-    verdict: str = dataclasses.field(metadata=_STATIC)
-    remedies: tuple[str, ...] = dataclasses.field(metadata=_STATIC)
+    metric: str = dataclasses.field(metadata=STATIC)
+    verdict: str = dataclasses.field(metadata=STATIC)
+    remedies: tuple[str, ...] = dataclasses.field(metadata=STATIC)
 
     def __repr__(self) -> str:
         figures = (
@@ -52,7 +51,7 @@ class Diagnosis:
         return f"{title.capitalize()}: {figures}{advice}"
 
 
-def diagnose(curve: SweepResult, *, target: Any) -> Diagnosis:
+def diagnose(curve: SweepResult, *, target: ScalarLike) -> Diagnosis:
     """Say why a model misses a ``target``, a scalar in the units of the curve's metric.
 
     ``curve`` is a learning curve, with scores of shape ``(sizes, folds)``.
@@ -60,22 +59,39 @@ def diagnose(curve: SweepResult, *, target: Any) -> Diagnosis:
     A target met to within a standard error is ``"neither"``. Otherwise the shortfall is split
     between bias and variance, and the larger part is the verdict.
     """
-    if getattr(curve, "names", ())[-1:] != ("rows",) or curve.scores[..., 0, 0].size != 1:
+    is_learning_curve = isinstance(curve, SweepResult) and curve.names[-1:] == ("rows",)
+    if not is_learning_curve or curve.scores[..., 0, 0].size != 1:
         raise ValueError("curve must come from learning_curve, for one setting of the options.")
     target = float(as_option("target", target, float))
-    held_out, train, status = (
-        x.reshape(-1, x.shape[-1])[-1] for x in (curve.scores, curve.train_scores, curve.status)
-    )
-    score, train_score = float(held_out.mean()), float(train.mean())
+    fold_scores = _at_largest_size(curve.scores)
+    score = float(fold_scores.mean())
+    train_score = float(_at_largest_size(curve.train_scores).mean())
     if not np.isfinite([target, score, train_score]).all():
         raise ValueError(f"the target is {target} and the last score {score}: both must be finite.")
-    worse = -1 if curve.higher_is_better else 1
-    bias, variance = worse * (train_score - target), worse * (score - train_score)
-    error = float(held_out.std() / max(len(held_out) - 1, 1) ** 0.5)
-    verdict = "high bias" if bias > variance else "high variance"
-    verdict = "neither" if bias + variance <= error else verdict
-    unfinished = bool(stopped_short(status).any()) and bias > 0 and verdict != "neither"
-    remedies = ("more iterations",) * unfinished + _REMEDIES[verdict]
+    standard_error = float(fold_scores.std() / max(len(fold_scores) - 1, 1) ** 0.5)
+
+    if curve.higher_is_better:
+        bias = target - train_score
+        variance = train_score - score
+    else:
+        bias = train_score - target
+        variance = score - train_score
+    if bias + variance <= standard_error:
+        verdict = "neither"
+    elif bias > variance:
+        verdict = "high bias"
+    else:
+        verdict = "high variance"
+
+    remedies = _REMEDIES[verdict]
+    unfinished = stopped_short(_at_largest_size(curve.status)).any()
+    if unfinished and bias > 0 and verdict != "neither":
+        remedies = ("more iterations", *remedies)
     return Diagnosis(
-        target, train_score, score, error, bias, variance, curve.metric, verdict, remedies
+        target, train_score, score, standard_error, bias, variance, curve.metric, verdict, remedies
     )
+
+
+def _at_largest_size(values: np.ndarray) -> np.ndarray:
+    """One value for each fold."""
+    return values.reshape(-1, values.shape[-1])[-1]

@@ -1,25 +1,28 @@
 """Choosing the number of clusters."""
 
 import dataclasses
-import functools
-import warnings
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable
 
 import jax
 import numpy as np
 from jax import Array, lax
 
+from jaxml.core import padding, programs
 from jaxml.core.containers import container
 from jaxml.core.devices import on_cpu
-from jaxml.core.fit import ConvergenceWarning, failed
+from jaxml.core.fit import ConvergenceWarning, Fit, failed
 from jaxml.core.inputs import as_count, as_key
+from jaxml.core.spec import Options
+from jaxml.core.types import TableLike, VectorLike
+from jaxml.core.warn import warn
 from jaxml.experiment import _grid
 from jaxml.experiment._contract import Model
 from jaxml.experiment._sweep import host_data
 
 # An elbow's fall is this many times steeper than any later one. Even noise reaches about 1.6.
 _SHARPNESS = 2.5
+# A smaller rise in the distortion, as a share of it, may be rounding.
+_LEAST_RISE = 1e-4
 
 
 @container("Elbow")
@@ -40,18 +43,29 @@ class Elbow:
 
     def __repr__(self) -> str:
         found = f"An elbow at k = {self.suggested}" if self.suggested else "No clear elbow"
-        poor = f" A poor local minimum at k = {self.k[self.rose].tolist()}." * bool(self.rose.any())
-        return f"{found}, of k from {self.k[0]} to {self.k[-1]}.{poor}"
+        text = f"{found}, of k from {self.k[0]} to {self.k[-1]}."
+        if self.rose.any():
+            text += f" A poor local minimum at k = {self.k[self.rose].tolist()}."
+        return text
+
+
+@dataclasses.dataclass(frozen=True)
+class _Clustering:
+    """A model's ``fit``, the name of its ``n_active``, and the options that are compiled in."""
+
+    fit: Callable[..., Fit]
+    count_option: str
+    static: _grid.Static
 
 
 def elbow(
-    model: Any,
-    X: Any,
+    model: object,
+    X: TableLike,
     *,
-    key: Any,
-    k: Any = range(1, 11),
-    weights: Any = None,
-    options: Mapping[str, Any] | None = None,
+    key: Array,
+    k: VectorLike = range(1, 11),
+    weights: VectorLike | None = None,
+    options: Options | None = None,
 ) -> Elbow:
     """Cluster ``X``, of shape ``(n, d)``, into each of ``k`` groups, in one compilation.
 
@@ -59,48 +73,75 @@ def elbow(
     clusters give a straight line; the elbow is where the fall is much steeper than all after it.
     Seeing one needs a count before it and two after.
     """
-    contract, options = Model.of(model), dict(options or {})
-    step = next(
-        (
-            name.removesuffix("n_active")
-            for name in contract.parameters
-            if name.endswith("n_active")
-        ),
-        "",
-    )
-    contract.check_options([f"{step}k", f"{step}n_active", *options])
-    if np.ndim(k) != 1 or not len(k):
-        raise ValueError(f"k must list the counts to try, such as range(1, 11), not {k!r}.")
-    counts = np.unique([as_count("k", count, 1) for count in k])
-    table, _, weights = host_data(contract, X, None, weights)
-    table, options = jax.device_put(table), options | {f"{step}k": int(counts[-1])}
-    group = next(_grid.groups(contract, {}, options, table.dtype))
-    shared = group.shared | {"weights": weights, "key": as_key(key)}
-    found = _run(contract.fit, f"{step}n_active", group.static, shared, table, counts)
+    contract = Model.of(model)
+    step = _clustering_step(contract)
+    count_option = f"{step}n_active"
+    fixed = dict(options or {})
+    contract.check_options([f"{step}k", count_option, *fixed])
+    counts = _as_counts(k)
+    table, _, row_weights = host_data(contract, X, None, weights)
+    fixed[f"{step}k"] = int(counts[-1])
+    (group,) = _grid.groups(contract, {}, fixed, table.dtype)
+    traced = {**group.shared, "key": as_key(key)}
+
+    most = contract.most_rows((len(table), table.shape[1]), group.first_setting())
+    size = padding.padded_size(table, most=most, passes=len(counts))
+    padded_table = padding.pad(table, size)
+    padded_weights = padding.pad(row_weights, size, fill=0)
+    clustering = _Clustering(contract.fit, count_option, group.static)
+    found = programs.run(_fit_each, clustering, counts, padded_table, padded_weights, traced)
     distortion, status = jax.device_get(found)
     if failed(status).any():
-        contract.fit(table, **dict(group.static), **shared)  # Outside a trace, it names the cause.
-    least = np.minimum.accumulate(distortion)
-    rose = distortion > least * (1 + 1e-4)
-    result = Elbow(counts, distortion, rose, _suggested(counts, least))
+        # Outside a trace, the model names the cause. To a pipeline, a JAX array is encoded.
+        contract.fit(jax.device_put(table), weights=row_weights, **dict(group.static), **traced)
+
+    least_so_far = np.minimum.accumulate(distortion)
+    rose = distortion > least_so_far * (1 + _LEAST_RISE)
+    result = Elbow(counts, distortion, rose, _suggested(counts, least_so_far))
     if rose.any():
-        warnings.warn(f"elbow: {result} Use more restarts.", ConvergenceWarning, stacklevel=2)
+        warn(f"elbow: {result} Use more restarts.", ConvergenceWarning)
     return result
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _run(fit: Any, name: str, static: Any, shared: dict, X: Array, counts: Array) -> Any:
-    def one(count: Array) -> tuple[Array, Array]:
-        found = fit(X, **dict(static), **shared, **{name: count})
-        return found.loss, found.status
+def _clustering_step(model: Model) -> str:
+    """What stands before the clustering's options: ``"kmeans."`` in a pipeline, or nothing."""
+    for name in model.parameters:
+        if name.endswith("n_active"):
+            return name.removesuffix("n_active")
+    return ""
 
-    return lax.map(one, counts, batch_size=None if on_cpu() else len(counts))
+
+def _as_counts(k: VectorLike) -> np.ndarray:
+    # Iterating over a JAX array would compile.
+    given = np.asarray(k, object)
+    if given.ndim != 1 or not given.size:
+        raise ValueError(f"k must list the counts to try, such as range(1, 11), not {k!r}.")
+    return np.unique([as_count("k", count, 1) for count in given])
+
+
+def _fit_each(
+    clustering: _Clustering, counts: Array, X: Array, weights: Array, traced: Options
+) -> tuple[Array, Array]:
+    """The distortion and the status for each count."""
+
+    def fit_one(count: Array) -> tuple[Array, Array]:
+        options = {**dict(clustering.static), **traced, clustering.count_option: count}
+        fit = clustering.fit(X, weights=weights, **options)
+        return fit.loss, fit.status
+
+    # Side by side, every fit takes as many steps as the slowest, which pays only on an accelerator.
+    return lax.map(fit_one, counts, batch_size=None if on_cpu() else len(counts))
 
 
 def _suggested(counts: np.ndarray, distortion: np.ndarray) -> int | None:
-    if (exact := distortion <= 1e-10 * distortion[0]).any():
-        return int(counts[exact.argmax()])
-    slopes = -np.diff(np.log(distortion)) / np.diff(np.log(counts))
-    sharpness = [x / max(*slopes[i + 1 :], 1e-6) for i, x in enumerate(slopes[:-2])]
-    clear = max(sharpness, default=0) >= _SHARPNESS
-    return int(counts[1 + np.argmax(sharpness)]) if clear else None
+    is_exact = distortion <= 1e-10 * distortion[0]
+    if is_exact.any():
+        return int(counts[is_exact.argmax()])
+    falls = -np.diff(np.log(distortion)) / np.diff(np.log(counts))
+    sharpness = []
+    for place, fall in enumerate(falls[:-2]):
+        steepest_later = max(*falls[place + 1 :], 1e-6)
+        sharpness.append(fall / steepest_later)
+    if max(sharpness, default=0) >= _SHARPNESS:
+        return int(counts[1 + np.argmax(sharpness)])
+    return None

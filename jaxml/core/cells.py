@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxml.core import checks
 from jaxml.core.categories import cell_checks
+from jaxml.core.checks import Check
 from jaxml.core.inputs import (
     Data,
     Sizes,
@@ -69,9 +70,13 @@ class Numbers:
         """Parameters in the precision of the rows, even if they were typed as whole numbers."""
         return jax.tree.map(lambda leaf: cast(leaf, dtype), params)
 
-    def checks(self, rows: PyTree, weights: Array | None, layout: Layout) -> list[checks.Check]:
+    def checks(self, rows: PyTree, weights: Array | None, layout: Layout) -> list[Check]:
         """The conditions on each row that has weight."""
         return [checks.usable_rows("X", rows, weights)]
+
+    def target_checks(self, y: PyTree, weights: Array) -> list[Check]:
+        """The conditions on ``y``, for a model whose target is ``Target.OTHER``."""
+        return []
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,7 +93,7 @@ class Categories(Numbers):
         # A model of categories may hold codes, links and flags, which are no amounts.
         return jax.tree.map(lambda leaf: cast(leaf, dtype) if is_float(leaf) else leaf, params)
 
-    def checks(self, rows: Array, weights: Array | None, layout: Layout) -> list[checks.Check]:
+    def checks(self, rows: Array, weights: Array | None, layout: Layout) -> list[Check]:
         counts = layout.n_categories or (0,) * layout.columns
         return cell_checks(rows, counts, weights, self.gaps)
 
@@ -114,6 +119,6 @@ class Ids(Numbers):
     def sizes(self, rows: Array, floats: list[Array]) -> Sizes:
         return Sizes(float_dtype(*floats), rows.shape[1])
 
-    def checks(self, rows: Array, weights: Array | None, layout: Layout) -> list[checks.Check]:
+    def checks(self, rows: Array, weights: Array | None, layout: Layout) -> list[Check]:
         remedy = f"ids must be whole numbers from 0 to {np.iinfo(np.int32).max}"
         return [checks.each_cell("X", rows, rows >= 0, weights, remedy)]

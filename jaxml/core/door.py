@@ -86,8 +86,7 @@ def run_predict(
     """``function(params, X, **options)``, each of whose leaves has a first axis of rows."""
     params, rows, table = read_rows(spec, params, X)
     options = read_options(spec, options, spec.cells.sizes(rows, floats_of(params)))
-    size = padding.padded_size(rows, params, options, features=spec.layout(params).features)
-    padded_params = _padded_params(spec, params, rows, options)
+    padded_params, size = _query_padding(spec, params, rows, options)
     result, valid = programs.run(
         _predict, spec, function, padded_params, padding.pad(rows, size), options
     )
@@ -112,8 +111,7 @@ def run_loss(
     """
     params, data, table = read_scored(spec, params, X, y, weights)
     options = read_options(spec, options, spec.cells.sizes(data.X, [data.weights]))
-    size = padding.padded_size(data.X, data, params, options)
-    padded_params = _padded_params(spec, params, data, options)
+    padded_params, size = _query_padding(spec, params, data.X, data, options)
     result, valid = programs.run(
         _score, spec, function, padded_params, padding.pad_data(data, size), options
     )
@@ -165,10 +163,15 @@ def _without_padded_params(spec: Spec[P]) -> Spec[P]:
     return dataclasses.replace(spec, pad_params=None)
 
 
-def _padded_params(spec: Spec[P], params: P, *others: PyTree) -> P:
-    if spec.pad_params and padding.can_pad(params, others):
-        return spec.pad_params(params)
-    return params
+def _query_padding(spec: Spec[P], params: P, table: PyTree, *others: PyTree) -> tuple[P, int]:
+    """The parameters with which to run a call on new rows, and the size to pad those rows to."""
+    queries = padding.count_rows(table)
+    if not queries or not padding.can_pad(params, table, others):
+        return params, queries
+    most = spec.most_queries(params, queries) if spec.most_queries else None
+    padded_params = spec.pad_params(params, queries) if spec.pad_params else params
+    features = spec.layout(params).features
+    return padded_params, padding.padded_size(table, most=most, features=features)
 
 
 def _solved(spec: Spec[P], job: Job) -> Fit[P]:

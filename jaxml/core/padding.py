@@ -35,6 +35,11 @@ def bucket(rows: int, width: int = 1) -> int:
     for size in _COARSE_BUCKETS:
         if rows <= size and size * width <= _MOST_COARSE_CELLS:
             return size
+    return fine_bucket(rows)
+
+
+def fine_bucket(rows: int) -> int:
+    """The rows to pad to when the job is not tiny."""
     step = math.ceil(_BUCKETS_PER_DOUBLING * math.log2(rows))
     size = math.ceil(2 ** (step / _BUCKETS_PER_DOUBLING))
     return max(size, rows)
@@ -85,7 +90,7 @@ def pad(tree: PyTree, size: int, fill: float | None = None) -> PyTree:
             return leaf
         longer = lengthened(np.asarray(leaf), size)
         longer[rows:] = longer[rows - 1] if fill is None else fill
-        return _placed_like(longer, leaf) if _is_committed(leaf) else longer
+        return placed_like(longer, leaf) if _is_committed(leaf) else longer
 
     return jax.tree.map(padded, tree)
 
@@ -114,7 +119,7 @@ def trim(tree: PyTree, rows: int, axis: int = 0) -> PyTree:
         if leaf.ndim == 0 or leaf.shape[axis] == rows:
             return leaf
         kept = np.asarray(leaf).swapaxes(0, axis)[:rows].swapaxes(0, axis)
-        return _placed_like(kept, leaf)
+        return placed_like(kept, leaf)
 
     return jax.tree.map(trimmed, tree)
 
@@ -128,5 +133,6 @@ def _is_committed(array: Array) -> bool:
     return isinstance(array, Array) and array.committed
 
 
-def _placed_like(cells: np.ndarray, array: Array) -> Array:
+def placed_like(cells: np.ndarray, array: Array) -> Array:
+    """Host cells as a JAX array, on the device of ``array`` if that was placed by hand."""
     return jax.device_put(cells, array.sharding if _is_committed(array) else None)

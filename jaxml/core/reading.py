@@ -195,6 +195,8 @@ def _data_checks(spec: Spec, data: Data, layout: Layout) -> list[Check]:
         found.append(checks.labels_in_range(data.y, 2, data.weights)._replace(remedy=remedy))
     elif spec.target in (Target.VALUES, Target.BY_TASK):
         found.append(checks.usable_rows("y", data.y, data.weights))
+    elif spec.target is Target.OTHER:
+        found += spec.cells.target_checks(data.y, data.weights)
     return found
 
 

@@ -75,7 +75,9 @@ class Spec(NamedOnce, Generic[P]):
             Only the door may then pad, so a sweep does not.
         trim: ``(fit, rows)`` to the fit without its padding, if any of its shapes follow the rows.
         needs_trim: From options to whether those shapes follow the rows, if they do not always.
-        pad_params: The inverse for parameters, so that predicting rarely compiles either.
+        pad_params: ``(params, count of new rows)`` to parameters with padding again, so that
+            predicting rarely compiles either.
+        most_queries: From the same to the most new rows that padding may make, if each is costly.
         fit_folds: A quicker way to fit and score disjoint folds, as ``linear.fit_folds``.
         keeps_rows: Whether the parameters hold the training rows.
         lanes_take_turns: Whether an extra lane costs a whole fit.
@@ -96,7 +98,8 @@ class Spec(NamedOnce, Generic[P]):
     reads_row_count: Callable[..., bool] | None = None
     trim: Callable[[Fit[P], int], Fit[P]] | None = None
     needs_trim: Callable[..., bool] | None = None
-    pad_params: Callable[[P], P] | None = None
+    pad_params: Callable[[P, int], P] | None = None
+    most_queries: Callable[[P, int], int | None] | None = None
     fit_folds: Callable[..., FoldFits | None] | None = None
     keeps_rows: bool = False
     lanes_take_turns: bool = False

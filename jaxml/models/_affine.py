@@ -25,7 +25,7 @@ class Affine(Learned):
     coef: Array
     intercept: Array
 
-    def by_column(self) -> ColumnTable:
+    def by_column(self) -> ColumnTable | None:
         coef = np.asarray(self.coef)
         if coef.ndim == 1:
             return ColumnTable(self.column_names, ["coef"], coef[:, None], self.intercept)

@@ -56,7 +56,7 @@ def outcome(name, index, scale, runs, seconds):
         return f"out of time, after {max(seconds, 0):.0f} s | | "
     except subprocess.CalledProcessError:
         return "failed | | "
-    return f"{timing.warm:.3g} | {timing.first:.3g} | {timing.error:.6g}"
+    return f"{timing.warm:.3g} | {timing.cold:.3g} | {timing.error:.6g}"
 
 
 def main():

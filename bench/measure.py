@@ -7,6 +7,7 @@ import re
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 import timeit
 from pathlib import Path
@@ -21,13 +22,20 @@ from bench.workloads import WORKLOADS
 
 # Repeating a run longer than this would take minutes, and tell nothing new.
 LONG_SECONDS = 20
+# A rerun's table has this share of the first one's rows.
+RERUN_SHARE = 0.998
 
 
 @dataclasses.dataclass(frozen=True)
 class Timing:
-    """Seconds, the rise in peak resident megabytes (without child processes), and quality."""
+    """Seconds, the rise in peak resident megabytes (without child processes), and quality.
 
-    first: float
+    Attributes:
+        cold, rerun: The first call in a process, with nothing kept and after an earlier process.
+    """
+
+    cold: float
+    rerun: float
     warm: float
     megabytes: float
     error: float | None
@@ -36,22 +44,34 @@ class Timing:
 
 
 def measure(
-    workload: str, contender: int, scale: float, runs: int, timeout: float | None = None
+    workload: str,
+    contender: int,
+    scale: float,
+    runs: int,
+    timeout: float | None = None,
+    reruns: int = 0,
 ) -> Timing:
-    """The first call, and the median of ``runs`` more."""
-    environment = {
-        name: value
-        for name, value in os.environ.items()
-        if name not in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "JAX_COMPILATION_CACHE_DIR")
-    }
-    environment["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
-    command = [
-        sys.executable,
-        "-m",
-        "bench.measure",
-        json.dumps([workload, contender, scale, runs]),
-    ]
-    output = subprocess.check_output(command, env=environment, timeout=timeout)
+    """A first call, the median of ``runs`` more, and that of ``reruns`` new processes.
+
+    With no rerun, the first call stands for one. That is right for a peer, which keeps nothing.
+    """
+    with tempfile.TemporaryDirectory() as cache:
+        timing = _in_new_process([workload, contender, scale, runs], cache, timeout)
+        smaller = [workload, contender, RERUN_SHARE * scale, 0]
+        again = [_in_new_process(smaller, cache, timeout).cold for _ in range(reruns)]
+    return dataclasses.replace(timing, rerun=statistics.median(again or [timing.cold]))
+
+
+def environment(cache: str) -> dict[str, str]:
+    """For a process that keeps its programs in ``cache``, and nowhere else."""
+    dropped = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE", "JAX_COMPILATION_CACHE_DIR")
+    inherited = {name: value for name, value in os.environ.items() if name not in dropped}
+    return inherited | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "JAXML_CACHE_DIR": cache}
+
+
+def _in_new_process(arguments, cache, timeout):
+    command = [sys.executable, "-m", "bench.measure", json.dumps(arguments)]
+    output = subprocess.check_output(command, env=environment(cache), timeout=timeout)
     return Timing(**json.loads(output.splitlines()[-1]))
 
 
@@ -111,7 +131,7 @@ def _here(name, index, scale, runs):
         flops = float(workload.flops(data, answers[-1]))
     size = sum(np.asarray(part).nbytes for part in jax.tree.leaves(data))
     warm = statistics.median(seconds[1:] or seconds)
-    return Timing(seconds[0], warm, megabytes, error, flops, size)
+    return Timing(seconds[0], seconds[0], warm, megabytes, error, flops, size)
 
 
 if __name__ == "__main__":

@@ -14,8 +14,9 @@ class Contender:
     """One way to do the job. ``run(data, seed)`` goes from NumPy input to a finished answer.
 
     Attributes:
-        role: ``"jaxml"``; ``"peer"``; ``"obvious"``, the JAX that a user would write; or
-            ``"vmap"``, a plain ``jax.vmap`` of the fit without folds.
+        role: ``"jaxml"``; ``"peer"``; ``"shortcut"``, a peer that reaches the same choice by other
+            means; ``"obvious"``, the JAX that a user would write; or ``"vmap"``, a plain
+            ``jax.vmap`` of the fit without folds.
         threads: The limit on BLAS and OpenMP threads.
         library: Whose peer it is. The table shows the fastest configuration of each.
     """
@@ -35,8 +36,10 @@ class Workload:
         make: The data, for a multiple of the standard size.
         error: An answer's quality, in float64; lower is better.
         good_enough: An error this low counts as exact. Otherwise it must not exceed the peer's.
+        required: The least ratio of the fastest peer's warm time to jaxml's.
+        required_rerun: The same for a new process, against the quickest first call of any peer.
         flops: The operations in jaxml's matrix products over all rows, given its answer.
-        scales: Whether the first call and ten times the rows have requirements too.
+        scales: Whether ten times the rows have a requirement too.
         margin: How far the error may exceed the peer's, where chance or the task allows some.
     """
 
@@ -50,6 +53,7 @@ class Workload:
     flops: Callable[[Any, Any], float] | None = None
     scales: bool = False
     margin: float = 0
+    required_rerun: float | None = None
 
 
 def correlated_table(rng: np.random.Generator, rows: int, columns: int) -> np.ndarray:

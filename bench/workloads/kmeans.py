@@ -113,6 +113,7 @@ RESTARTS = Workload(
     ],
     **QUALITY,
     required=4,
+    required_rerun=3,
     flops=full_pass_flops,
     scales=True,
 )

@@ -180,6 +180,7 @@ SWEEP = Workload(
     sweep_error,
     good_enough=GRADIENT,
     required=10,
+    required_rerun=5,
     flops=functools.partial(pass_flops, len(LAMS) * (FOLDS + 1)),
     scales=True,
 )

@@ -5,7 +5,7 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import Ridge, RidgeCV
 from sklearn.model_selection import GridSearchCV, PredefinedSplit
 
 import jaxml
@@ -42,6 +42,10 @@ def grid_search(data, jobs):
         n_jobs=jobs,
     )
     return -search.fit(X, y).cv_results_["mean_test_score"] / 2
+
+
+def leave_one_out(data, _):
+    RidgeCV(alphas=LAMS).fit(*data[:2])
 
 
 @jax.jit
@@ -97,12 +101,17 @@ SWEEP = Workload(
         Contender("vmap", "vmap(linear.fit), no folds", plain_vmap),
         Contender("obvious", "vmap of the normal equations", lambda data, _: obvious(*data)),
         *in_each_layout("GridSearchCV", grid_search),
+        *(
+            Contender("shortcut", f"RidgeCV, leave-one-out, {label}", leave_one_out, n, "RidgeCV")
+            for label, n in (("all threads", None), ("one thread", 1))
+        ),
         *if_installed(lambda theirs, data, _: theirs.ridge(data, LAMS)),
     ],
     "relative error of scores",
     score_error,
     good_enough=1e-5,
-    required=30,
+    required=50,
+    required_rerun=2,
     flops=gram_flops,
     scales=True,
 )

@@ -53,4 +53,4 @@ def workload(peers, required):
 
 
 BESIDE_CART = workload([cart("gini"), cart("entropy")], 8)
-BESIDE_LIGHTGBM = workload([boosted("force_col_wise"), boosted("force_row_wise")], 0.7)
+BESIDE_LIGHTGBM = workload([boosted("force_col_wise"), boosted("force_row_wise")], 1)

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap, sequential_vmap
 
+from jaxml.core.semantics import standard_promotion
 from jaxml.core.types import PyTree
 
 T = TypeVar("T")
@@ -70,6 +71,11 @@ def if_any_lane(needed: Array, compute: Callable[[], T], otherwise: T) -> T:
     return lax.cond(any_lane(needed), selected, lambda: otherwise)
 
 
+def in_turn(compute: Callable[..., T]) -> Callable[..., T]:
+    """``compute``, whose lanes run one after another. It must close over no tracer."""
+    return sequential_vmap(standard_promotion()(compute))
+
+
 def lane_by_lane(needed: Array, compute: Callable[..., T], otherwise: T, *operands: PyTree) -> T:
     """``compute(*operands)`` where needed, one lane at a time.
 
@@ -77,7 +83,7 @@ def lane_by_lane(needed: Array, compute: Callable[..., T], otherwise: T, *operan
     lane. ``compute`` must close over no tracer.
     """
 
-    @sequential_vmap
+    @in_turn
     def one_lane(needed: Array, otherwise: T, operands: PyTree) -> T:
         return lax.cond(needed, lambda: compute(*operands), lambda: otherwise)
 
@@ -94,6 +100,7 @@ def in_chunks(compute: Callable[..., T], lanes: int) -> Callable[..., T]:
     chunked = custom_vmap(compute)
 
     @chunked.def_vmap
+    @standard_promotion()
     def batched(size: int, varies: list[PyTree], *operands: PyTree) -> tuple[T, PyTree]:
         axes = jax.tree.map(lambda each: 0 if each else None, tuple(varies))
         count = math.ceil(size / lanes)

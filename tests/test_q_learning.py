@@ -122,6 +122,61 @@ def test_a_log_is_replayed_by_the_rule(alpha, decay, r):
     assert_close(q_learning.fit(frame.iloc[:, ::-1], max_iter=2, **options).params.q, q, 1e-5)
 
 
+def test_ids_that_float32_would_merge_are_two_states():
+    big = 2**24
+    log = np.array([[big, 0, 3, 0], [big + 1, 1, 5, big]])
+    fit = q_learning.fit(log, n_states=big + 2, n_actions=2, gamma=0.5, alpha=1, max_iter=1)
+    assert np.asarray(fit.params.q)[big:].tolist() == [[3, -np.inf], [-np.inf, 6.5]]
+    assert q_learning.predict(fit, [big, big + 1]).tolist() == [0, 1]
+    assert q_learning.loss(fit, log) == 0
+
+
+def test_a_log_is_read_by_its_names():
+    log = pd.DataFrame(
+        {"reward": [-1, 10], "state": [0, 1], "action": 0, "next_state": [1, 0]},
+    ).assign(terminated=[False, True], truncated=False)
+    options = {"n_states": 2, "n_actions": 1, "alpha": 1}
+    fit = q_learning.fit(log, **options)
+    assert_close(q_learning.values(fit), [8, 10], 1e-6)
+    with pytest.raises(ValueError, match=r"X is 7 in row 1, column 0 \('state'\)"):
+        q_learning.loss(fit, log.assign(state=[0, 7]))
+    with pytest.warns(UserWarning, match="no row ends an episode.*'is_last'"):
+        q_learning.fit(log.rename(columns={"terminated": "is_last"}), **options)
+
+    own = log[["state", "action", "reward", "next_state", "terminated"]].add_prefix("my_")
+    assert q_learning.loss(q_learning.fit(own, **options), own.iloc[:, ::-1]) < 1e-10
+
+
+def test_padding_is_not_replayed_and_new_sizes_share_programs(r, compilations):
+    log = np.c_[r.integers([4, 2], size=(99, 2)), r.normal(size=99), r.integers(4, size=99)]
+
+    def fit(log):
+        return q_learning.fit(log, n_states=4, n_actions=2, max_iter=2)
+
+    def use(log):
+        found = fit(log)
+        states = np.asarray(log)[:, 0]
+        return found, q_learning.loss(found, log), q_learning.predict(found, states)
+
+    padded, _, actions = use(log)
+    assert actions.shape == (99,)
+    assert padded.info["visits"].sum() == 2 * 99
+    assert_close(padded.params.q, jax.jit(fit)(log).params.q, 1e-6)
+    with compilations() as seen:
+        use(log[:70])
+        use(jax.device_put(np.float32(log[:80])))
+    assert seen == []
+
+
+def test_a_change_in_what_an_environment_reads_is_seen():
+    pay = {"reward": 1.0}
+    env = q_learning.Environment(lambda key: 0, lambda key, s, a: (s, pay["reward"], True), 1, 1)
+    first = q_learning.train(env, key=KEY, steps=5, alpha=1)
+    pay["reward"] = 2.0
+    second = q_learning.train(env, key=KEY, steps=5, alpha=1, init=first)
+    assert (first.params.q, second.params.q) == (1, 2)
+
+
 def test_a_sweep_prefers_a_small_rate_for_noisy_rewards(r):
     log = np.c_[np.zeros((400, 2)), r.normal(size=400), np.zeros(400), np.ones(400)]
     options = {"n_states": 1, "n_actions": 1, "max_iter": 1}

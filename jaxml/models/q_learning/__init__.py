@@ -11,37 +11,23 @@
 """
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from jaxml.core import checks
-from jaxml.core.categories import is_category
-from jaxml.core.fit import Fit, report
-from jaxml.core.inputs import (
-    as_count,
-    as_key,
-    as_numbers,
-    as_option,
-    cast,
-    float_dtype,
-    refuse_stacked,
-)
-from jaxml.core.linalg import epsilon, max_norm
-from jaxml.core.loop import Progress, iterate
-from jaxml.models.q_learning import _acting, _replay
-from jaxml.models.q_learning._rule import Params, Rule, as_fit, share, target, worth
-from jaxml.models.q_learning._worlds import (
-    Environment,
-    World,
-    as_legal,
-    from_outcomes,
-    grid_world,
-    world,
-)
+from jaxml.core import checks, door, linalg, programs
+from jaxml.core.cells import Layout
+from jaxml.core.fit import Fit, params_of, report
+from jaxml.core.inputs import Data, as_count, as_key, as_numbers, as_option, refuse_stacked
+from jaxml.core.options import Count, Number, Option
+from jaxml.core.spec import Options, Spec, Target
+from jaxml.core.types import PyTree, ScalarLike, TableLike, VectorLike
+from jaxml.models.q_learning import _acting, _log, _planning, _replay
+from jaxml.models.q_learning._building import from_outcomes, grid_world, world
+from jaxml.models.q_learning._rule import Params, UpdateRule, from_0_to_1, state_value
+from jaxml.models.q_learning._worlds import Environment, World, as_legal
 
 __all__ = [
     "STATIC_OPTIONS",
@@ -60,23 +46,21 @@ __all__ = [
     "world",
 ]
 
-STATIC_OPTIONS = ("n_states", "n_actions")
-
 _MOST_STEPS = 2_000_000_000
 
 
 def train(
     env: World | Environment,
     *,
-    key: Any,
+    key: Array,
     steps: int = 10_000,
-    gamma: Any = 0.9,
-    alpha: Any = None,
-    decay: Any = None,
-    epsilon: Any = None,
-    temperature: Any = None,
-    horizon: Any = 1000,
-    init: Any = 0.0,
+    gamma: ScalarLike = 0.9,
+    alpha: ScalarLike | None = None,
+    decay: ScalarLike | None = None,
+    epsilon: ScalarLike | None = None,
+    temperature: ScalarLike | None = None,
+    horizon: ScalarLike = 1000,
+    init: TableLike | Params | Fit[Params] = 0.0,
 ) -> Fit[Params]:
     """Act and learn for a number of steps. Everything but ``steps`` can be vmapped.
 
@@ -93,54 +77,57 @@ def train(
         epsilon: The chance of a random action; 0.1 by default. Ties are broken at random.
         temperature: Explore instead in proportion to ``exp(Q / temperature)``.
         horizon: An episode is cut short after this many steps, which does not count as an end.
-        init: Q at the start: one number, a table or earlier parameters.
+        init: Q at the start: one number, a table, or an earlier fit or its parameters.
 
     Returns:
         A fit whose ``info`` has ``visits``, ``episodes`` and ``reward_history``, the mean for a
         step in each of up to 100 stretches. Its ``loss`` is that of the last stretch's steps.
     """
     if isinstance(env, Environment):
-        env = dataclasses.replace(env, legal=as_legal(env.legal, env.n_states, env.n_actions))
-    dtype = float_dtype(np.zeros(())) if isinstance(env, Environment) else _dtype_of(env)
+        legal = as_legal(env.legal, env.n_states, env.n_actions)
+        env = dataclasses.replace(env, legal=legal)
+        dtype = jax.dtypes.canonicalize_dtype(np.float64)
+    else:
+        _refuse_unless_world(env)
+        legal = env.legal
+        dtype = env.reward.dtype
     if epsilon is not None and temperature is not None:
         raise ValueError("epsilon and temperature are two ways to explore. Give one.")
-    if (steps := as_count("steps", steps, 1)) > _MOST_STEPS:
+    steps = as_count("steps", steps, 1)
+    if steps > _MOST_STEPS:
         raise ValueError(f"steps is {steps:,}; the limit is {_MOST_STEPS:,}. Go on with init=.")
-    rule = Rule.of(gamma, alpha, decay, init, env.legal.shape, dtype)
-    conduct = _acting.Conduct(
-        as_option("epsilon", 0.1 if epsilon is None else epsilon, dtype),
-        None if temperature is None else as_option("temperature", temperature, dtype),
-        as_option("horizon", horizon, dtype),
+    rule = UpdateRule.of(gamma, alpha, decay, init, legal.shape, dtype)
+    behaviour = _acting.Behaviour(
+        epsilon=as_option("epsilon", 0.1 if epsilon is None else epsilon, dtype),
+        temperature=None if temperature is None else as_option("temperature", temperature, dtype),
+        horizon=as_option("horizon", horizon, dtype),
     )
-    result = _acting.run(env, as_key(key), rule, conduct, steps)
-    stray = result.info.pop("stray_state")
+    result, stray = programs.run(_acting.act_and_learn, env, as_key(key), rule, behaviour, steps)
 
     def explain() -> None:
-        remedy = f"states run from 0 to {len(env.legal) - 1}, and a first one needs a legal action"
-        reached = checks.Check("a state that env gave", stray, jnp.isnan(stray), remedy)
-        checks.explain([*rule.checks(), *conduct.checks(), reached])
+        checks.explain([*rule.checks(), *behaviour.checks(), stray.check(len(legal))])
 
     return report("q_learning.train", result, explain)
 
 
 def fit(
-    X: Any,
+    X: TableLike,
     *,
     n_states: int,
     n_actions: int,
-    weights: Any = None,
-    gamma: Any = 0.9,
-    alpha: Any = None,
-    decay: Any = None,
-    max_iter: Any = 100,
-    legal: Any = None,
-    init: Any = 0.0,
+    weights: VectorLike | None = None,
+    gamma: ScalarLike = 0.9,
+    alpha: ScalarLike | None = None,
+    decay: ScalarLike | None = None,
+    max_iter: ScalarLike = 100,
+    legal: TableLike | None = None,
+    init: TableLike | Params | Fit[Params] = 0.0,
 ) -> Fit[Params]:
     """Learn from logged transitions, in their order.
 
     Args:
         X: The columns ``state``, ``action``, ``reward``, ``next_state`` and perhaps ``done``, in
-            that order or under those names.
+            that order or under those names. ``done`` may also be called ``terminated``.
         n_states, n_actions: The shape of Q.
         weights: A row of weight ``w`` moves Q by ``1 - (1 - alpha)**w``, as ``w`` repeats do.
         gamma, alpha, decay, init: As for :func:`train`.
@@ -148,20 +135,29 @@ def fit(
         legal: Which actions exist, shape ``(n_states, n_actions)``. By default those in the log
             do, as nothing is known of the rest.
     """
-    data, table = _replay.as_log(X, weights)
-    allowed, dtype = as_legal(legal, n_states, n_actions), data.X.dtype
-    rule = Rule.of(gamma, alpha, decay, init, allowed.shape, dtype)
-    max_iter = as_option("max_iter", max_iter, dtype)
-
-    def explain() -> None:
-        checks.explain(_replay.fit_checks(data, jnp.asarray(allowed), rule, max_iter), table)
-
-    result = _replay.replay(data, allowed, np.asarray(legal is None), rule, max_iter)
-    return report("q_learning.fit", result, explain)
+    return door.run_fit(
+        SPEC,
+        # Ordered here, so that messages and the fit's column names speak of the columns read.
+        _log.in_standard_order(X),
+        None,
+        weights,
+        n_states=n_states,
+        n_actions=n_actions,
+        gamma=gamma,
+        alpha=alpha,
+        decay=decay,
+        max_iter=max_iter,
+        legal=legal,
+        init=init,
+    )
 
 
 def value_iteration(
-    env: World, *, gamma: Any = 0.9, tol: Any = None, max_iter: Any = 100_000
+    env: World,
+    *,
+    gamma: ScalarLike = 0.9,
+    tol: ScalarLike | None = None,
+    max_iter: ScalarLike = 100_000,
 ) -> Fit[Params]:
     """The exact Q of a known world: the fixed point of ``Q = E[r + gamma max Q(s', .)]``.
 
@@ -170,87 +166,137 @@ def value_iteration(
     It stops when no entry moves by more than ``tol`` times the largest; by default, at rounding.
     The fit's ``loss`` is that last move.
     """
-    dtype = _dtype_of(env)
-    given = {"gamma": gamma, "tol": 2 * epsilon(env.reward) if tol is None else tol}
+    _refuse_unless_world(env)
+    dtype = env.reward.dtype
+    if tol is None:
+        tol = 2 * linalg.epsilon(env.reward)
     options = {
-        name: as_option(name, x, dtype) for name, x in (given | {"max_iter": max_iter}).items()
+        "gamma": as_option("gamma", gamma, dtype),
+        "tol": as_option("tol", tol, dtype),
+        "max_iter": as_option("max_iter", max_iter, dtype),
     }
-    result = _value_iteration(env, options)
-    return report(
-        "q_learning.value_iteration", result, lambda: checks.explain(_exact_checks(options))
-    )
+    result = programs.run(_planning.solve, env, **options)
+
+    def explain() -> None:
+        checks.explain(_planning.option_checks(**options))
+
+    return report("q_learning.value_iteration", result, explain)
 
 
-def policy(params: Params) -> Array:
+def policy(params: Params | Fit[Params]) -> Array:
     """Each state's greedy action, the first in a tie; -1 where there is none.
 
     The shape is ``(states,)``.
     """
-    refuse_stacked(params.q.ndim == 2, q=params.q)
-    return jnp.where(params.q.max(axis=1) > -jnp.inf, params.q.argmax(axis=1), -1).astype(jnp.int32)
+    q = as_numbers("q", params_of(params).q)
+    refuse_stacked(q.ndim == 2, q=q)
+    return programs.run(_greedy, q)
 
 
-def values(params: Params) -> Array:
+def values(params: Params | Fit[Params]) -> Array:
     """Each state's ``max_a Q(s, a)``; 0 if it is terminal. The shape is ``(states,)``."""
-    return worth(params.q)
+    return programs.run(state_value, as_numbers("q", params_of(params).q))
 
 
-def predict(params: Params, states: Any) -> Array:
+def predict(params: Params | Fit[Params], states: VectorLike) -> Array:
     """The greedy action for each of these states, shape ``(n,)``."""
-    refuse_stacked(params.q.ndim == 2, q=params.q)
-    states = cast(as_numbers("states", states), params.q.dtype)
-    if states.ndim != 1:
-        raise ValueError(f"states must have shape (n,), not {states.shape}.")
-    return checks.run_checked(_predict, _state_checks, params, states, table=None)
+    return door.run_predict(_ON_STATES, _predict, params, states)
 
 
-def loss(params: Params, X: Any, *, weights: Any = None) -> Array:
+def loss(params: Params | Fit[Params], X: TableLike, *, weights: VectorLike | None = None) -> Array:
     """Half the mean of ``(r + gamma max Q(s', .) - Q(s, a))**2``, over logged transitions.
 
     A scalar, for ``X`` of shape ``(n, 4)`` or ``(n, 5)``.
     """
-    refuse_stacked(params.q.ndim == 2, q=params.q)
-    data, table = _replay.as_log(X, weights, params.q)
-    return checks.run_checked(_replay.error, _replay.error_checks, params, data, table=table)
+    return door.run_loss(SPEC, _replay.td_loss, params, _log.in_standard_order(X), None, weights)
+
+
+def _greedy(q: Array) -> Array:
+    has_action = q.max(axis=1) > -jnp.inf
+    return jnp.where(has_action, q.argmax(axis=1), -1).astype(jnp.int32)
 
 
 def _predict(params: Params, states: Array) -> Array:
-    return jnp.where(_state_checks(params, states)[0].ok, policy(params)[states.astype(int)], -1)
+    known = _log.states_check(states, len(params.q)).ok
+    return jnp.where(known, _greedy(params.q)[states], -1)
 
 
-def _state_checks(params: Params, states: Array) -> list[checks.Check]:
-    remedy = f"states are whole numbers from 0 to {len(params.q) - 1}"
-    return [checks.Check("states", states, is_category(states, len(params.q)), remedy)]
-
-
-def _dtype_of(env: World) -> Any:
+def _refuse_unless_world(env: World) -> None:
     if not isinstance(env, World):
         raise ValueError(f"env must be a World, such as q_learning.world(...), not {env!r:.80}.")
     refuse_stacked(env.legal.ndim == 2, legal=env.legal)
-    return env.reward.dtype
 
 
-def _exact_checks(options: dict[str, Array]) -> list[checks.Check]:
-    limits = [checks.non_negative(name, options[name]) for name in ("tol", "max_iter")]
-    return [share("gamma", options["gamma"]), *limits]
+def _plan(
+    data: Data,
+    n_states: int,
+    n_actions: int,
+    gamma: Array,
+    alpha: Array | None,
+    decay: Array | None,
+    max_iter: Array,
+    legal: TableLike | None,
+    init: TableLike | Params | Fit[Params],
+) -> Options:
+    allowed = as_legal(legal, n_states, n_actions)
+    return {
+        "rule": UpdateRule.of(gamma, alpha, decay, init, allowed.shape, data.weights.dtype),
+        "max_iter": max_iter,
+        "legal": allowed,
+        "only_logged": np.bool_(legal is None),
+        # This only saves time: a padded row would change nothing, so a sweep may pad too.
+        "n_rows": np.int32(len(data.weights)),
+    }
 
 
-@jax.jit
-def _value_iteration(env: World, options: dict[str, Array]) -> Fit[Params]:
-    inputs = env.reward, env.probability, options["gamma"]
-    env, options = lax.stop_gradient((env, options))
+def _fit_checks(data: Data, rule: UpdateRule, legal: Array, **_: PyTree) -> list[checks.Check]:
+    log = _replay.log_of(data)
+    return [
+        rule.init_check(),
+        *_log.log_checks(log, data.weights, legal.shape),
+        _log.legality_check(log, data.weights, legal),
+    ]
 
-    def back_up(state: tuple[Array, Array], _: Array) -> tuple[tuple[Array, Array], Progress]:
-        future = worth(jnp.where(env.legal, state[0], -jnp.inf))[env.next_state]
-        q = jnp.sum(
-            env.probability * target(options["gamma"], env.reward, future, env.done), axis=2
-        )
-        move = max_norm(q - state[0])
-        return (q, move), Progress(move, options["tol"] * max_norm(q))
 
-    zeros = jnp.zeros(env.legal.shape, env.reward.dtype)
-    end = iterate(
-        back_up, (zeros, zeros[0, 0]), options["max_iter"], checks.passes(_exact_checks(options))
-    )
-    params = Params(jnp.where(env.legal, end.state[0], -jnp.inf), options["gamma"])
-    return as_fit(params, env.legal, end.state[1], end.n_iter, end.status, {}, inputs)
+def _log_checks(params: Params, log: PyTree, weights: Array | None) -> list[checks.Check]:
+    return _log.log_checks(log, weights, params.q.shape)
+
+
+def _states_checks(params: Params, states: Array, weights: Array | None) -> list[checks.Check]:
+    return [_log.states_check(states, len(params.q))]
+
+
+def _counts_passes(name: str, value: Array) -> checks.Check:
+    ok = (value >= 1) & (value < 2.0**31) & (value == jnp.floor(value))
+    return checks.Check(name, value, ok, "it must be a whole number of at least 1")
+
+
+def _layout(params: Params) -> Layout:
+    refuse_stacked(params.q.ndim == 2, q=params.q)
+    # A log may have a fifth column, whether or not the one that was fitted had.
+    return Layout(columns=4)
+
+
+SPEC = Spec(
+    name="q_learning",
+    cells=_log.Transitions(),
+    target=Target.NONE,
+    options={
+        "n_states": Count(),
+        "n_actions": Count(),
+        "gamma": Number(from_0_to_1),
+        "alpha": Number(from_0_to_1, optional=True),
+        "decay": Number(from_0_to_1, optional=True),
+        "max_iter": Number(_counts_passes),
+        "legal": Option(),
+        "init": Option(),
+    },
+    solve=_replay.replay,
+    layout=_layout,
+    plan=_plan,
+    fit_checks=_fit_checks,
+    row_checks=_log_checks,
+)
+STATIC_OPTIONS = SPEC.static_options
+
+_ON_STATES = dataclasses.replace(SPEC, cells=_log.States(), row_checks=_states_checks)

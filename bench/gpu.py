@@ -77,7 +77,7 @@ def main():
         figures = outcome(name, index, scale, runs, seconds)
         passed &= each.role != "jaxml" or figures[0].isdigit()
         rows.append(f"| {name} | {each.role}: {each.name} | {figures} |")
-    lines += ["| workload | who | warm, s | first, s | error |", "| --- " * 5 + "|", *sorted(rows)]
+    lines += ["| workload | who | warm, s | cold, s | error |", "| --- " * 5 + "|", *sorted(rows)]
 
     path = Path("build", re.sub(r"\W+", "-", f"bench {device.device_kind}") + ".md")
     path.parent.mkdir(exist_ok=True)

@@ -72,27 +72,36 @@ def groups(
     """Cover the grid. A fixed option is an axis of one value."""
     every = {**axes, **{name: [_plain(value)] for name, value in options.items()}}
     shape = tuple(map(len, every.values()))
-    kinds = [_kinds(model, name, values, dtype) for name, values in every.items()]
-    for choice in itertools.product(*kinds):
-        sizes = [len(kind.places) for kind in choice]
-        places = np.indices(sizes).reshape(len(sizes), math.prod(sizes))
-        static = []
-        shared = {}
-        varying = {}
-        settings = np.zeros(places.shape[1], int)
-        for name, size, kind, place in zip(every, shape, choice, places, strict=True):
-            settings = settings * size + np.array(kind.places)[place]
-            if kind.static:
-                static.append((name, kind.values[0]))
-            elif len(kind.values) == 1:
-                shared[name] = kind.values[0]
-            else:
-                varying[name] = jax.tree.map(lambda *x, at=place: np.stack(x)[at], *kind.values)
-        yield Group(settings, tuple(static), shared, varying)
+    slices = [_slices(model, name, values, dtype) for name, values in every.items()]
+    for chosen in itertools.product(*slices):
+        yield _group(dict(zip(every, chosen, strict=True)), shape)
+
+
+def _group(slices: dict[str, "_Slice"], shape: tuple[int, ...]) -> Group:
+    """Every combination of the values in one slice of each axis of a grid of this shape."""
+    sizes = [len(part.places) for part in slices.values()]
+    combinations = np.indices(sizes).reshape(len(sizes), math.prod(sizes))
+    static = []
+    shared = {}
+    varying = {}
+    settings = np.zeros(math.prod(sizes), int)
+    for (name, part), size, picks in zip(slices.items(), shape, combinations, strict=True):
+        settings = settings * size + np.array(part.places)[picks]
+        if part.static:
+            static.append((name, part.values[0]))
+        elif len(part.values) == 1:
+            shared[name] = part.values[0]
+        else:
+            varying[name] = _stacked(part.values, picks)
+    return Group(settings, tuple(static), shared, varying)
+
+
+def _stacked(values: list[PyTree], picks: np.ndarray) -> PyTree:
+    return jax.tree.map(lambda *leaves: np.stack(leaves)[picks], *values)
 
 
 @dataclasses.dataclass
-class _Kind:
+class _Slice:
     """The values along one axis that compile to the same code."""
 
     static: bool
@@ -100,19 +109,24 @@ class _Kind:
     values: list[PyTree] = dataclasses.field(default_factory=list)
 
 
-def _kinds(model: Model, name: str, values: list[PyTree], dtype: np.dtype) -> list[_Kind]:
+def _slices(model: Model, name: str, values: list[PyTree], dtype: np.dtype) -> list[_Slice]:
     default = getattr(model.parameters.get(name), "default", None)
     takes_floats = any(isinstance(value, float) for value in (default, *values))
-    kinds: dict[Hashable, _Kind] = {}
+    float_dtype = dtype if takes_floats else None
+    slices: dict[Hashable, _Slice] = {}
     for place, value in enumerate(values):
         static = _is_static(model, name, value, takes_floats)
-        value = _frozen(value) if static else _traced(name, value, dtype if takes_floats else None)
-        leaves, structure = jax.tree.flatten(value)
-        code = place if static else (structure, *((x.shape, x.dtype) for x in leaves))
-        kind = kinds.setdefault(code, _Kind(static))
-        kind.places.append(place)
-        kind.values.append(value)
-    return list(kinds.values())
+        if static:
+            value = _frozen(value)
+            code: Hashable = place
+        else:
+            value = _traced(name, value, float_dtype)
+            leaves, structure = jax.tree.flatten(value)
+            code = (structure, *((leaf.shape, leaf.dtype) for leaf in leaves))
+        part = slices.setdefault(code, _Slice(static))
+        part.places.append(place)
+        part.values.append(value)
+    return list(slices.values())
 
 
 def _is_static(model: Model, name: str, value: PyTree, takes_floats: bool) -> bool:

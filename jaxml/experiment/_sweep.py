@@ -1,11 +1,11 @@
 """A grid of options x folds, in one call."""
 
+import contextlib
 import dataclasses
 import functools
 import math
 import os
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import jax
 import numpy as np
@@ -31,9 +31,6 @@ from jaxml.experiment._result import SweepResult
 from jaxml.experiment._scoring import Metric, Scorer, as_metric, scores_classes
 from jaxml.experiment._splits import FoldsLike, as_folds
 from jaxml.storage.checkpoint import Checkpoint
-
-if TYPE_CHECKING:
-    from tqdm import tqdm
 
 # About this many lanes share a pass over the rows for the price of one.
 _LANES_PER_PASS = 16
@@ -146,8 +143,8 @@ def sweep(
         "keep_params or refit": (keep_params, refit_as_extra_fold),
     }
     traces = [] if checkpoint is None else [x for run in runs for x in run.trace_digests()]
-    with Checkpoint(checkpoint, traces, **job) as saved, _progress_bar(lanes, progress) as bar:
-        found = [run.results(memory_budget, saved, bar.update) for run in runs]
+    with Checkpoint(checkpoint, traces, **job) as saved, _progress(lanes, progress) as advance:
+        found = [run.results(memory_budget, saved, advance) for run in runs]
 
     order = np.argsort(np.concatenate([group.settings for group in groups]))
 
@@ -273,11 +270,17 @@ def host_data(
     return data.X, jax.device_get(targets), row_weights
 
 
-def _progress_bar(lanes: int, show: bool | None) -> "tqdm":
+@contextlib.contextmanager
+def _progress(lanes: int, show: bool | None) -> Iterator[Callable[[int], object]]:
+    """A function to call with each count of finished lanes."""
+    if not (is_watched() if show is None else show):
+        yield lambda _: None
+        return
+    # Importing it takes as long as a small sweep does.
     from tqdm import tqdm
 
-    hidden = not (is_watched() if show is None else show)
-    return tqdm(total=lanes, desc="sweep", unit="fit", disable=hidden, delay=0 if show else 2)
+    with tqdm(total=lanes, desc="sweep", unit="fit", delay=0 if show else 2) as bar:
+        yield bar.update
 
 
 def _warn_if_short(result: SweepResult) -> None:

@@ -31,6 +31,7 @@ from jaxml.models import (
     tree,
     version_space,
 )
+from tests.manual import centroid
 from tests.truth import assert_close
 
 NAIVE = (bernoulli_nb, categorical_nb, gaussian_nb, mixed_nb, multinomial_nb)
@@ -246,5 +247,6 @@ CASES = [
         "max_iter",
         (200, 1, 2),
     ),
+    Case("the-manuals-recipe", centroid, (60, 3), "labels", {"n_classes": 3}),
 ]
 NAMED = {case.name: case for case in CASES}

@@ -17,6 +17,7 @@ import jaxml
 from jaxml import Status
 from jaxml.models import cbr, kmeans, knn, pca, q_learning, svm, tree
 from tests.cases import CASES, CONCEPTS, NAIVE, floats
+from tests.manual import centroid
 from tests.truth import assert_close, lane, squared_distances
 
 # Solver tolerance, relative to the largest entry of each leaf.
@@ -46,9 +47,8 @@ def assert_all_differ(case, fits):
 
 
 def test_every_model_is_in_the_suite():
-    assert {case.model for case in CASES} == {
-        getattr(jaxml.models, name) for name in jaxml.models.__all__
-    }
+    models = {getattr(jaxml.models, name) for name in jaxml.models.__all__}
+    assert {case.model for case in CASES} == {*models, centroid}
 
 
 def test_options_are_keyword_only_and_static_ones_exist(case):
@@ -99,6 +99,8 @@ def loss_of_each_row(case, params, X, y=None):
         if params.distance == "cosine":
             X = X / np.linalg.norm(X, axis=1, keepdims=True)
         return squared_distances(X, params.centroids).min(axis=1)
+    if model is centroid:
+        return squared_distances(X, params.centroids)[rows, y] / 2
     if model is pca:
         components, centred = np.float64(params.components), X - np.float64(params.mean)
         residuals = centred - centred @ components.T @ components

@@ -1,15 +1,13 @@
 """The manual's examples run. A page's blocks share their variables."""
 
-import re
-from pathlib import Path
-
 import pytest
 
-ROOT = Path(__file__).parents[1]
+from tests.manual import RECIPE, ROOT, blocks_of
+
 EXAMPLES = {
     page.name: blocks
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    if (blocks := re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.M | re.S))
+    if (blocks := [block for block in blocks_of(page) if block != RECIPE])
 }
 
 

@@ -27,6 +27,7 @@ from jaxml.core.spec import Spec, Target
 from jaxml.models import landmarks, linear, logistic, q_learning
 from jaxml.preprocessing import scale
 from tests.cases import CASES, CONCEPTS, NAMED
+from tests.manual import centroid
 from tests.truth import assert_close, assert_identical, f32, ridge
 
 
@@ -280,7 +281,7 @@ def test_a_class_with_no_rows_is_named(case):
         case.fit(X, y, weights=y != 1)
     [warning] = caught
     assert "class 1 has no rows" in str(warning.message)
-    assert warning.filename.endswith("cases.py")
+    assert warning.filename.endswith("centroid.py" if case.model is centroid else "cases.py")
 
 
 def test_logistic_regression_claims_no_optimum_when_a_class_has_no_rows():
@@ -307,7 +308,8 @@ class FoundError(Exception):
     pass
 
 
-@on_tables
+# A model from outside jaxml is padded alike, but would be traced for each of the 900 calls.
+@over([case for case in TABLES if case.model is not centroid])
 def test_three_hundred_sizes_make_at_most_eight_programs(case, monkeypatch, r):
     fit = case.fit(*case.data())
     data = resized(case, 3000).data()

@@ -16,7 +16,7 @@ from jax import Array
 from jaxml.core import checks, padding, programs
 from jaxml.core.columns import column_names
 from jaxml.core.containers import names_of, with_names
-from jaxml.core.fit import Fit, failed, nan_where, params_of, report
+from jaxml.core.fit import Fit, failed, nan_where, params_of, report, status_of
 from jaxml.core.inputs import Data
 from jaxml.core.reading import (
     Job,
@@ -188,7 +188,8 @@ def _solved(spec: Spec[P], job: Job) -> Fit[P]:
 def _solve(spec: Spec[P], job: Job, **route: bool) -> Fit[P]:
     job = dataclasses.replace(job, data=checks.opaque(job.data))
     valid = checks.passes(job_checks(spec, job))
-    return spec.solve(job.data, valid, **job.planned, **route)
+    fit = spec.solve(job.data, valid, **job.planned, **route)
+    return dataclasses.replace(fit, status=status_of(valid, fit.status))
 
 
 def _statistic(spec: Spec, function: Callable[..., T], job: Job) -> tuple[T, Array]:

@@ -59,7 +59,7 @@ class Spec(NamedOnce, Generic[P]):
         cells, target: What ``X`` and ``y`` hold.
         options: Each keyword of ``fit``, ``loss`` or ``predict``, other than ``weights``.
         solve: ``(data, valid, **options)`` to the fit. It is traced, on rows that may be padded
-            with weight 0. Unless ``valid``, its status must be ``INVALID_INPUT``.
+            with weight 0. Unless ``valid``, what it learned must be NaN; the door sets the status.
         layout: From parameters to what they expect of a row. It refuses stacked parameters.
         plan: ``(data, **options)`` to the options that ``solve`` takes, if some depend on each
             other or on the shape. It runs on the host, and sees the rows before any padding.

@@ -80,7 +80,7 @@ class Scorer:
             options["n_clusters"] = jax.eval_shape(self._needed("transform"), params, X).shape[1]
             y = self.model.features(params, X) if self.model.features else X
         elif average:
-            # PyTree predicted class that y lacks counts as one more.
+            # Any predicted class that y lacks counts as one more.
             n_classes = self.n_classes if average == "binary" else self.n_classes + 1
             options = {"average": average, "n_classes": n_classes}
             predicted = jnp.minimum(predicted, self.n_classes)

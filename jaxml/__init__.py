@@ -16,7 +16,7 @@ from jaxml import (
 )
 from jaxml.core.fit import ConvergenceWarning, Fit, Status
 from jaxml.experiment import Splits, SweepResult, pipeline, sweep
-from jaxml.gradcheck import assert_gradient, check_gradient
+from jaxml.gradcheck import assert_gradient, check_gradient, numerical_gradient
 from jaxml.storage import load, save
 
 __all__ = [
@@ -33,6 +33,7 @@ __all__ = [
     "load",
     "metrics",
     "models",
+    "numerical_gradient",
     "optimize",
     "parallel",
     "pipeline",

@@ -157,14 +157,13 @@ def test_python_functions_that_branch_raise_or_write_to_their_argument():
     np.testing.assert_array_equal(x, X)
 
 
-def test_a_float32_carry_is_checked_in_float32():
+def test_a_float32_carry_is_checked_in_float64():
     def f(x):
         return jax.lax.scan(lambda total, v: (total + jnp.sin(v), None), jnp.float32(0), x)[0]
 
     report = check_gradient(f, jnp.asarray(X), jnp.cos)
-    assert (report.verdict, report.dtype) == ("pass", "float32")
-    assert "cannot run in float64" in str(report)
-    assert check_gradient(f, jnp.asarray(X), lambda x: 1.02 * jnp.cos(x)).verdict == "fail"
+    assert (report.verdict, report.dtype) == ("pass", "float64")
+    assert check_gradient(f, jnp.asarray(X), lambda x: 1.0001 * jnp.cos(x)).verdict == "fail"
 
 
 @pytest.mark.parametrize(
@@ -308,7 +307,8 @@ def test_assert_gradient_raises_the_report_unless_it_passes():
     [
         (lambda: check_gradient(1.0, X), "f must be a function"),
         (lambda: check_gradient(cubes, 3), "no floating-point"),
-        (lambda: check_gradient(cubes, X * 1j), "complex"),
+        (lambda: check_gradient(cubes, X, require="backward"), "require must be"),
+        (lambda: check_gradient(cubes, X, require=True), "require must be"),
         (lambda: check_gradient(lambda x: None, X), "result of f"),
         (lambda: check_gradient(sines, X), "Pass its gradient"),
         (lambda: check_gradient(sines, X, np.ones(2)), r"shape \(2,\), not of shape \(3,\)"),

@@ -1,156 +1,152 @@
-"""The floating-point leaves of a pytree, and the directions in them along which to look."""
+"""The floating-point leaves of a pytree, as real float64 arrays.
+
+A complex leaf gains a last axis that holds its real and imaginary parts, so that everything else
+in the checker deals in real numbers.
+"""
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike, DTypeLike
 
-# A leaf this small costs little more by entries than by directions.
-_FEW_ENTRIES = 4
+from jaxml.core.types import PyTree
+
+# One real float64 array for each floating-point leaf.
+Leaves = list[np.ndarray]
 
 
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """A pytree, seen as a list of float64 arrays.
+    """A pytree, seen as a list of real float64 arrays.
 
     Attributes:
+        name: What messages call the tree.
         structure, given: The tree's structure, and all its leaves as they came.
         floats: The places in ``given`` of the floating-point leaves that have entries.
-        paths, values: Those leaves' paths and values.
-        dtype: The narrowest of their dtypes.
+        paths, dtypes, values: Those leaves' paths, own dtypes and values.
     """
 
-    structure: Any
-    given: list[Any]
+    name: str
+    structure: jax.tree_util.PyTreeDef
+    given: list[ArrayLike]
     floats: list[int]
     paths: list[str]
-    values: list[np.ndarray]
-    dtype: np.dtype
+    dtypes: list[np.dtype]
+    values: Leaves
 
     @classmethod
-    def of(cls, tree: Any, name: str) -> "Layout":
-        """Read ``tree``, which messages call ``name``."""
+    def of(cls, tree: PyTree, name: str) -> "Layout":
+        """Read ``tree``."""
         pairs, structure = jax.tree.flatten_with_path(tree)
         given = [leaf for _, leaf in pairs]
         if any(isinstance(leaf, jax.core.Tracer) for leaf in given):
-            raise ValueError("check_gradient runs on the host. Call it outside jit, vmap and grad.")
-        dtypes = [getattr(leaf, "dtype", None) or np.dtype(type(leaf)) for leaf in given]
-        if any(jnp.issubdtype(dtype, jnp.complexfloating) for dtype in dtypes):
-            raise ValueError(f"{name} is complex. Give its real and imaginary parts as two leaves.")
+            raise ValueError("the checker runs on the host. Call it outside jit, vmap and grad.")
         floats = [
             place
-            for place, dtype in enumerate(dtypes)
-            if jnp.issubdtype(dtype, jnp.floating) and np.size(given[place])
+            for place, leaf in enumerate(given)
+            if is_inexact(dtype_of(leaf)) and np.size(leaf) > 0
         ]
         if not floats:
             raise ValueError(f"{name} holds no floating-point number: write 1.0, not 1.")
-        return cls(
-            structure,
-            given,
-            floats,
-            [jax.tree_util.keystr(pairs[place][0]) for place in floats],
-            [np.array(given[place], np.float64) for place in floats],
-            narrowest(*(dtypes[place] for place in floats)),
-        )
+        paths = [jax.tree_util.keystr(pairs[place][0]) for place in floats]
+        dtypes = [dtype_of(given[place]) for place in floats]
+        values = [_split(given[place], is_complex(dtype_of(given[place]))) for place in floats]
+        return cls(name, structure, given, floats, paths, dtypes, values)
 
     @property
     def size(self) -> int:
-        """The number of floating-point entries."""
+        """The number of real entries."""
         return sum(value.size for value in self.values)
 
-    def tree(self, leaves: Sequence[Any]) -> Any:
-        """The tree with these in place of its floating-point leaves."""
-        new = dict(zip(self.floats, leaves, strict=True))
-        return jax.tree.unflatten(self.structure, [new.get(*x) for x in enumerate(self.given)])
+    @property
+    def is_one_number(self) -> bool:
+        """Whether the tree holds a single real or complex number."""
+        return len(self.values) == 1 and np.prod(self.shape(0)) == 1
 
-    def leaves(self, tree: Any) -> list[Any]:
+    def is_complex(self, leaf: int) -> bool:
+        """Whether a leaf is complex."""
+        return is_complex(self.dtypes[leaf])
+
+    def shape(self, leaf: int) -> tuple[int, ...]:
+        """A leaf's own shape."""
+        return np.shape(self.given[self.floats[leaf]])
+
+    def tree(self, leaves: Sequence[PyTree]) -> PyTree:
+        """The tree with these in place of its floating-point leaves."""
+        every = list(self.given)
+        for place, leaf in zip(self.floats, leaves, strict=True):
+            every[place] = leaf
+        return jax.tree.unflatten(self.structure, every)
+
+    def tree_as_given(self) -> PyTree:
+        """The tree that was read."""
+        return jax.tree.unflatten(self.structure, self.given)
+
+    def leaves(self, tree: PyTree) -> list[PyTree]:
         """What a tree of this structure holds in place of the floating-point leaves."""
         found = self.structure.flatten_up_to(tree)
         return [found[place] for place in self.floats]
 
+    def split(self, leaves: Sequence[ArrayLike]) -> Leaves:
+        """Values or tangents, as real arrays."""
+        return [_split(value, self.is_complex(leaf)) for leaf, value in enumerate(leaves)]
 
-def narrowest(*dtypes: Any) -> np.dtype:
-    """The floating-point dtype with the fewest digits."""
-    return np.dtype(max(dtypes, key=epsilon))
+    def join(self, leaves: Leaves) -> list[np.ndarray]:
+        """The inverse of ``split``."""
+        return [self.join_leaf(leaf, value) for leaf, value in enumerate(leaves)]
+
+    def join_leaf(self, leaf: int, value: np.ndarray) -> np.ndarray:
+        """``join`` for one leaf."""
+        if not self.is_complex(leaf):
+            return value
+        return np.ascontiguousarray(value).view(np.complex128)[..., 0]
+
+    def split_cotangent(self, leaves: Sequence[ArrayLike]) -> Leaves:
+        """Gradients as real arrays. JAX writes the one at ``x + iy`` as ``df/dx - i df/dy``."""
+        return self.split([np.conj(value) for value in leaves])
+
+    def join_cotangent(self, leaves: Leaves) -> list[np.ndarray]:
+        """The inverse of ``split_cotangent``."""
+        return [np.conj(value) for value in self.join(leaves)]
 
 
-def epsilon(dtype: Any) -> float:
+def dtype_of(leaf: object) -> np.dtype:
+    """The dtype of an array or of a Python scalar."""
+    return getattr(leaf, "dtype", None) or np.dtype(type(leaf))
+
+
+def is_inexact(dtype: DTypeLike) -> bool:
+    """Whether it is a real or complex floating-point dtype."""
+    return jnp.issubdtype(dtype, jnp.inexact)
+
+
+def is_complex(dtype: DTypeLike) -> bool:
+    """Whether it is a complex dtype."""
+    return jnp.issubdtype(dtype, jnp.complexfloating)
+
+
+def widest(dtype: DTypeLike) -> np.dtype:
+    """Its counterpart in double precision. A dtype that is not floating-point is its own."""
+    if not is_inexact(dtype):
+        return np.dtype(dtype)
+    return np.dtype(np.complex128 if is_complex(dtype) else np.float64)
+
+
+def narrowest(*dtypes: DTypeLike) -> np.dtype:
+    """The real dtype with the fewest digits."""
+    return np.dtype(jnp.finfo(max(dtypes, key=epsilon)).dtype)
+
+
+def epsilon(dtype: DTypeLike) -> float:
     """The spacing of floats near 1."""
     return float(jnp.finfo(dtype).eps)
 
 
-class Probe(NamedTuple):
-    """A direction in one flattened leaf: ``weights`` from entry ``first`` on, and 0 elsewhere.
-
-    ``unit`` is the size of the values there, which is the natural length of a step.
-    """
-
-    leaf: int
-    first: int
-    weights: np.ndarray
-    unit: float
-
-    @property
-    def is_entry(self) -> bool:
-        """Whether it moves a single entry."""
-        return len(self.weights) == 1
-
-    @property
-    def span(self) -> slice:
-        """The entries that it moves."""
-        return slice(self.first, self.first + len(self.weights))
-
-    def dot(self, leaves: Sequence[np.ndarray]) -> float:
-        """Its inner product with a list of leaves."""
-        return float(leaves[self.leaf].reshape(-1)[self.span] @ self.weights)
-
-    def dense(self, layout: Layout) -> list[np.ndarray]:
-        """It as a list of leaves."""
-        leaves = [np.zeros(value.shape) for value in layout.values]
-        leaves[self.leaf].reshape(-1)[self.span] = self.weights
-        return leaves
-
-    def halves(self) -> tuple["Probe", "Probe"]:
-        """Two probes that add up to it."""
-        middle = len(self.weights) // 2
-        second = self._replace(first=self.first + middle, weights=self.weights[middle:])
-        return self._replace(weights=self.weights[:middle]), second
-
-    def place(self, layout: Layout) -> tuple[int, ...] | None:
-        """The entry's place in its leaf; None for a direction."""
-        shape = layout.values[self.leaf].shape
-        return tuple(map(int, np.unravel_index(self.first, shape))) if self.is_entry else None
-
-
-def _typical(values: np.ndarray) -> float:
-    sizes = np.abs(values[np.isfinite(values) & (values != 0)])
-    return max(float(np.median(sizes)), 1e-30) if sizes.size else 1.0
-
-
-def entry(layout: Layout, leaf: int, first: int) -> Probe:
-    """The probe of a single entry."""
-    values = layout.values[leaf].reshape(-1)
-    here = values[first : first + 1]
-    return Probe(leaf, first, np.ones(1), _typical(here if here.any() else values))
-
-
-def cover(layout: Layout, by_entries: bool, rng: np.random.Generator) -> list[Probe]:
-    """Probes that between them see every entry: one for each, or two directions for each leaf.
-
-    One direction moves all entries about equally. The other moves each by its own size, which
-    suits a leaf whose entries are in different units.
-    """
-    probes = []
-    for leaf, values in enumerate(layout.values):
-        if by_entries or values.size <= _FEW_ENTRIES:
-            probes += [entry(layout, leaf, first) for first in range(values.size)]
-            continue
-        unit = _typical(values)
-        for sizes in (1, np.abs(np.where(np.isfinite(values) & (values != 0), values / unit, 1))):
-            draws = rng.uniform(-1, 1, values.shape)
-            weights = (draws + np.copysign(0.5, draws)) * sizes
-            probes.append(Probe(leaf, 0, weights.reshape(-1), unit))
-    return probes
+def _split(value: ArrayLike, as_complex: bool) -> np.ndarray:
+    array = np.asarray(value)
+    if as_complex:
+        return np.stack([array.real, array.imag], axis=-1).astype(np.float64)
+    return np.array(array.real, np.float64, order="C")

@@ -1,176 +1,245 @@
-"""Gathering the evidence on one derivative, and weighing it."""
+"""Weighing the evidence on one derivative, and writing the report."""
 
+import dataclasses
 import itertools
-from typing import Any
+from collections.abc import Callable, Collection
 
 import numpy as np
 
-from jaxml.gradcheck import _ways
-from jaxml.gradcheck._differences import Slope
+from jaxml.core.types import PyTree
+from jaxml.gradcheck import _rules
+from jaxml.gradcheck._autodiff import Forward, Missing, Mode, Reverse
+from jaxml.gradcheck._directions import Direction, entry
 from jaxml.gradcheck._evidence import Evidence
-from jaxml.gradcheck._layout import Probe, entry
+from jaxml.gradcheck._function import CheckedFunction
+from jaxml.gradcheck._gather import gather, largest
+from jaxml.gradcheck._given import given_derivative
+from jaxml.gradcheck._jacobians import TITLES, Defect, Derivative
+from jaxml.gradcheck._layout import narrowest
+from jaxml.gradcheck._precision import rounding_damage
 from jaxml.gradcheck._report import Report
 from jaxml.gradcheck._slips import recognise
-from jaxml.gradcheck._subject import Subject
-from jaxml.gradcheck._ways import Contestant, Way
-
-_TITLES = {
-    "gradient": "the derivative given",
-    "reverse": "reverse-mode autodiff",
-    "forward": "forward-mode autodiff",
-}
 
 
-def judge(subject: Subject, gradient: Any, rng: np.random.Generator) -> Report:
-    """Check the first derivative of a subject."""
-    if not all(np.isfinite(value).all() for value in subject.outputs.values):
-        reason = "f itself is NaN or infinite at params"
-        return _report(subject, "fail", reason, culprit="function", slip="non-finite")
+class NoDerivative(ValueError):
+    """Neither the user nor JAX has a derivative to check."""
+
+
+def judge(
+    checked: CheckedFunction,
+    gradient: Callable[[PyTree], PyTree] | PyTree | None,
+    required: Collection[str],
+    rng: np.random.Generator,
+    *,
+    autodiff: bool = True,
+) -> Report:
+    """Check the first derivative of a function."""
+    has_nan = any(np.isnan(value).any() for value in checked.outputs.values)
+    if has_nan or not checked.cotangents or _overflows(checked):
+        reason = f"f itself is NaN or infinite at params, in {checked.native_dtype}"
+        return _report(checked, "fail", reason, culprit="function", slip="non-finite")
     try:
-        found = _ways.contestants(subject, gradient)
-    except _ways.Transposed as slip:
-        path = subject.inputs.paths[slip.args[0]]
-        reason = f"the derivative given for params{path} has the transposed shape"
-        return _report(subject, "fail", reason, culprit="gradient", slip="transposed", path=path)
-    with np.errstate(all="ignore"):
-        if (report := _non_finite(subject, found)) is not None:
-            return report
-        return _weigh(subject, found, _gather(subject, found, rng))
+        with np.errstate(all="ignore"):
+            derivatives = {}
+            if gradient is not None:
+                derivatives["gradient"] = given_derivative(checked, gradient)
+            modes = _modes(checked, required, bool(derivatives), rng) if autodiff else []
+            derivatives |= {mode.name: mode.derivative() for mode in modes}
+            return _examine(checked, derivatives, modes, required, rng)
+    except Defect as defect:
+        culprit = _culprit(defect.name)
+        report = _report(checked, "fail", str(defect), culprit=culprit, slip=defect.slip)
+        return dataclasses.replace(report, path=defect.path)
 
 
-def _gather(subject: Subject, found: dict[str, Contestant], rng: np.random.Generator) -> Evidence:
-    slopes: list[list[Slope]] = []
-
-    def evidence_for(probes: list[Probe]) -> Evidence:
-        slopes.extend(map(subject.slopes, probes[len(slopes) :]))
-        table = np.array(slopes).T
-        fields: dict[str, Any] = dict(zip(Slope._fields, table, strict=True))
-        fields |= {flag: fields[flag].astype(bool) for flag in ("kink", "rough")}
-        return Evidence(
-            probes,
-            Slope(**fields),
-            {name: each.best.values(probes) for name, each in found.items()},
-            {name: each.best.dtype for name, each in found.items()},
-            _ways.rounding(subject, found, probes, rng),
-            subject.dtype,
-        )
-
-    evidence = evidence_for(subject.probes + _disputed_entries(subject, found))
-    for name, each in found.items():
-        wrong = evidence.refuted(name)
-        if wrong.any() and not (wrong & [probe.is_entry for probe in evidence.probes]).any():
-            view, place = _largest(wrong * evidence.gap(name))
-            step = np.asarray(evidence.slopes.step)[view, place]
-            culprit = _bisect(subject, each.best, evidence.probes[place], view, step)
-            return evidence_for([*evidence.probes, culprit])
-    return evidence
+def _overflows(checked: CheckedFunction) -> bool:
+    """Whether an entry is infinite only for want of digits, and not because it is masked."""
+    pairs = zip(checked.infinite, checked.unmasked_value, strict=True)
+    return any(np.isfinite(value[infinite]).any() for infinite, value in pairs)
 
 
-def _disputed_entries(subject: Subject, found: dict[str, Contestant]) -> list[Probe]:
-    """In each leaf that is seen by directions, where the two whole gradients differ most."""
-    gradients = [each.best.here for each in found.values() if each.best.here]
-    leaves = sorted({probe.leaf for probe in subject.probes if not probe.is_entry})
-    probes = []
-    for leaf in leaves if len(gradients) == 2 else []:
-        a, b = (np.array([view[leaf].ravel() for view in each]) for each in gradients)
-        gaps = np.abs(a - b) - 1e-6 * np.abs(b)
-        if gaps.max() > 1e-12 * np.abs(b).max():
-            probes.append(entry(subject.inputs, leaf, _largest(gaps)[1]))
-    return probes
+def _modes(
+    checked: CheckedFunction,
+    required: Collection[str],
+    has_gradient: bool,
+    rng: np.random.Generator,
+) -> list[Mode]:
+    """The modes of autodiff that exist. The others are noted, unless they are required."""
+    modes: list[Mode] = []
+    skipped: dict[str, str] = {}
+    for kind in (Reverse, Forward):
+        try:
+            if not checked.repeatable:
+                raise Missing("f gives a different value on each call")
+            modes.append(kind(checked, rng))
+        except Missing as missing:
+            skipped[kind.name] = str(missing)
+
+    for name, why in skipped.items():
+        if name in required:
+            raise Defect(name, "missing", f"{TITLES[name]} is required but does not exist ({why})")
+    if not modes:
+        why = skipped["reverse"]
+        if "vmap" in required:
+            raise Defect("reverse", "missing", f"vmap is required but there is no autodiff ({why})")
+        if not has_gradient:
+            raise NoDerivative(f"JAX cannot differentiate f ({why}). Pass its gradient.")
+        skipped = {"reverse and forward": why}
+    checked.notes += [f"{name} mode autodiff is skipped ({why})" for name, why in skipped.items()]
+    return modes
 
 
-def _bisect(subject: Subject, way: Way, probe: Probe, view: int, step: float) -> Probe:
-    """Narrow a failed direction to one entry, by keeping the worse half."""
+def _examine(
+    checked: CheckedFunction,
+    derivatives: dict[str, Derivative],
+    modes: list[Mode],
+    required: Collection[str],
+    rng: np.random.Generator,
+) -> Report:
+    report = _non_finite(checked, derivatives)
+    if report is not None:
+        return report
+    iterates = checked.iterates or any(mode.iterates for mode in modes)
+    evidence = gather(checked, derivatives, iterates, rng)
+    if np.any(evidence.slopes.rough):
+        checked.notes.append("f is noisier than its dtype, so error bars are wider")
+    if iterates:
+        checked.notes.append("a loop may stop at a tolerance, so error bars are wider")
 
-    def gap(part: Probe) -> float:
-        return abs(way.values([part])[view, 0] - subject.slope_at_step(part, view, step))
+    report = _disagreement(checked, derivatives, evidence)
+    if report is not None:
+        return report
+    report = _lost_to_rounding(checked, evidence)
+    if report is not None and report.verdict == "fail":
+        return report
+    for mode in modes:
+        _check_rules(mode, evidence, "vmap" in required, rng)
+    if report is not None:
+        return dataclasses.replace(report, notes=tuple(checked.notes))
+    return _agreement(checked, evidence)
 
-    while not probe.is_entry:
-        probe = max(probe.halves(), key=gap)
-    return entry(subject.inputs, probe.leaf, probe.first)
+
+def _check_rules(
+    mode: Mode, evidence: Evidence, requires_vmap: bool, rng: np.random.Generator
+) -> None:
+    # What is made only of JAX's own primitives is linear, and batches, by construction.
+    if mode.checked.has_rules:
+        _rules.check_value(mode, evidence)
+        _rules.check_linearity(mode, evidence, rng)
+    elif not requires_vmap:
+        return
+    try:
+        _rules.check_vmap(mode, evidence, rng)
+    except Missing as missing:
+        if requires_vmap:
+            reason = f"vmap of {TITLES[mode.name]} is required but does not exist ({missing})"
+            raise Defect(mode.name, "missing", reason) from None
+        mode.checked.notes.append(f"vmap of {TITLES[mode.name]} is skipped ({missing})")
 
 
-def _non_finite(subject: Subject, found: dict[str, Contestant]) -> Report | None:
-    for name, each in found.items():
-        for way in (each.native, each.best):
-            probes = subject.probes
-            bad = ~np.isfinite(way.values(probes))
-            if not bad.any():
+def _non_finite(checked: CheckedFunction, derivatives: dict[str, Derivative]) -> Report | None:
+    for name, derivative in derivatives.items():
+        for jacobian in (derivative.native, derivative.best):
+            is_bad = ~np.isfinite(jacobian.values(checked.tangents))
+            if not is_bad.any():
                 continue
-            view, place = _largest(bad)
-            probe = probes[place]
-            if way.here:
-                first = np.isfinite(way.here[view][probe.leaf]).argmin()
-                probe = entry(subject.inputs, probe.leaf, int(first))
-            slope = subject.slopes(probe)[view]
-            values = {n: float(x.native.values([probe])[view, 0]) for n, x in found.items()}
-            return _report(
-                subject,
-                "fail",
-                f"{_TITLES[name]} is NaN or infinite in {way.dtype}",
-                culprit="gradient" if name == "gradient" else "autodiff",
-                slip="non-finite",
-                values=values | {"differences": slope.value},
+            row, column = largest(is_bad)
+            tangent = checked.tangents[column]
+            if jacobian.rows:
+                first = np.isfinite(jacobian.rows[row][tangent.leaf]).argmin()
+                tangent = entry(checked.inputs, tangent.leaf, int(first))
+            slope = checked.slopes(tangent)[row]
+            best = {n: float(d.best.values([tangent])[row, 0]) for n, d in derivatives.items()}
+            native = {n: float(d.native.values([tangent])[row, 0]) for n, d in derivatives.items()}
+            reason = f"{TITLES[name]} is NaN or infinite in {jacobian.dtype}"
+            report = _report(checked, "fail", reason, culprit=_culprit(name), slip="non-finite")
+            return dataclasses.replace(
+                _placed(report, checked, row, tangent),
+                values=best | {"differences": slope.value},
                 error=slope.error,
-                **_place(subject, view, probe),
+                native_values=native,
+                native_dtype=derivative.native.dtype.name,
             )
     return None
 
 
-def _weigh(subject: Subject, found: dict[str, Contestant], evidence: Evidence) -> Report:
-    if np.any(evidence.slopes.rough):
-        subject.notes.append("f is noisier than its dtype, so error bars are wider")
-
-    def at_worst(verdict: str, reason: str, badness: np.ndarray, **fields: Any) -> Report:
-        entries = badness * [probe.is_entry for probe in evidence.probes]
-        view, place = _largest(entries if entries.any() else badness)
-        every = evidence.values | {"differences": evidence.slopes.value}
-        return _report(
-            subject,
-            verdict,
-            reason,
-            values={name: float(np.asarray(x)[view, place]) for name, x in every.items()},
-            error=float(np.asarray(evidence.slopes.error)[view, place]),
-            **_place(subject, view, evidence.probes[place]),
-            **fields,
-        )
-
-    if wrong := [name for name in found if evidence.refuted(name).any()]:
+def _disagreement(
+    checked: CheckedFunction, derivatives: dict[str, Derivative], evidence: Evidence
+) -> Report | None:
+    """A failure, if a derivative disagrees with the differences or with another."""
+    wrong = [name for name in derivatives if evidence.refuted(name).any()]
+    if wrong:
+        first = wrong[0]
         culprit, reason = _blame(evidence, wrong)
-        slip = recognise(evidence, wrong[0], found[wrong[0]].best.here, subject.inputs)
-        reason += f": {slip.text}" * bool(slip.text)
-        badness = evidence.refuted(wrong[0]) * evidence.gap(wrong[0])
-        return at_worst(
-            "fail", reason, badness, culprit=culprit, slip=slip.kind, factor=slip.factor
-        )
-    for first, second in itertools.combinations(found, 2):
-        if (apart := evidence.contradict(first, second)).any():
-            reason = (
-                f"{_titles([first, second])} disagree, and differences cannot tell which is right"
-            )
+        slip = recognise(evidence, first, derivatives[first].best.rows, checked)
+        if slip.text:
+            reason += f": {slip.text}"
+        report = _report(checked, "fail", reason, culprit=culprit, slip=slip.kind)
+        report = dataclasses.replace(report, factor=slip.factor)
+        gaps = np.where(evidence.refuted(first), evidence.gap(first), 0)
+        return _at_worst(report, checked, evidence, gaps)
+
+    for first, second in itertools.combinations(derivatives, 2):
+        apart = evidence.contradict(first, second)
+        if apart.any():
+            both = _titles([first, second])
+            reason = f"{both} disagree, and differences cannot tell which is right"
             culprit = "gradient or autodiff" if first == "gradient" else "autodiff"
-            badness = apart * np.abs(evidence.values[first] - evidence.values[second])
-            return at_worst("fail", reason, badness, culprit=culprit)
-    if evidence.kinks.any():
-        reason = "f has a kink here, so it has no derivative; check at another point"
-        return at_worst("inconclusive", reason, evidence.kinks)
-    if np.isinf(evidence.slopes.error).any():
-        reason = "f is not finite on both sides of params; check further inside its domain"
-        return at_worst("inconclusive", reason, np.isinf(evidence.slopes.error))
-    doubtful = np.any([~evidence.confirmed(name) for name in found], axis=0)
-    if doubtful.any():
-        return at_worst("inconclusive", "f has too much noise, or a jump, to tell", doubtful)
-    strain = np.max([evidence.gap(name) / evidence.tolerance(name) for name in found], axis=0)
-    reason = f"{_titles(list(found))} {'agree' if len(found) > 1 else 'agrees'} with differences"
-    return at_worst("pass", reason, np.nan_to_num(strain))
+            gaps = np.where(apart, np.abs(evidence.values[first] - evidence.values[second]), 0)
+            report = _report(checked, "fail", reason, culprit=culprit)
+            return _at_worst(report, checked, evidence, gaps)
+    return None
+
+
+def _lost_to_rounding(checked: CheckedFunction, evidence: Evidence) -> Report | None:
+    """A failure or a doubt, if the user's precision spoils a derivative."""
+    doubt = None
+    for name, dtype in evidence.native_dtypes.items():
+        damage = rounding_damage(checked, evidence, name)
+        gaps = np.abs(evidence.native_values[name] - evidence.values[name])
+        if damage.total.any():
+            reason = (
+                f"{TITLES[name]} is wrong in {dtype}, though not in {evidence.dtypes[name]}: "
+                "it is lost to cancellation or underflow, and needs a stabler formula"
+            )
+            report = _report(checked, "fail", reason, culprit=_culprit(name), slip="precision")
+            return _at_worst(report, checked, evidence, np.where(damage.total, gaps, 0))
+        if doubt is None and damage.more_than_small.any():
+            reason = f"{TITLES[name]} loses many of its digits in {dtype}"
+            report = _report(checked, "inconclusive", reason)
+            doubt = _at_worst(report, checked, evidence, np.where(damage.more_than_small, gaps, 0))
+    return doubt
+
+
+def _agreement(checked: CheckedFunction, evidence: Evidence) -> Report:
+    """A pass, unless the differences could not have shown a mistake."""
+    names = list(evidence.values)
+    unconfirmed = np.any([~evidence.confirmed(name) for name in names], axis=0)
+    at_edge = np.isinf(evidence.slopes.error)
+    saturated = unconfirmed & (evidence.slopes.hidden > 0)
+    doubts = {
+        "f has a kink here, so it has no derivative; check at another point": evidence.kinks,
+        "f is not finite on both sides of params; check further inside its domain": at_edge,
+        "f is flat to its last digit here; check where it is not saturated": saturated,
+        "f has too much noise, or a jump, to tell": unconfirmed,
+    }
+    for reason, where in doubts.items():
+        if where.any():
+            return _at_worst(_report(checked, "inconclusive", reason), checked, evidence, where)
+
+    strain = np.max([evidence.gap(name) / evidence.tolerance(name) for name in names], axis=0)
+    verb = "agree" if len(names) > 1 else "agrees"
+    report = _report(checked, "pass", f"{_titles(names)} {verb} with differences")
+    return _at_worst(report, checked, evidence, np.nan_to_num(strain))
 
 
 def _blame(evidence: Evidence, wrong: list[str]) -> tuple[str, str]:
+    """The culprit and the reason."""
     right = [name for name in evidence.values if name not in wrong]
-    reason = f"{_titles(wrong)} {'disagree' if len(wrong) > 1 else 'disagrees'} with "
-    reason += _titles(["differences", *right])
+    verb = "disagree" if len(wrong) > 1 else "disagrees"
+    reason = f"{_titles(wrong)} {verb} with {_titles(['differences', *right])}"
     if "gradient" not in wrong or len(wrong) == 1:
-        return "gradient" if wrong == ["gradient"] else "autodiff", reason
+        return _culprit(wrong[0]), reason
     if right or evidence.contradict(*wrong[:2]).any():
         return "gradient and autodiff", reason
     return "differences", (
@@ -179,28 +248,73 @@ def _blame(evidence: Evidence, wrong: list[str]) -> tuple[str, str]:
     )
 
 
+def _culprit(name: str) -> str:
+    return "gradient" if name == "gradient" else "autodiff"
+
+
 def _titles(names: list[str]) -> str:
-    titles = [_TITLES.get(name, name) for name in names]
-    if names[-2:] == ["reverse", "forward"] and len(names) > 1:
+    titles = [TITLES.get(name, name) for name in names]
+    if names[-2:] == ["reverse", "forward"]:
         titles[-2:] = ["both modes of autodiff"]
     return " and ".join(titles)
 
 
-def _largest(values: np.ndarray) -> tuple[int, int]:
-    row, column = np.unravel_index(np.nan_to_num(values).argmax(), values.shape)
-    return int(row), int(column)
+def _report(
+    checked: CheckedFunction,
+    verdict: str,
+    reason: str,
+    culprit: str | None = None,
+    slip: str | None = None,
+) -> Report:
+    by_entries = len(checked.tangents) == checked.inputs.size
+    return Report(
+        verdict,
+        reason,
+        culprit,
+        slip,
+        dtype=checked.dtype.name,
+        method="entries" if by_entries else "directions",
+        notes=tuple(checked.notes),
+        native_dtype=checked.native_dtype.name,
+        argument=checked.inputs.name,
+    )
 
 
-def _place(subject: Subject, view: int, probe: Probe) -> dict[str, Any]:
-    seen, output = subject.views[view], None
-    if subject.outputs.size > 1:
-        index, output = seen.place(subject.outputs), f"f{subject.outputs.paths[seen.leaf]}"
-        output = f"a random mix of {output}" if index is None else output + str(list(index) or "")
-    path, index = subject.inputs.paths[probe.leaf], probe.place(subject.inputs)
-    return {"path": path, "index": index, "output": output}
+def _at_worst(
+    report: Report, checked: CheckedFunction, evidence: Evidence, badness: np.ndarray
+) -> Report:
+    """The report, with the numbers from the worst place: a single entry, if any is bad."""
+    of_entries = np.where(evidence.are_entries, badness, 0)
+    place = largest(of_entries if of_entries.any() else badness)
+    tables = evidence.values | {"differences": np.asarray(evidence.slopes.value)}
+    return dataclasses.replace(
+        _placed(report, checked, place[0], evidence.tangents[place[1]]),
+        values={name: float(table[place]) for name, table in tables.items()},
+        error=float(np.asarray(evidence.slopes.error)[place]),
+        native_values={name: float(x[place]) for name, x in evidence.native_values.items()},
+        native_dtype=narrowest(*evidence.native_dtypes.values()).name,
+    )
 
 
-def _report(subject: Subject, verdict: str, reason: str, **fields: Any) -> Report:
-    method = "entries" if len(subject.probes) == subject.inputs.size else "directions"
-    notes = tuple(subject.notes)
-    return Report(verdict, reason, dtype=subject.dtype.name, method=method, notes=notes, **fields)
+def _placed(report: Report, checked: CheckedFunction, row: int, tangent: Direction) -> Report:
+    return dataclasses.replace(
+        report,
+        path=checked.inputs.paths[tangent.leaf],
+        index=tangent.index(checked.inputs),
+        part=tangent.part(checked.inputs),
+        output=_output(checked, checked.cotangents[row]),
+    )
+
+
+def _output(checked: CheckedFunction, cotangent: Direction) -> str | None:
+    outputs = checked.outputs
+    if outputs.size == 1:
+        return None
+    text = f"f{outputs.paths[cotangent.leaf]}"
+    index = cotangent.index(outputs)
+    if index is None:
+        return f"a random mix of {text}"
+    if index:
+        text += str(list(index))
+    part = cotangent.part(outputs)
+    return f"the {part} part of {text}" if part else text

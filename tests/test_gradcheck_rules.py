@@ -1,0 +1,177 @@
+"""Custom rules: what they can get wrong while ``jax.grad`` looks right."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from bench.gradcheck.reported import MINIATURES, with_backward, with_tangent
+from jaxml import assert_gradient, check_gradient
+
+X = np.float32([0.5, -1, 2])
+slow = pytest.mark.slow
+
+
+def outcome(report):
+    return report.verdict, report.slip
+
+
+def squares(x):
+    return jnp.sum(x**2)
+
+
+def on_host(function, x, **options):
+    return jax.pure_callback(function, jax.ShapeDtypeStruct(x.shape, x.dtype), x, **options)
+
+
+@pytest.mark.parametrize(
+    "used",
+    [
+        pytest.param(lambda g: 1, id="ignored"),
+        pytest.param(jnp.abs, id="sign dropped", marks=slow),
+        pytest.param(lambda g: g * g, id="squared", marks=slow),
+        pytest.param(lambda g: jnp.clip(g, -1e3, 1e3), id="large clipped", marks=slow),
+        pytest.param(lambda g: jnp.where(abs(g) < 1e-7, 0, g), id="tiny dropped", marks=slow),
+    ],
+)
+def test_a_rule_must_be_linear_in_its_cotangent(used):
+    report = check_gradient(with_backward(squares, lambda x, g: 2 * x * used(g)), X)
+    assert outcome(report) == ("fail", "nonlinear")
+
+
+def test_a_relu_rule_that_clips_negative_cotangents():
+    relu = with_backward(lambda x: jnp.maximum(x, 0), lambda x, g: (x > 0) * jnp.maximum(g, 0))
+    assert outcome(check_gradient(relu, X)) == ("fail", "nonlinear")
+
+
+@slow
+def test_a_rule_must_be_linear_in_its_tangent():
+    f = with_tangent(jnp.sin, lambda x, t: jnp.cos(x) * jnp.abs(t))
+    assert outcome(check_gradient(f, X)) == ("fail", "nonlinear")
+
+
+@slow
+@pytest.mark.parametrize("reduce", [jnp.sum, lambda y: y], ids=["scalar", "vector"])
+def test_order_two_differentiates_with_respect_to_the_cotangent(reduce):
+    def check(used):
+        sine = with_backward(jnp.sin, lambda x, g: used(g) * jnp.cos(x))
+        return check_gradient(lambda x: reduce(sine(x)), X, order=2)
+
+    assert check(lambda g: g)
+    report = check(jax.lax.stop_gradient)
+    assert (report.verdict, report.order, report.argument) == ("fail", 2, "cotangent")
+
+
+def raising(error):
+    def backward(x, g):
+        raise error
+
+    return backward
+
+
+@pytest.mark.parametrize(
+    "backward",
+    [
+        raising(KeyError("x")),
+        raising(NotImplementedError("Differentiation rule not implemented")),
+        lambda x, g: 2 * g * x[:2],
+    ],
+    ids=["KeyError", "NotImplementedError", "wrong shape"],
+)
+@pytest.mark.parametrize("gradient", [lambda x: 2 * x, None], ids=["beside a gradient", "alone"])
+def test_a_rule_that_raises_fails(backward, gradient):
+    report = check_gradient(with_backward(squares, backward), X, gradient)
+    assert (*outcome(report), report.culprit) == ("fail", "raises", "autodiff")
+
+
+@slow
+def test_a_derivative_that_jax_lacks_is_skipped_beside_a_rule():
+    def f(x):
+        return jax.nn.relu(x).at[np.arange(3)].multiply(x).sum()
+
+    report = check_gradient(f, X, lambda x: 2 * jax.nn.relu(x))
+    assert report
+    assert "autodiff is skipped" in str(report)
+
+
+def test_the_value_from_a_backward_rules_forward_pass_must_be_right():
+    f = jax.custom_vjp(squares)
+    f.defvjp(lambda x: (1.001 * squares(x), x), lambda x, g: (2 * g * x,))
+    assert outcome(check_gradient(f, X)) == ("fail", "value")
+
+
+@slow
+def test_the_value_from_a_tangent_rule_must_be_right():
+    f = jax.custom_jvp(squares)
+    f.defjvp(lambda xs, ts: (squares(xs[0]) + 1, 2 * xs[0] @ ts[0]))
+    assert outcome(check_gradient(f, X)) == ("fail", "value")
+
+
+def test_a_rule_that_is_wrong_only_under_vmap():
+    def check(double):
+        def backward(x, g):
+            return g * on_host(double, x, vmap_method="broadcast_all")
+
+        return check_gradient(with_backward(squares, backward), X)
+
+    assert check(lambda x: 2 * x)
+    first_lane_only = check(lambda x: np.broadcast_to(2 * x.reshape(-1, 3)[0], x.shape))
+    assert outcome(first_lane_only) == ("fail", "vmap")
+
+
+@slow
+def test_a_rule_that_raises_only_under_vmap():
+    double = jax.custom_batching.custom_vmap(lambda x: 2 * x)
+    double.def_vmap(lambda size, _, x: (2 * x @ jnp.eye(5), True))
+    report = check_gradient(with_backward(squares, lambda x, g: g * double(x)), X)
+    assert outcome(report) == ("fail", "vmap")
+
+
+def test_a_buffer_that_is_never_zeroed():
+    buffer = np.zeros(3)
+
+    def accumulate(x):
+        buffer[:] += 2 * x
+        return buffer
+
+    def overwrite(x):
+        buffer[:] = 2 * x
+        return buffer
+
+    assert outcome(check_gradient(squares, X, accumulate)) == ("fail", "unrepeatable")
+    assert_gradient(lambda x: np.sum(np.asarray(x) ** 2), X, overwrite)
+
+
+def test_a_rule_that_keeps_state_fails_and_is_left_without_tracers():
+    total = [0]
+
+    def backward(x, g):
+        total[0] += 2 * g * x
+        return total[0]
+
+    assert outcome(check_gradient(with_backward(squares, backward), X)) == ("fail", "unrepeatable")
+    assert not isinstance(total[0], jax.core.Tracer)
+
+
+def test_a_mode_can_be_required():
+    f = with_backward(squares, lambda x, g: 2 * g * x)
+    assert_gradient(f, X, require=["reverse", "vmap"])
+    assert outcome(check_gradient(f, X, require="forward")) == ("fail", "missing")
+
+
+@slow
+def test_vmap_is_skipped_where_it_does_not_exist_unless_it_is_required():
+    f = with_backward(squares, lambda x, g: g * on_host(lambda x: 2 * x, x))
+    report = check_gradient(f, X)
+    assert report
+    assert "vmap of reverse-mode autodiff is skipped" in str(report)
+    assert outcome(check_gradient(f, X, require="vmap")) == ("fail", "missing")
+
+
+@slow
+@pytest.mark.parametrize("miniature", MINIATURES, ids=lambda each: each.build.__name__)
+def test_reported_bugs_fail_and_their_twins_pass(miniature):
+    for wrong, verdict in [(True, "fail"), (False, "pass")]:
+        f, params = miniature.build(wrong, np.random.default_rng(1))
+        report = check_gradient(f, params, order=miniature.order)
+        assert report.verdict == verdict, report

@@ -167,3 +167,26 @@ def test_bad_options_are_named(options, message, moons):
 def test_adam_can_be_named(moons):
     options = {"key": KEY, "batch_size": 32, "max_iter": 2}
     assert mlp.fit(*moons, method="adam", **options).loss == mlp.fit(*moons, **options).loss
+
+
+def test_padding_changes_neither_the_batches_nor_the_validation_rows(moons):
+    def fit(X, y):
+        options = {"batch_size": 50, "max_iter": 3, "learning_rate": 0.03, "history": "loss"}
+        return mlp.fit(X, y, key=KEY, hidden=(3,), lam=2, validation=0.3, **options)
+
+    padded = fit(*moons)
+    # A traced call is never padded.
+    unpadded = jax.jit(fit)(*moons)
+    assert_close((padded.params, padded.info), (unpadded.params, unpadded.info), 1e-5)
+
+
+def test_a_large_network_is_padded_only_a_little():
+    options = {"key": KEY, "init": None, "batch_size": None, "validation": None}
+    assert mlp.SPEC.most_rows((1100, 10), hidden=(25,), **options) == 2048
+    assert mlp.SPEC.most_rows((1100, 10), hidden=(300, 300), **options) < 1.05 * 1100
+
+
+def test_a_class_with_no_rows_has_no_minimum(moons):
+    with pytest.warns(jaxml.ConvergenceWarning, match="class 2 has no rows"):
+        fit = mlp.fit(*moons, key=KEY, hidden=(), n_classes=3, lam=1)
+    assert fit.status == Status.STALLED

@@ -38,11 +38,12 @@ class Minimisation(NamedTuple):
 
 
 class Batches(NamedTuple):
-    """How to deal the rows for stochastic steps."""
+    """How to deal the rows for stochastic steps. Those past ``real_rows`` are padding."""
 
     rows: int
     size: int
     key: Array
+    real_rows: Array
 
 
 def solve(

@@ -10,6 +10,7 @@ from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 
 from jaxml.core.linalg import max_norm
+from jaxml.core.shuffling import shuffled_rows
 from jaxml.optimize import directions
 from jaxml.optimize.descent import Point, StallDetector, Step, Stepper, blank_point, line_search
 from jaxml.optimize.settings import Settings
@@ -79,9 +80,16 @@ def _fixed_rate(
     )
 
 
-def shuffled_batches(key: Array, rows: int, size: int) -> Array:
-    """Shuffled row numbers, shape ``(batches, size)``, padded at the end with -1."""
-    order = jax.random.permutation(key, rows)
+def shuffled_batches(key: Array, rows: int, size: int, real_rows: Array | None = None) -> Array:
+    """Shuffled row numbers, shape ``(batches, size)``, padded at the end with -1.
+
+    If only the first ``real_rows`` are real, they fall into the batches that they would alone.
+    """
+    if real_rows is None:
+        order = jax.random.permutation(key, rows)
+    else:
+        order = shuffled_rows(key, real_rows, rows)
+        order = jnp.where(order < real_rows, order, -1)
     return jnp.pad(order, (0, -rows % size), constant_values=-1).reshape(-1, size)
 
 
@@ -93,14 +101,19 @@ def mini_batches(
     rows: int,
     batch_size: int,
     key: Array,
+    real_rows: Array,
 ) -> Stepper:
     """Steps that are each an epoch of ``objective(tree, row_numbers, shares)``, freshly shuffled.
 
     The shares add up to 1, and are 0 on the padding of the last batch. The objective's gradient has
     the ``penalty`` in it, but its value does not: that costs a tenth of a step, so it is added only
     for a history or a stopping test. A point's value is its epoch's mean, and it has no gradient.
+    Only the first ``real_rows`` of the ``rows`` are visited.
     """
-    optimiser, dtype = settings.optimiser(), jnp.result_type(*jax.tree.leaves(start))
+    optimiser = settings.optimiser()
+    dtype = jnp.result_type(*jax.tree.leaves(start))
+    batch_size = min(batch_size, rows)
+    real_batches = (real_rows + batch_size - 1) // batch_size
 
     def update(carry: tuple[Any, Any], batch: Array) -> tuple[tuple[Any, Any], Array]:
         x, memory = carry
@@ -108,11 +121,18 @@ def mini_batches(
         value, gradient = objective(x, jnp.maximum(batch, 0), real / real.sum())
         updates, memory = optimiser.update(gradient, memory, x, value=value + penalty(x))
         value += penalty(x) if settings.entries or settings.stop else 0
-        return (optax.apply_updates(x, updates), memory), value * (real.sum() / rows)
+        return (optax.apply_updates(x, updates), memory), value * (real.sum() / real_rows)
 
     def advance(state: _State, i: Array) -> tuple[_State, Step]:
-        batches = shuffled_batches(jax.random.fold_in(key, i), rows, min(batch_size, rows))
-        (x, memory), values = lax.scan(update, (state.point.x, state.memory), batches)
+        batches = shuffled_batches(jax.random.fold_in(key, i), rows, batch_size, real_rows)
+
+        def visit(number: Array, progress: tuple[Any, Array]) -> tuple[Any, Array]:
+            carry, values = progress
+            carry, value = update(carry, batches[number])
+            return carry, values.at[number].set(value)
+
+        before = ((state.point.x, state.memory), jnp.zeros(len(batches), dtype))
+        (x, memory), values = lax.fori_loop(0, real_batches, visit, before)
         point = Point(x, values.sum(), None, 0 * values.sum(), None)
         return _State(point, memory), Step(point)
 

@@ -12,48 +12,38 @@ against one-hot targets, or half the squared error.
 >>> from jaxml.models import mlp
 >>> X = [[0, 0], [0, 1], [1, 0], [1, 1]]
 >>> xnor = mlp.fit(X, [1, 0, 0, 1], key=jax.random.key(0), hidden=(4,))
->>> print(mlp.predict(xnor.params, X))
+>>> print(mlp.predict(xnor, X))
 [1 0 0 1]
 """
 
-import functools
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import jax
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
-from jaxml.core import checks
+from jaxml.core import checks, door, programs
 from jaxml.core.blocks import block_rows, row_map
-from jaxml.core.fit import Fit, nan_where, report
-from jaxml.core.inputs import (
-    Data,
-    as_count,
-    as_data,
-    as_flag,
-    as_key,
-    as_matrix,
-    as_numbers,
-    as_option,
-    as_training_data,
-)
+from jaxml.core.cells import Layout
+from jaxml.core.fit import Fit, params_of
+from jaxml.core.inputs import Data, as_key, as_option
+from jaxml.core.options import N_CLASSES, TASK, Count, Flag, Key, Number, Option, Static
 from jaxml.core.rows import Rows
+from jaxml.core.spec import Spec, Target
+from jaxml.core.types import MethodLike, ScalarLike, TableLike, VectorLike
 from jaxml.models._likelihood import likeliest, probabilities
 from jaxml.models.mlp import _options, _training
-from jaxml.models.mlp._network import penalised, penalty
 from jaxml.models.mlp._params import (
+    Architecture,
     Layer,
     Params,
-    as_params,
     as_sizes,
-    check_design,
     network,
-    random_layers,
-    with_layers,
+    refuse_unless_network,
+    users_layers,
 )
 from jaxml.models.mlp._stream import fit_stream
-from jaxml.optimize.settings import Settings
 
 __all__ = [
     "STATIC_OPTIONS",
@@ -71,11 +61,6 @@ __all__ = [
     "predict_proba",
 ]
 
-STATIC_OPTIONS = (
-    *("hidden", "activation", "task", "n_classes", "output", "standardize"),
-    *("method", "batch_size", "stop", "history"),
-)
-
 
 def init(
     key: Array,
@@ -83,7 +68,7 @@ def init(
     *,
     activation: str = "tanh",
     output: str | None = None,
-    epsilon: Any = None,
+    epsilon: ScalarLike | None = None,
 ) -> Params:
     """Random parameters, which break the symmetry between units.
 
@@ -97,92 +82,105 @@ def init(
         epsilon: Draw uniformly within plus or minus this. By default it is ``sqrt(6 / (in + out))``
             for each layer, or ``sqrt(6 / in)`` for a ReLU layer.
     """
-    sizes, dtype = as_sizes("sizes", sizes), jax.dtypes.canonicalize_dtype(np.float64)
+    sizes = as_sizes("sizes", sizes)
     if len(sizes) < 2:
         raise ValueError(f"sizes must count at least the inputs and the outputs, not {sizes}.")
-    output = output or ("softmax" if sizes[-1] > 1 else "sigmoid")
-    check_design(activation, output, sizes[-1])
-    epsilon = None if epsilon is None else as_option("epsilon", epsilon, dtype)
-    checks.explain(_options.check_epsilon(epsilon))
-    layers = random_layers(as_key(key), sizes, activation, epsilon, dtype)
-    return with_layers(Params((), activation, output), layers)
+    default_output = "softmax" if sizes[-1] > 1 else "sigmoid"
+    architecture = Architecture(sizes, activation, output or default_output)
+    dtype = jax.dtypes.canonicalize_dtype(np.float64)
+    bound = None
+    if epsilon is not None:
+        bound = as_option("epsilon", epsilon, dtype)
+        checks.explain([_options.breaks_symmetry("epsilon", bound)])
+    return programs.run(_init, architecture, as_key(key), bound, dtype)
 
 
-def decision_function(params: Params, X: Any) -> Array:
+def decision_function(params: Params | Fit[Params], X: TableLike) -> Array:
     """The output layer's scores for ``X`` of ``(n, d)``: shape ``(n, units)``."""
-    return _apply(_decision_function, params, X)
+    return door.run_predict(SPEC, _decision_function, params, X)
 
 
-def predict_proba(params: Params, X: Any) -> Array:
+def predict_proba(params: Params | Fit[Params], X: TableLike) -> Array:
     """Probabilities, shape ``(n, classes)``. Independent sigmoids are scaled to sum to 1."""
-    if as_params(params).output == "linear":
+    refuse_unless_network(params_of(params))
+    if params_of(params).output == "linear":
         raise ValueError("a regression network has no probabilities. Use predict.")
-    return _apply(_predict_proba, params, X)
+    return door.run_predict(SPEC, _predict_proba, params, X)
 
 
-def predict(params: Params, X: Any) -> Array:
+def predict(params: Params | Fit[Params], X: TableLike) -> Array:
     """The likeliest class (-1 where the scores are NaN), or regression values shaped as ``y``.
 
     ``X`` has shape ``(n, d)``, and the result ``(n,)`` or ``(n, targets)``.
     """
-    return _apply(_predict, params, X)
+    return door.run_predict(SPEC, _predict, params, X)
 
 
-def activations(params: Params, X: Any) -> tuple[Array, ...]:
+def activations(params: Params | Fit[Params], X: TableLike) -> tuple[Array, ...]:
     """What each of ``params.layers`` passes on, shape ``(n, units)``. The last is the output."""
-    return _apply(_activations, params, X)
+    return door.run_predict(SPEC, _activations, params, X)
 
 
-def deltas(params: Params, X: Any, y: Any) -> tuple[Array, ...]:
+def deltas(params: Params | Fit[Params], X: TableLike, y: VectorLike) -> tuple[Array, ...]:
     """For each layer, the derivative of each row's loss by its scores: shape ``(n, units)``."""
-    return checks.run_checked(
-        _deltas, _options.check_scoring, *_scored(params, X, y, None, 0), table=X
-    )
+    return door.run_loss(SPEC, _deltas, params, X, y, None, per_row=True)
 
 
-def loss(params: Params, X: Any, y: Any, *, weights: Any = None, lam: Any = 0.0) -> Array:
+def loss(
+    params: Params | Fit[Params],
+    X: TableLike,
+    y: VectorLike,
+    *,
+    weights: VectorLike | None = None,
+    lam: ScalarLike = 0.0,
+) -> Array:
     """The objective ``J``, a scalar. Without ``lam`` it is the mean loss.
 
     ``X`` has shape ``(n, d)``.
     """
-    scored = _scored(params, X, y, weights, lam)
-    return checks.run_checked(_loss, _options.check_scoring, *scored, table=X)
+    return door.run_loss(SPEC, _loss, params, X, y, weights, lam=lam)
 
 
-def gradient(params: Params, X: Any, y: Any, *, weights: Any = None, lam: Any = 0.0) -> Params:
+def gradient(
+    params: Params | Fit[Params],
+    X: TableLike,
+    y: VectorLike,
+    *,
+    weights: VectorLike | None = None,
+    lam: ScalarLike = 0.0,
+) -> Params:
     """The gradient of :func:`loss` by backpropagation, written by hand and shaped like ``params``.
 
     The last layer's deltas are ``output - y``. An earlier one's are
     ``(next deltas @ next coef.T) * activation'(z)``. With inputs ``a``, a layer's gradient is
     ``(a.T @ (w deltas) + lam coef) / m`` for ``coef`` and ``sum(w deltas) / m`` for ``intercept``.
     """
-    scored = _scored(params, X, y, weights, lam)
-    return checks.run_checked(_gradient, _options.check_scoring, *scored, table=X)
+    return door.run_gradient(SPEC, _gradient, params, X, y, weights, lam=lam)
 
 
 def fit(
-    X: Any,
-    y: Any,
+    X: TableLike,
+    y: VectorLike,
     *,
     key: Array,
-    weights: Any = None,
-    lam: Any = 0.0,
+    weights: VectorLike | None = None,
+    lam: ScalarLike = 0.0,
     hidden: Sequence[int] | None = None,
     activation: str | None = None,
     task: str = "classification",
     n_classes: int = 2,
     output: str | None = None,
-    init: Params | None = None,
-    epsilon: Any = None,
+    init: Params | Fit[Params] | None = None,
+    epsilon: ScalarLike | None = None,
     standardize: bool = True,
-    method: Any = None,
-    learning_rate: Any = None,
+    method: MethodLike | None = None,
+    learning_rate: ScalarLike | None = None,
     batch_size: int | None = None,
     stop: str | None = "auto",
-    tol: Any = None,
-    max_iter: Any = None,
-    validation: Any = None,
-    patience: Any = 10,
+    tol: ScalarLike | None = None,
+    max_iter: ScalarLike | None = None,
+    validation: VectorLike | None = None,
+    patience: ScalarLike = 10,
     history: bool | str = False,
 ) -> Fit[Params]:
     """Find a local minimum of ``J``.
@@ -198,7 +196,7 @@ def fit(
         activation: ``"tanh"`` (the default), ``"sigmoid"`` or ``"relu"``.
         task, n_classes: ``"classification"``, with one output for each class, or ``"regression"``.
         output: For classification, ``"softmax"`` (the default) or independent ``"sigmoid"`` units.
-        init: Parameters to start from, which set the layers and activations.
+        init: A fit or parameters to start from, which set the layers and activations.
         epsilon: For a random start, as for :func:`init`.
         standardize: Whether to start and step as if columns and regression targets were centred
             and of unit size. The objective and the result are in the user's units either way.
@@ -215,104 +213,125 @@ def fit(
     Returns:
         A fit. One that reached a strict minimum is differentiable with respect to ``X``, ``y``,
         ``weights`` and ``lam``. With ``validation``, ``info`` has ``"validation_loss"``, and with
-        a history ``"validation_history"``.
+        a history ``"validation_history"``. If a class has no rows there is no minimum, and a fit
+        that meets ``tol`` is ``STALLED``.
     """
-    data = as_training_data(X, as_numbers("y", y), weights)
-    dtype = data.X.dtype
-    design, sizes = _options.as_design(data, hidden, activation, task, n_classes, output, init)
-    init = None if init is None else as_params(init, dtype)
-    if init is not None and epsilon is not None:
-        raise ValueError("epsilon is for a random start, so it cannot go with init.")
-    batch_size = None if batch_size is None else as_count("batch_size", batch_size, 1)
-    plan = _training.Plan(design, sizes, batch_size, as_flag("standardize", standardize))
-    options = _training.Options(
-        as_option("lam", lam, dtype),
-        None if epsilon is None else as_option("epsilon", epsilon, dtype),
-        None if validation is None else _options.as_validation(validation, data),
-        as_option("patience", patience, dtype),
+    return door.run_fit(
+        SPEC,
+        X,
+        y,
+        weights,
+        key=key,
+        lam=lam,
+        hidden=hidden,
+        activation=activation,
+        task=task,
+        n_classes=n_classes,
+        output=output,
+        init=init,
+        epsilon=epsilon,
+        standardize=standardize,
+        method=method,
+        learning_rate=learning_rate,
+        batch_size=batch_size,
+        stop=stop,
+        tol=tol,
+        max_iter=max_iter,
+        validation=validation,
+        patience=patience,
+        history=history,
     )
-    settings = _options.as_settings(
-        dtype, batch_size, method, learning_rate, stop, tol, max_iter, history
-    )
-    inputs = (init, data, options, settings, plan)
-    result = _fit(as_key(key), *inputs)
-    return report("mlp.fit", result, lambda: checks.explain(_options.check_fitting(*inputs), X))
 
 
-def _scores(params: Params, X: Array) -> Array:
-    net = network(params)
-    return row_map(lambda x: net.forward(x)[-1].T, X, block=block_rows(max(params.sizes))).T
+def _init(
+    architecture: Architecture, key: Array, epsilon: Array | None, dtype: DTypeLike
+) -> Params:
+    return architecture.params(architecture.random_layers(key, epsilon, dtype))
 
 
 def _decision_function(params: Params, X: Array) -> Array:
-    return _scores(params, X).T
+    net = network(params)
+    return row_map(lambda x: net.scores(x).T, X, block=block_rows(max(params.sizes)))
 
 
 def _predict_proba(params: Params, X: Array) -> Array:
-    return probabilities(_scores(params, X), params.output == "softmax")
+    scores = _decision_function(params, X)
+    return probabilities(scores.T, softmax=params.output == "softmax")
 
 
 def _predict(params: Params, X: Array) -> Array:
-    scores = _scores(params, X)
-    if params.output != "linear":
-        return likeliest(scores)
-    return scores.T if params.multi_target or len(scores) > 1 else scores[0]
+    scores = _decision_function(params, X)
+    if params.output == "linear":
+        return scores.reshape(len(X), *_layout(params).target_shape)
+    return likeliest(scores.T)
 
 
 def _activations(params: Params, X: Array) -> tuple[Array, ...]:
-    *hidden, scores = (signal.T for signal in network(params).forward(X))
-    if params.output == "linear":
-        return (*hidden, scores)
-    squash = jax.nn.softmax if params.output == "softmax" else jax.nn.sigmoid
-    return (*hidden, squash(scores))
+    hidden, scores = network(params).forward(X)
+    outputs = scores.T
+    if params.output == "softmax":
+        outputs = jax.nn.softmax(outputs)
+    elif params.output == "sigmoid":
+        outputs = jax.nn.sigmoid(outputs)
+    return (*(a.T for a in hidden), outputs)
 
 
-def _deltas(params: Params, data: Data, lam: Array) -> tuple[Array, ...]:
+def _deltas(params: Params, data: Data) -> tuple[Array, ...]:
     net = network(params)
-    signals = net.forward(data.X)
-    found = net.backward(signals, net.terms(signals[-1], data.y).residual)
-    valid = checks.passes(_options.check_scoring(params, data, lam))
-    return nan_where(~valid, tuple(delta.T for delta in found))
+    hidden, scores = net.forward(data.X)
+    last_delta = net.terms(scores, data.y).residual
+    return tuple(delta.T for delta in net.backward(hidden, last_delta))
 
 
 def _loss(params: Params, data: Data, lam: Array) -> Array:
-    net, rows = network(params), Rows.of(data)
-    value = rows.mean(net.loss_sum, net.width) + penalty(net.layers, rows.per_row(lam))
-    return nan_where(~checks.passes(_options.check_scoring(params, data, lam)), value)
+    net = network(params)
+    rows = Rows.of(data)
+    return rows.mean(net.loss_sum, net.width) + net.penalty(rows.per_row(lam))
 
 
 def _gradient(params: Params, data: Data, lam: Array) -> Params:
-    net, rows = network(params), Rows.of(data)
-    _, layers = penalised(net.layers, rows.per_row(lam), *rows.mean(net.backpropagate, net.width))
-    leaves = jax.tree.leaves(with_layers(params, layers))
-    valid = checks.passes(_options.check_scoring(params, data, lam))
-    return nan_where(~valid, jax.tree.unflatten(jax.tree.structure(params), leaves))
+    net = network(params)
+    rows = Rows.of(data)
+    _, loss_gradient = rows.mean(net.backpropagate, net.width)
+    layers = users_layers(net.penalised_gradient(loss_gradient, rows.per_row(lam)))
+    # The user's layers may be in a list or in a tuple, and the gradient must map against them.
+    return jax.tree.unflatten(jax.tree.structure(params), jax.tree.leaves(layers))
 
 
-@functools.partial(jax.jit, static_argnums=5)
-def _fit(
-    key: Array,
-    init: Params | None,
-    data: Data,
-    options: _training.Options,
-    settings: Settings,
-    plan: _training.Plan,
-) -> Fit[Params]:
-    data = checks.opaque(data)
-    valid = checks.passes(_options.check_fitting(init, data, options, settings, plan))
-    return _training.train(key, init, data, options, settings, valid, plan)
+def _layout(params: Params) -> Layout:
+    return Architecture.of(params).layout
 
 
-def _apply(function: Callable[[Params, Array], Any], params: Params, X: Any) -> Any:
-    params = as_params(params)
-    rows = as_matrix(X, params.layers[0].coef, params.sizes[0])
-    return checks.run_checked(
-        function, checks.new_rows, as_params(params, rows.dtype), rows, table=X
-    )
-
-
-def _scored(params: Params, X: Any, y: Any, weights: Any, lam: Any) -> tuple[Params, Data, Array]:
-    params = as_params(params)
-    data = as_data(X, as_numbers("y", y), weights, params.layers[0].coef, params.sizes[0])
-    _options.refuse_misshapen_targets(data.y, params, params.sizes[-1])
-    return as_params(params, data.X.dtype), data, as_option("lam", lam, data.X.dtype)
+SPEC = Spec(
+    name="mlp",
+    target=Target.BY_TASK,
+    options={
+        "key": Key(),
+        "lam": Number(),
+        "hidden": Static(),
+        "activation": Static(),
+        "task": TASK,
+        "n_classes": N_CLASSES,
+        "output": Static(),
+        "init": Option(),
+        "epsilon": Number(_options.breaks_symmetry, optional=True),
+        "standardize": Flag(),
+        "method": Static(),
+        "learning_rate": Option(),
+        "batch_size": Count(optional=True),
+        "stop": Static(),
+        "tol": Option(),
+        "max_iter": Option(),
+        "validation": Option(),
+        # It is checked only if there is validation.
+        "patience": Number(check=None),
+        "history": Static(),
+    },
+    solve=_training.train,
+    layout=_layout,
+    plan=_options.plan,
+    fit_checks=_options.fit_checks,
+    most_rows=_options.most_rows,
+    reads_row_count=_options.reads_row_count,
+)
+STATIC_OPTIONS = SPEC.static_options

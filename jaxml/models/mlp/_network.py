@@ -47,61 +47,64 @@ class Network(NamedTuple):
     activation: str
     output: str
 
-    def forward(self, x: Array) -> list[Array]:
-        """For rows ``x``, each hidden layer's activations and then the scores: ``(units, n)``."""
-        signals: list[Array] = []
-        for number, (weights, biases) in enumerate(self.layers):
-            z = (
-                einsum("oi,in->on", weights, signals[-1])
-                if signals
-                else einsum("oi,ni->on", weights, x)
-            )
-            z = z + biases[:, None]
-            hidden = number < len(self.layers) - 1
-            signals.append(ACTIVATIONS[self.activation].function(z) if hidden else z)
-        return signals
+    def forward(self, x: Array) -> tuple[list[Array], Array]:
+        """For rows ``x``, each hidden layer's activations, and the scores: all ``(units, n)``."""
+        weights, biases = self.layers[0]
+        z = einsum("oi,ni->on", weights, x) + biases[:, None]
+        hidden = []
+        for weights, biases in self.layers[1:]:
+            a = ACTIVATIONS[self.activation].function(z)
+            hidden.append(a)
+            z = einsum("oi,in->on", weights, a) + biases[:, None]
+        return hidden, z
+
+    def scores(self, x: Array) -> Array:
+        """The output layer's scores, shape ``(units, n)``."""
+        _, scores = self.forward(x)
+        return scores
 
     def terms(self, scores: Array, y: Array) -> Terms:
         """Each row's loss, and the output layer's deltas."""
         return OUTPUTS[self.output](scores, y)
 
-    def backward(self, signals: list[Array], delta: Array) -> list[Array]:
+    def backward(self, hidden: list[Array], last_delta: Array) -> list[Array]:
         """Each layer's deltas, the derivatives of the loss by its scores, from the last layer's.
 
         ``delta[l] = (W[l + 1].T @ delta[l + 1]) * slope(a[l])``
         """
-        deltas = [delta]
-        for (weights, _), a in zip(self.layers[:0:-1], signals[-2::-1], strict=True):
-            slope = ACTIVATIONS[self.activation].slope(a)
-            deltas.insert(0, einsum("oi,on->in", weights, deltas[0]) * slope)
+        deltas = [last_delta]
+        for layer in reversed(range(len(hidden))):
+            next_weights, _ = self.layers[layer + 1]
+            slope = ACTIVATIONS[self.activation].slope(hidden[layer])
+            deltas.insert(0, einsum("oi,on->in", next_weights, deltas[0]) * slope)
         return deltas
 
     def loss_sum(self, x: Array, y: Array, w: Array) -> Array:
         """The weighted sum of the rows' losses."""
-        return weigh(w, self.terms(self.forward(x)[-1], y).loss).sum()
+        losses = self.terms(self.scores(x), y).loss
+        return weigh(w, losses).sum()
 
     def backpropagate(self, x: Array, y: Array, w: Array) -> tuple[Array, Layers]:
         """``loss_sum`` and its gradient: for each layer, its deltas times its inputs."""
-        signals = self.forward(x)
-        losses, delta = self.terms(signals[-1], y)
-        first, *rest = deltas = self.backward(signals, weigh(w, delta))
-        slopes = [einsum("on,ni->oi", first, x)]
-        slopes += [einsum("on,in->oi", *pair) for pair in zip(rest, signals, strict=False)]
-        biases = [delta.sum(axis=1) for delta in deltas]
-        return weigh(w, losses).sum(), list(zip(slopes, biases, strict=True))
+        hidden, scores = self.forward(x)
+        losses, last_delta = self.terms(scores, y)
+        first_delta, *later_deltas = self.backward(hidden, weigh(w, last_delta))
+        gradient = [(einsum("on,ni->oi", first_delta, x), first_delta.sum(axis=1))]
+        for delta, a in zip(later_deltas, hidden, strict=True):
+            gradient.append((einsum("on,in->oi", delta, a), delta.sum(axis=1)))
+        return weigh(w, losses).sum(), gradient
+
+    def penalty(self, lam: Array) -> Array:
+        """``lam |W|^2 / 2``, over all layers. The biases are not penalised."""
+        by_layer = [jnp.sum(lam * weights * weights) for weights, _ in self.layers]
+        return jnp.asarray(sum(by_layer)) / 2
+
+    def penalised_gradient(self, gradient: Layers, lam: Array) -> Layers:
+        """The gradient of a loss, plus that of the penalty."""
+        pairs = zip(self.layers, gradient, strict=True)
+        return [(dW + lam * W, db) for (W, _), (dW, db) in pairs]
 
     @property
     def width(self) -> int:
         """The most units in a layer."""
         return max(len(biases) for _, biases in self.layers)
-
-
-def penalised(layers: Layers, lam: Array, loss: Array, gradient: Layers) -> tuple[Array, Layers]:
-    """Add ``lam |W|^2 / 2`` to a loss and to its gradient. Biases go free."""
-    pairs = zip(layers, gradient, strict=True)
-    return loss + penalty(layers, lam), [(dW + lam * W, db) for (W, _), (dW, db) in pairs]
-
-
-def penalty(layers: Layers, lam: Array) -> Array:
-    """``lam |W|^2 / 2``, over all layers."""
-    return jnp.asarray(sum(jnp.sum(lam * weights * weights) for weights, _ in layers)) / 2

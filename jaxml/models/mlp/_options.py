@@ -1,99 +1,220 @@
-"""Reading and checking what a user passes to the network's functions."""
+"""Reading the options of a fit together, and the conditions on their values."""
 
 import dataclasses
-from typing import Any
+import itertools
+from collections.abc import Sequence
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax import Array
+from jax.typing import DTypeLike
 
 from jaxml.core import checks
-from jaxml.core.inputs import Data, as_choice, as_count, as_numbers, cast
-from jaxml.models.mlp._params import Params, as_params, as_sizes, check_design
-from jaxml.models.mlp._training import Options, Plan
+from jaxml.core.fit import Fit, params_of
+from jaxml.core.inputs import Data, as_numbers, cast
+from jaxml.core.padding import PerRow, bucket
+from jaxml.core.shuffling import ignores_padding
+from jaxml.core.spec import Options
+from jaxml.core.types import MethodLike, PyTree, ScalarLike, VectorLike
+from jaxml.models.mlp._params import Architecture, Layer, Params, as_sizes, refuse_unless_network
 from jaxml.optimize.settings import Settings
 
+_DEFAULT_HIDDEN = (25,)
+_DEFAULT_PASSES = 5000
+_DEFAULT_EPOCHS = 200
+_DEFAULT_ADAM_RATE = 1e-3
+# Padding costs a pass in proportion to the parameters. This many count as one cell of a row, so
+# that rows are doubled only while a thousand passes take about as long as a compilation.
+_PARAMETERS_PER_CELL = 8
 
-def as_design(
-    data: Data, hidden: Any, activation: Any, task: Any, n_classes: Any, output: Any, init: Any
-) -> tuple[Params, tuple[int, ...]]:
-    """The parameters to fit, with no layers yet, and their sizes."""
-    regression = as_choice("task", task, ("classification", "regression")) == "regression"
-    n_classes = as_count("n_classes", n_classes, 2)
+
+def plan(
+    data: Data,
+    *,
+    key: Array,
+    lam: Array,
+    hidden: Sequence[int] | None,
+    activation: str | None,
+    task: str,
+    n_classes: int,
+    output: str | None,
+    init: Params | Fit[Params] | None,
+    epsilon: Array | None,
+    standardize: bool,
+    batch_size: int | None,
+    validation: VectorLike | None,
+    patience: Array,
+    **descent: PyTree,
+) -> Options:
+    """The options that training takes."""
+    dtype = data.X.dtype
+    start = as_start(init, dtype)
+    architecture = as_architecture(data, hidden, activation, task, n_classes, output, start)
+    if start is not None and epsilon is not None:
+        raise ValueError("epsilon is for a random start, so it cannot go with init.")
+    if batch_size is None:
+        settings = _full_batch_settings(dtype, **descent)
+    else:
+        settings = _mini_batch_settings(dtype, **descent)
+    return {
+        "architecture": architecture,
+        "key": key,
+        "init": start,
+        "epsilon": epsilon,
+        "lam": lam,
+        "standardize": standardize,
+        "settings": settings,
+        "batch_size": batch_size,
+        "validation": _as_validation(validation, data),
+        "patience": patience,
+        "n_rows": np.int32(len(data.weights)),
+    }
+
+
+def reads_row_count(batch_size: int | None, validation: VectorLike | None, **_: PyTree) -> bool:
+    """Whether the fit shuffles the rows, or is given a mark for each."""
+    return batch_size is not None or validation is not None
+
+
+def most_rows(
+    shape: tuple[int, int],
+    key: Array,
+    hidden: Sequence[int] | None,
+    init: Params | Fit[Params] | None,
+    **options: PyTree,
+) -> int | None:
+    """No padding that would change what this key draws, and little for a large network."""
+    rows, columns = shape
+    if reads_row_count(**options) and not ignores_padding(key):
+        return rows
+    if options["batch_size"] is not None:
+        # An epoch skips the padding.
+        return None
+    if init is None:
+        sizes = (columns, *_hidden_sizes(hidden))
+        parameters = sum(inputs * units for inputs, units in itertools.pairwise(sizes))
+    else:
+        parameters = sum(np.size(leaf) for leaf in jax.tree.leaves(params_of(init)))
+    return bucket(rows, width=parameters // _PARAMETERS_PER_CELL)
+
+
+def _hidden_sizes(hidden: Sequence[int] | None) -> tuple[int, ...]:
+    return _DEFAULT_HIDDEN if hidden is None else as_sizes("hidden", hidden)
+
+
+def as_start(init: Params | Fit[Params] | None, dtype: DTypeLike) -> Params | None:
+    """``init``, with arrays of this dtype."""
+    if init is None:
+        return None
+    params = params_of(init)
+    refuse_unless_network(params)
+
+    def as_arrays(layer: Layer) -> Layer:
+        coef = as_numbers("coef", layer.coef)
+        intercept = as_numbers("intercept", layer.intercept)
+        return Layer(cast(coef, dtype), cast(intercept, dtype))
+
+    return jax.tree.map(as_arrays, params, is_leaf=lambda node: isinstance(node, Layer))
+
+
+def as_architecture(
+    data: Data,
+    hidden: Sequence[int] | None,
+    activation: str | None,
+    task: str,
+    n_classes: int,
+    output: str | None,
+    init: Params | None,
+) -> Architecture:
+    """The network to fit: that of ``init``, if there is one, which nothing else may contradict."""
+    regression = task == "regression"
     if output is not None and regression != (output == "linear"):
         raise ValueError(f"output={output!r} does not suit task={task!r}.")
-    if regression:
-        checks.refuse_misshapen_values(data.y)
-    units = data.y[0].size if regression else n_classes
-    hidden = None if hidden is None else as_sizes("hidden", hidden)
+    if hidden is not None:
+        hidden = as_sizes("hidden", hidden)
+    columns = data.X.shape[1]
+    units = int(np.prod(data.y.shape[1:])) if regression else n_classes
+    multi_target = regression and data.y.ndim == 2
+
     if init is None:
-        sizes = (data.X.shape[1], *((25,) if hidden is None else hidden), units)
-        design = Params((), activation or "tanh", "linear" if regression else output or "softmax")
-        check_design(design.activation, design.output, units)
+        sizes = (columns, *_hidden_sizes(hidden), units)
+        default_output = "linear" if regression else "softmax"
+        return Architecture(sizes, activation or "tanh", output or default_output, multi_target)
+
+    given = Architecture.of(init)
+    _refuse_mismatch("task", task, "regression" if given.output == "linear" else "classification")
+    _refuse_mismatch("the number of columns", columns, given.sizes[0])
+    _refuse_mismatch("hidden", hidden, given.sizes[1:-1])
+    _refuse_mismatch("activation", activation, given.activation)
+    _refuse_mismatch("output", output, given.output)
+    if regression:
+        _refuse_mismatch("the number of targets", units, given.sizes[-1])
     else:
-        init = as_params(init)
-        sizes, design = init.sizes, dataclasses.replace(init, layers=())
-        asked = {
-            "task": (task, "regression" if init.output == "linear" else "classification"),
-            "the number of columns": (data.X.shape[1], sizes[0]),
-            "hidden": (hidden, sizes[1:-1]),
-            "activation": (activation, init.activation),
-            "output": (output, init.output),
-            "the number of targets": (units if regression else None, sizes[-1]),
-            "n_classes": (None if regression else n_classes, init.n_classes),
-        }
-        for name, (wanted, found) in asked.items():
-            if wanted not in (None, found):
-                raise ValueError(f"{name} is {wanted!r}, but for init it is {found!r}.")
-    design = dataclasses.replace(design, multi_target=regression and data.y.ndim == 2)
-    refuse_misshapen_targets(data.y, design, sizes[-1])
-    return design, sizes
+        _refuse_mismatch("n_classes", n_classes, init.n_classes)
+    return dataclasses.replace(given, multi_target=multi_target)
 
 
-def refuse_misshapen_targets(y: Array, params: Params, units: int) -> None:
-    """Refuse targets that would broadcast against the outputs."""
-    if params.output != "linear":
-        checks.refuse_misshapen_labels(y)
-        return
-    wanted = (len(y), units) if params.multi_target or units > 1 else (len(y),)
-    if y.shape != wanted:
-        raise ValueError(f"y has shape {y.shape}, but predictions have {wanted}: reshape y.")
+def _refuse_mismatch(name: str, asked: object, in_init: object) -> None:
+    if asked is not None and asked != in_init:
+        raise ValueError(f"{name} is {asked!r}, but for init it is {in_init!r}.")
 
 
-def as_validation(validation: Any, data: Data) -> Array:
+def _as_validation(validation: VectorLike | None, data: Data) -> Array | PerRow | None:
     """A share of the rows, or a mark for each."""
-    given = as_numbers("validation", validation)
-    if given.shape not in ((), data.weights.shape):
-        raise ValueError(
-            f"validation has shape {given.shape}: it must be a share such as 0.1, or a mask of "
-            f"shape {data.weights.shape}."
-        )
-    return cast(given, data.X.dtype)
+    if validation is None:
+        return None
+    given = cast(as_numbers("validation", validation), data.X.dtype)
+    if given.shape == ():
+        return given
+    if given.shape == data.weights.shape:
+        return PerRow(given)
+    raise ValueError(
+        f"validation has shape {given.shape}: it must be a share such as 0.1, or a mask of "
+        f"shape {data.weights.shape}."
+    )
 
 
-def as_settings(
-    dtype: Any,
-    batch_size: int | None,
-    method: Any,
-    learning_rate: Any,
-    stop: Any,
-    tol: Any,
-    max_iter: Any,
-    history: Any,
+def _full_batch_settings(
+    dtype: DTypeLike,
+    method: MethodLike | None,
+    learning_rate: ScalarLike | None,
+    stop: str | None,
+    tol: ScalarLike | None,
+    max_iter: ScalarLike | None,
+    history: bool | str,
 ) -> Settings:
-    """The optimiser's options, with the defaults for all rows or for mini-batches."""
-    if batch_size is None:
-        method, max_iter = method or "lbfgs", 5000 if max_iter is None else max_iter
-        levels_off, stop = stop == "auto" and tol is None, "gradient" if stop == "auto" else stop
-        settings = Settings.of(dtype, method, learning_rate, stop, tol, max_iter, history)
-        return dataclasses.replace(settings, levels_off=levels_off)
-    if method in (None, "adam"):
-        method, learning_rate = optax.adam, 1e-3 if learning_rate is None else learning_rate
+    levels_off = stop == "auto" and tol is None
+    if stop == "auto":
+        stop = "gradient"
+    if max_iter is None:
+        max_iter = _DEFAULT_PASSES
+    settings = Settings.of(dtype, method or "lbfgs", learning_rate, stop, tol, max_iter, history)
+    return dataclasses.replace(settings, levels_off=levels_off)
+
+
+def _mini_batch_settings(
+    dtype: DTypeLike,
+    method: MethodLike | None,
+    learning_rate: ScalarLike | None,
+    stop: str | None,
+    tol: ScalarLike | None,
+    max_iter: ScalarLike | None,
+    history: bool | str,
+) -> Settings:
     if stop == "gradient":
         raise ValueError(
             "mini-batches never see the whole gradient. Use stop='loss' or validation."
         )
-    stop, max_iter = None if stop == "auto" else stop, 200 if max_iter is None else max_iter
+    if stop == "auto":
+        stop = None
+    if method is None or method == "adam":
+        method = optax.adam
+        if learning_rate is None:
+            learning_rate = _DEFAULT_ADAM_RATE
+    if max_iter is None:
+        max_iter = _DEFAULT_EPOCHS
     settings = Settings.of(dtype, method, learning_rate, stop, tol, max_iter, history)
     if settings.searches:
         raise ValueError(
@@ -103,61 +224,54 @@ def as_settings(
     return settings
 
 
-def check_epsilon(epsilon: Array | None) -> list[checks.Check]:
+def breaks_symmetry(name: str, epsilon: Array) -> checks.Check:
     """A start of all zeros would leave the units identical for ever."""
-    if epsilon is None:
-        return []
     ok = (epsilon > 0) & (epsilon < jnp.inf)
-    return [checks.Check("epsilon", epsilon, ok, "it must be above 0, to break the symmetry")]
+    return checks.Check(name, epsilon, ok, "it must be above 0, to break the symmetry")
 
 
-def check_start(init: Params | None) -> list[checks.Check]:
-    """The checks on ``init``."""
-    return [
-        checks.finite(f"init.layers[{number}].{name}", leaf)
-        for number, layer in enumerate(init.layers if init else ())
-        for name, leaf in vars(layer).items()
-    ]
-
-
-def _check_data(design: Params, units: int, data: Data, lam: Array) -> list[checks.Check]:
-    if design.output == "linear":
-        targets = checks.usable_rows("y", data.y, data.weights)
-    else:
-        targets = checks.labels_in_range(data.y, max(units, 2), data.weights)
-    return [*checks.weighted_rows(data.X, data.weights), targets, checks.non_negative("lam", lam)]
-
-
-def check_scoring(params: Params, data: Data, lam: Array) -> list[checks.Check]:
-    """The checks for ``loss`` and ``gradient``."""
-    return _check_data(params, params.sizes[-1], data, lam)
-
-
-def check_fitting(
-    init: Params | None, data: Data, options: Options, settings: Settings, plan: Plan
-) -> list[checks.Check]:
-    """The checks for ``fit``."""
-    found = _check_data(plan.design, plan.sizes[-1], data, options.lam)
-    found += [*settings.checks(), *check_epsilon(options.epsilon)]
-    if plan.batch_size is not None:
-        epochs = settings.max_iter
-        found.append(checks.Check("max_iter", epochs, epochs >= 1, "it must be at least 1 epoch"))
-    found += check_start(init)
-    if options.validation is not None:
-        found += _check_validation(options.validation, options.patience, data.weights > 0)
+def start_checks(init: Params | None) -> list[checks.Check]:
+    """The conditions on ``init``."""
+    found = []
+    for number, layer in enumerate(init.layers if init else ()):
+        found.append(checks.finite(f"init.layers[{number}].coef", layer.coef))
+        found.append(checks.finite(f"init.layers[{number}].intercept", layer.intercept))
     return found
 
 
-def _check_validation(marks: Array, patience: Array, live: Array) -> list[checks.Check]:
-    if marks.ndim:
-        ok, remedy = (marks == 0) | (marks == 1), "a mask must be True or False"
-        fewer = jnp.minimum(jnp.sum(live & (marks == 0)), jnp.sum(live & (marks == 1)))
+def fit_checks(
+    data: Data,
+    init: Params | None,
+    settings: Settings,
+    batch_size: int | None,
+    validation: Array | PerRow | None,
+    patience: Array,
+    **_: PyTree,
+) -> list[checks.Check]:
+    """The conditions on the planned options."""
+    found = [*settings.checks(), *start_checks(init)]
+    if batch_size is not None:
+        epochs = settings.max_iter
+        found.append(checks.Check("max_iter", epochs, epochs >= 1, "it must be at least 1 epoch"))
+    if validation is not None:
+        found += _validation_checks(validation, data.weights > 0)
+        found.append(checks.Check("patience", patience, patience >= 1, "it must be at least 1"))
+    return found
+
+
+def _validation_checks(validation: Array | PerRow, has_weight: Array) -> list[checks.Check]:
+    if isinstance(validation, PerRow):
+        marks = validation.values
+        is_boolean = (marks == 0) | (marks == 1)
+        well_formed = checks.Check("validation", marks, is_boolean, "a mask must be True or False")
+        for_training = jnp.count_nonzero(has_weight & (marks == 0))
+        for_validation = jnp.count_nonzero(has_weight & (marks == 1))
+        fewer = jnp.minimum(for_training, for_validation)
     else:
-        ok, remedy = (marks > 0) & (marks < 1), "a share must be between 0 and 1"
-        fewer = live.sum() - 1
+        is_share = (validation > 0) & (validation < 1)
+        remedy = "a share must be between 0 and 1"
+        well_formed = checks.Check("validation", validation, is_share, remedy)
+        # A share always takes one row, so training needs another.
+        fewer = jnp.count_nonzero(has_weight) - 1
     name = "the number of rows for validation, or for training,"
-    return [
-        checks.Check("validation", marks, ok, remedy),
-        checks.Check(name, fewer, fewer > 0, "each needs a row with weight"),
-        checks.Check("patience", patience, patience >= 1, "it must be at least 1"),
-    ]
+    return [well_formed, checks.Check(name, fewer, fewer > 0, "each needs a row with weight")]

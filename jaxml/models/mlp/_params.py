@@ -1,20 +1,20 @@
-"""A network's parameters: their containers, their checks and their random start."""
+"""A network's parameters: their containers, their shape and their random start."""
 
 import dataclasses
 import itertools
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
-from jaxml.core.containers import container
-from jaxml.core.inputs import as_choice, as_count, as_numbers, cast, refuse_stacked
+from jaxml.core.cells import Layout
+from jaxml.core.containers import STATIC, Learned, container
+from jaxml.core.inputs import as_choice, as_count, refuse_stacked
 from jaxml.models.mlp._network import ACTIVATIONS, OUTPUTS, Layers, Network
 
-_STATIC = {"static": True}
 _MOST_PARAMETERS = 2**31 - 1
 
 
@@ -29,7 +29,7 @@ class Layer:
 
 @container("mlp.Params")
 @dataclasses.dataclass(frozen=True)
-class Params:
+class Params(Learned):
     """A network.
 
     Attributes:
@@ -40,20 +40,90 @@ class Params:
         multi_target: Static: whether a single linear output is a column, not a vector.
     """
 
-    layers: tuple[Layer, ...]
-    activation: str = dataclasses.field(default="tanh", metadata=_STATIC)
-    output: str = dataclasses.field(default="softmax", metadata=_STATIC)
-    multi_target: bool = dataclasses.field(default=False, metadata=_STATIC)
+    layers: Sequence[Layer]
+    activation: str = dataclasses.field(default="tanh", metadata=STATIC)
+    output: str = dataclasses.field(default="softmax", metadata=STATIC)
+    multi_target: bool = dataclasses.field(default=False, metadata=STATIC)
 
     @property
     def sizes(self) -> tuple[int, ...]:
         """The number of inputs, and then of the units in each layer."""
-        return (self.layers[0].coef.shape[-2], *(layer.coef.shape[-1] for layer in self.layers))
+        inputs = self.layers[0].coef.shape[-2]
+        return (inputs, *(layer.coef.shape[-1] for layer in self.layers))
 
     @property
     def n_classes(self) -> int:
         """The number of classes, for a classifier."""
         return max(self.sizes[-1], 2)
+
+
+@dataclasses.dataclass(frozen=True)
+class Architecture:
+    """All that is static in ``Params``. One that cannot be built is a ValueError."""
+
+    sizes: tuple[int, ...]
+    activation: str
+    output: str
+    multi_target: bool = False
+
+    def __post_init__(self) -> None:
+        as_choice("activation", self.activation, ACTIVATIONS)
+        as_choice("output", self.output, OUTPUTS)
+        if self.output == "softmax" and self.sizes[-1] < 2:
+            raise ValueError("a softmax needs two units or more. For one, use output='sigmoid'.")
+
+    @classmethod
+    def of(cls, params: Params) -> "Architecture":
+        """That of one network, whose layers must fit together."""
+        refuse_unless_network(params)
+        for layer in params.layers:
+            single = layer.coef.ndim == 2 and layer.intercept.shape == layer.coef.shape[1:]
+            refuse_stacked(single, coef=layer.coef, intercept=layer.intercept)
+        for number, (before, layer) in enumerate(itertools.pairwise(params.layers), start=1):
+            if len(layer.coef) != len(before.intercept):
+                raise ValueError(
+                    f"layer {number} has coef of shape {layer.coef.shape}, but the layer before "
+                    f"has {len(before.intercept)} units. coef must be (in, out)."
+                )
+        return cls(params.sizes, params.activation, params.output, params.multi_target)
+
+    @property
+    def layout(self) -> Layout:
+        """What the network expects of a row."""
+        units = self.sizes[-1]
+        layout = Layout(columns=self.sizes[0], features=max(self.sizes))
+        if self.output != "linear":
+            return layout._replace(n_classes=max(units, 2))
+        if self.multi_target or units > 1:
+            return layout._replace(target_shape=(units,))
+        return layout
+
+    def network(self, layers: Layers) -> Network:
+        """These layers, ready to propagate."""
+        return Network(layers, self.activation, self.output)
+
+    def params(self, layers: Layers) -> Params:
+        """These layers, as the user sees them."""
+        return Params(tuple(users_layers(layers)), self.activation, self.output, self.multi_target)
+
+    def random_layers(self, key: Array, epsilon: Array | None, dtype: DTypeLike) -> Layers:
+        """Uniform within ``epsilon``, or within Glorot's bound (He's for ReLU layers)."""
+        shapes = list(itertools.pairwise(self.sizes))
+        ends = list(itertools.accumulate(units * (inputs + 1) for inputs, units in shapes))
+        if ends[-1] > _MOST_PARAMETERS:
+            raise ValueError(f"the network has {ends[-1]:,} parameters; the limit is 2**31 - 1.")
+        # Drawn in float32, a key gives the same start in either precision.
+        draws = jax.random.uniform(key, (ends[-1],), jnp.float32, -1, 1).astype(dtype)
+        draws_by_layer = jnp.split(draws, ends[:-1])
+
+        layers = []
+        for number, (inputs, units) in enumerate(shapes):
+            is_relu = self.activation == "relu" and number < len(shapes) - 1
+            fan = inputs if is_relu else inputs + units
+            bound = (6 / fan) ** 0.5 if epsilon is None else epsilon
+            biases_first = draws_by_layer[number].reshape(units, inputs + 1) * bound
+            layers.append((biases_first[:, 1:], biases_first[:, 0]))
+        return layers
 
 
 def network(params: Params) -> Network:
@@ -62,60 +132,19 @@ def network(params: Params) -> Network:
     return Network(layers, params.activation, params.output)
 
 
-def with_layers(params: Params, layers: Layers) -> Params:
-    """The inverse of ``network``."""
-    return dataclasses.replace(params, layers=tuple(Layer(W.T, b) for W, b in layers))
+def users_layers(layers: Layers) -> list[Layer]:
+    """The inverse, for the layers."""
+    return [Layer(weights.T, biases) for weights, biases in layers]
 
 
-def as_params(params: Any, dtype: Any = None) -> Params:
-    """One network whose layers fit together, as arrays."""
+def refuse_unless_network(params: object) -> None:
+    """Refuse another model's parameters."""
     if not isinstance(params, Params) or not len(params.layers):
         raise ValueError(f"expected mlp.Params with at least one layer, not {params!r:.80}.")
-    layers: list[Layer] = []
-    for number, layer in enumerate(params.layers):
-        coef, intercept = as_numbers("coef", layer.coef), as_numbers("intercept", layer.intercept)
-        single = coef.ndim == 2 and intercept.shape == coef.shape[1:]
-        refuse_stacked(single, coef=coef, intercept=intercept)
-        if layers and len(coef) != len(layers[-1].intercept):
-            raise ValueError(
-                f"layer {number} has coef of shape {coef.shape}, but the layer before has "
-                f"{len(layers[-1].intercept)} units. coef must be (in, out)."
-            )
-        pair = (coef, intercept) if dtype is None else (cast(coef, dtype), cast(intercept, dtype))
-        layers.append(Layer(*pair))
-    check_design(params.activation, params.output, len(intercept))
-    container: Any = list if isinstance(params.layers, list) else tuple
-    return dataclasses.replace(params, layers=container(layers))
 
 
-def check_design(activation: Any, output: Any, units: int) -> None:
-    """Refuse an unknown activation or output, or one that cannot have this many units."""
-    as_choice("activation", activation, ACTIVATIONS)
-    if as_choice("output", output, OUTPUTS) == "softmax" and units < 2:
-        raise ValueError("a softmax needs two units or more. For one, use output='sigmoid'.")
-
-
-def as_sizes(name: str, sizes: Any) -> tuple[int, ...]:
+def as_sizes(name: str, sizes: Sequence[int]) -> tuple[int, ...]:
     """Counts of units."""
     if not isinstance(sizes, tuple | list | np.ndarray):
         raise ValueError(f"{name} must be a tuple of layer sizes, such as (25,), not {sizes!r}.")
     return tuple(as_count(f"each of {name}", size, 1) for size in sizes)
-
-
-def random_layers(
-    key: Array, sizes: Sequence[int], activation: str, epsilon: Array | None, dtype: Any
-) -> Layers:
-    """Uniform within ``epsilon``, or within Glorot's bound (He's for ReLU layers)."""
-    shapes = [(units, inputs + 1) for inputs, units in itertools.pairwise(sizes)]
-    ends = list(itertools.accumulate(units * inputs for units, inputs in shapes))
-    if ends[-1] > _MOST_PARAMETERS:
-        raise ValueError(f"the network has {ends[-1]:,} parameters; the limit is 2**31 - 1.")
-    # Drawn in float32, a key gives the same start in either precision.
-    draws = jax.random.uniform(key, (ends[-1],), jnp.float32, -1, 1).astype(dtype)
-    layers: list[tuple[Array, Array]] = []
-    for (units, inputs), part in zip(shapes, jnp.split(draws, ends[:-1]), strict=True):
-        rectified = activation == "relu" and len(layers) < len(shapes) - 1
-        bound = (6 / (inputs - 1 + (0 if rectified else units))) ** 0.5
-        block = part.reshape(units, inputs) * (bound if epsilon is None else epsilon)
-        layers.append((block[:, 1:], block[:, 0]))
-    return layers

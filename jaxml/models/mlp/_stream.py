@@ -1,47 +1,50 @@
 """Training a network on data larger than memory."""
 
 import dataclasses
-import functools
 import os
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 from jax import Array
 
-from jaxml.core import checks
+from jaxml.core import checks, programs
+from jaxml.core.containers import with_names
 from jaxml.core.fit import Fit, report
-from jaxml.core.inputs import Data, as_count, as_key, as_option
-from jaxml.core.rows import Rows
-from jaxml.models.mlp import _options, _training
-from jaxml.models.mlp._network import Layers, Network, penalty
-from jaxml.models.mlp._params import Params, as_params
+from jaxml.core.inputs import Data, as_choice, as_count, as_key, as_option
+from jaxml.core.options import TASK
+from jaxml.core.semantics import standard_promotion
+from jaxml.core.types import MethodLike, ScalarLike, VectorLike
+from jaxml.models.mlp import _options
+from jaxml.models.mlp._network import Layers
+from jaxml.models.mlp._params import Architecture, Params
+from jaxml.models.mlp._scaling import Scaling
 from jaxml.optimize.stochastic import Rule
+from jaxml.stream.batches import StreamLike
 from jaxml.stream.descent import Shuffler, descend
 from jaxml.stream.passes import Requirements
 from jaxml.stream.source import Source
 
 
 def fit_stream(
-    X: Any,
-    y: Any = None,
+    X: StreamLike,
+    y: VectorLike | None = None,
     *,
     key: Array,
-    weights: Any = None,
-    lam: Any = 0.0,
+    weights: VectorLike | None = None,
+    lam: ScalarLike = 0.0,
     hidden: Sequence[int] | None = None,
     activation: str | None = None,
     task: str = "classification",
     n_classes: int = 2,
     output: str | None = None,
-    init: Params | None = None,
+    init: Params | Fit[Params] | None = None,
     batch_size: int = 128,
     max_iter: int = 1,
-    method: Any = "adam",
-    learning_rate: Any = 1e-3,
+    method: MethodLike = "adam",
+    learning_rate: ScalarLike = 1e-3,
     schedule: str = "constant",
-    decay_steps: Any = None,
-    patience: Any = None,
+    decay_steps: ScalarLike | None = None,
+    patience: ScalarLike | None = None,
     window: int = 100,
     checkpoint: str | os.PathLike | None = None,
 ) -> Fit[Params]:
@@ -64,39 +67,54 @@ def fit_stream(
     source = Source(X, y, weights, supervised=True, seed=shuffler.seed, multiple=shuffler.size)
     data = source.first.data
     dtype = data.X.dtype
-    design, sizes = _options.as_design(data, hidden, activation, task, n_classes, output, init)
-    init, lam = None if init is None else as_params(init, dtype), as_option("lam", lam, dtype)
-    checks.explain([checks.non_negative("lam", lam), *_options.check_start(init)])
+    n_classes = as_count("n_classes", n_classes, 2)
+    if as_choice("task", task, TASK.choices) == "regression":
+        checks.refuse_misshapen_values(data.y)
+    else:
+        checks.refuse_misshapen_labels(data.y)
+    init = _options.as_start(init, dtype)
+    architecture = _options.as_architecture(data, hidden, activation, task, n_classes, output, init)
+    penalty = as_option("lam", lam, dtype)
+    with standard_promotion():
+        checks.explain([checks.non_negative("lam", penalty), *_options.start_checks(init)])
     rule = Rule.of(dtype, method, learning_rate, schedule, decay_steps, patience, window)
     epochs = as_count("max_iter", max_iter, 1)
 
-    plan = _training.Plan(design, sizes, shuffler.size, standardize=True)
-    frame, start = _begin(as_key(key), init, data, lam, plan)
-    requirements = Requirements(None if design.output == "linear" else n_classes)
-    loss = jax.tree_util.Partial(_loss, design, frame, lam)
-    job = {"model": "mlp", "lam": lam, "init": init, "the network": [design, sizes]}
+    scaling, start = _standardised(architecture, init, as_key(key), data, penalty)
+    loss = jax.tree_util.Partial(_loss, architecture, scaling, penalty)
+    requirements = Requirements(architecture.layout.n_classes)
+    # Checkpoints know the network in this form.
+    description = [architecture.params([]), architecture.sizes]
+    job = {"model": "mlp", "lam": penalty, "init": init, "the network": description}
     fit = descend(loss, start, source, requirements, shuffler, rule, epochs, checkpoint, **job)
-    params, value, history = _in_users_units(
-        design, frame, fit.params, fit.loss, fit.info["history"]
-    )
-    fit = dataclasses.replace(fit, params=params, loss=value, info=fit.info | {"history": history})
+
+    params, cost = _in_users_units(architecture, scaling, fit.params, fit.loss)
+    # On the host, since the history's length would make a new program for each stream.
+    history = checks.concrete(fit.info["history"]) * checks.concrete(scaling.y_unit) ** 2
+    info = fit.info | {"history": jax.device_put(history)}
+    fit = dataclasses.replace(fit, params=with_names(params, source.columns), loss=cost, info=info)
     return report("mlp.fit_stream", fit, lambda: None)
 
 
-@functools.partial(jax.jit, static_argnums=4)
-def _begin(
-    key: Array, init: Params | None, data: Data, lam: Array, plan: _training.Plan
-) -> tuple[_training.Frame, Layers]:
-    frame = _training.frame_of(data, lam, plan)
-    return frame, _training.first_layers(key, init, None, frame, plan)
+@programs.program
+def _standardised(
+    architecture: Architecture, init: Params | None, key: Array, data: Data, lam: Array
+) -> tuple[Scaling, Layers]:
+    scaling = Scaling.of(data, lam, architecture)
+    return scaling, scaling.start(init, key, None, architecture)
 
 
-def _loss(design: Params, frame: _training.Frame, lam: Array, u: Layers, data: Data) -> Array:
-    net, rows = Network(frame.scaled(u), design.activation, design.output), Rows.of(data)
-    loss = frame.shifted(rows, design).mean(net.loss_sum, net.width)
-    return (loss + penalty(net.layers, rows.per_row(lam))) / frame.y_unit**2
+def _loss(
+    architecture: Architecture, scaling: Scaling, lam: Array, coordinates: Layers, data: Data
+) -> Array:
+    net = architecture.network(scaling.scaled(coordinates))
+    rows = scaling.shifted_rows(data, architecture)
+    objective = rows.mean(net.loss_sum, net.width) + net.penalty(rows.per_row(lam))
+    return objective / scaling.loss_unit
 
 
-@jax.jit
-def _in_users_units(design: Params, frame: _training.Frame, u: Layers, *costs: Array) -> Any:
-    return frame.params(u, design), *(cost * frame.y_unit**2 for cost in costs)
+@programs.program
+def _in_users_units(
+    architecture: Architecture, scaling: Scaling, coordinates: Layers, cost: Array
+) -> tuple[Params, Array]:
+    return scaling.params(coordinates, architecture), cost * scaling.loss_unit

@@ -110,6 +110,12 @@ class Spec(NamedOnce, Generic[P]):
             return fit
         return self.trim(fit, rows)
 
+    def without_unused(self, options: Options) -> Options:
+        """A regression ignores ``n_classes``, so no value of it is refused or compiles anew."""
+        if "n_classes" in options and options.get("task") == "regression":
+            return {**options, "n_classes": 2}
+        return options
+
     @property
     def static_options(self) -> tuple[str, ...]:
         """The options that set a shape or pick code."""

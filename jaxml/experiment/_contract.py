@@ -148,7 +148,7 @@ class Model:
             return self.chain._most_rows(shape, options)
         if self.spec is None:
             return rows
-        given = self.with_defaults(options)
+        given = self.spec.without_unused(self.with_defaults(options))
         names = [name for name in self.parameters if name in self.spec.options]
         if any(name not in given and name != "key" for name in names):
             return rows  # The fit itself will say what is missing.

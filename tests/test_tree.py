@@ -1,5 +1,6 @@
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
@@ -86,6 +87,40 @@ def test_bins_follow_the_weights_and_keep_rare_values(r):
     )
     exact = DecisionTreeClassifier(criterion="entropy", max_depth=5).fit(X, y, counts)
     assert weighted.loss < 1 - exact.score(X, y, counts) + 0.005
+
+
+@pytest.mark.parametrize(("rows", "max_bins"), [(2048, None), (70, 70)])
+def test_the_switch_to_bins_follows_the_real_rows_and_not_the_padding(rows, max_bins):
+    def errs(rows):
+        # Every threshold is on offer only if every value has its own bin.
+        x = np.arange(rows)
+        cuts = range(1, min(rows, 72))
+        return any(tree.fit(x[:, None], x >= cut, max_bins=max_bins).loss > 0 for cut in cuts)
+
+    assert not errs(rows - 1)
+    assert not errs(rows)
+    assert errs(rows + 1)
+
+
+def test_a_regression_ignores_n_classes():
+    X, y = np.arange(6)[:, None], np.arange(6) // 3
+    for n_classes in (None, 1):
+        options = {"task": "regression", "n_classes": n_classes}
+        assert tree.predict(tree.fit(X, y, **options), X).tolist() == y.tolist()
+        found = jaxml.sweep(tree, X, y, grid={"max_depth": [0, 1]}, cv=3, options=options)
+        assert found.best == {"max_depth": 1}
+
+
+def test_text_uses_the_fitted_names_also_after_pruning():
+    frame = pd.DataFrame({"age": [1, 1, 1, 1], "dose": [1, 2, 4, 5]})
+    y = [0, 0, 1, 1]
+    fit = tree.fit(frame, y)
+    rules = ["IF dose <= 3.0 THEN 0 (2)", "IF dose > 3.0 THEN 1 (2)"]
+    assert tree.to_rules(fit) == tree.to_rules(tree.prune(fit, frame[["dose", "age"]], y)) == rules
+    assert '0 [label="dose"]' in tree.to_graphviz(fit)
+    assert tree.to_text(fit, ["a", "b"]).startswith("b <= 3.0")
+    assert tree.to_text(tree.fit(pd.DataFrame(frame.to_numpy()), y)).startswith("x1 <= 3.0")
+    assert str(fit).split()[-5:] == ["importance", "age", "0", "dose", "1"]
 
 
 def test_neighbouring_floats_are_split():

@@ -139,7 +139,7 @@ def names_for(params: Any, names: Any) -> Names:
     refuse_stacked(params.valid.ndim == 0, valid=params.valid)
     if not params.valid:
         raise ValueError("this fit had invalid input, so there is nothing to show.")
-    return Names.of(names, params.n_categories)
+    return Names.of(names, params.n_categories, None)
 
 
 def in_words(hypothesis: Any, names: Names) -> str:

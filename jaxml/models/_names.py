@@ -1,21 +1,27 @@
 """The user's words for columns, categories and classes."""
 
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, TypeAlias
 
+from jaxml.core.columns import ColumnNames
+from jaxml.core.types import Counts
 from jaxml.preprocessing import TableEncoder
+
+# An encoder, or the columns' names alone.
+NamesLike: TypeAlias = TableEncoder | Iterable[object] | None
+_Words: TypeAlias = Sequence[object] | None
 
 
 class Names(NamedTuple):
-    """Each falls back on a number."""
+    """A category or a class that has no word is shown as its number."""
 
     columns: list[str]
-    categories: tuple[Any, ...]
-    classes: Any
+    categories: Sequence[_Words]
+    classes: _Words
 
     @classmethod
-    def of(cls, names: Any, n_categories: tuple[int, ...]) -> "Names":
-        """From a :class:`TableEncoder`, the columns' names alone, or None."""
-        d = len(n_categories)
+    def of(cls, names: NamesLike, n_categories: Counts, fitted: ColumnNames | None) -> "Names":
+        """From what the user gave or, failing that, the names that were ``fitted``."""
         if isinstance(names, TableEncoder):
             if names.n_categories != n_categories:
                 raise ValueError(
@@ -23,7 +29,11 @@ class Names(NamedTuple):
                     f"{n_categories}."
                 )
             return cls([str(name) for name in names.columns], names.categories, names.classes)
-        columns = [f"x{j}" for j in range(d)] if names is None else [str(name) for name in names]
+        d = len(n_categories)
+        if names is None:
+            # A DataFrame with no names has numbers, which would read as values.
+            names = [f"x{name}" if isinstance(name, int) else name for name in fitted or range(d)]
+        columns = [str(name) for name in names]
         if len(columns) != d:
             raise ValueError(f"names has {len(columns)} columns, but the model has {d}.")
         return cls(columns, (None,) * d, None)
@@ -37,8 +47,10 @@ class Names(NamedTuple):
         return _word(self.classes, code)
 
 
-def _word(words: Any, code: int) -> str:
-    return str(words[code] if words and code < len(words) else code)
+def _word(words: _Words, code: int) -> str:
+    if words and code < len(words):
+        return str(words[code])
+    return str(code)
 
 
 def one_line(text: str) -> str:

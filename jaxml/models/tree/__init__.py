@@ -15,41 +15,34 @@ IF kind = 1 THEN 1 (2)
 """
 
 import dataclasses
-import functools
-import math
-from collections.abc import Callable
-from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxml.core import checks
-from jaxml.core.blocks import group_sum, lanes_at_once, row_map
-from jaxml.core.categories import as_categories, cell_checks
-from jaxml.core.fit import Fit, Status, nan_where, report
-from jaxml.core.implicit import without_derivative, zero_if_bad
-from jaxml.core.inputs import (
-    Data,
-    as_choice,
-    as_count,
-    as_data,
-    as_matrix,
-    as_numbers,
-    as_option,
-    as_training_data,
-    refuse_stacked,
-)
+from jaxml.core import checks, door, padding
+from jaxml.core.blocks import lanes_at_once, row_map
+from jaxml.core.cells import Categories, Layout
+from jaxml.core.containers import names_of, with_names
+from jaxml.core.fit import Fit, Status, nan_where, params_of, status_of
+from jaxml.core.implicit import without_derivative
+from jaxml.core.inputs import Data, Sizes, as_choice, as_numbers
 from jaxml.core.lanes import in_chunks
-from jaxml.core.linalg import or_one
-from jaxml.models import _instances
-from jaxml.models.tree._bins import binned
-from jaxml.models.tree._growth import Limits, grow
-from jaxml.models.tree._nodes import Params, walk
-from jaxml.models.tree._passes import Batch, Plan, Table, best_splits, whole_table
+from jaxml.core.options import N_CLASSES, TASK, CategoryCounts, Count, Number, Static
+from jaxml.core.reading import good_rows, read_params
+from jaxml.core.semantics import standard_promotion
+from jaxml.core.spec import Options, Spec, Target
+from jaxml.core.types import Counts, PyTree, ScalarLike, TableLike, VectorLike
+from jaxml.models._instances import decide, mean_error
+from jaxml.models.tree import _nodes
+from jaxml.models.tree._config import Config, GrowthLimits, most_nodes, most_rows
+from jaxml.models.tree._growth import grow
+from jaxml.models.tree._histograms import best_splits
+from jaxml.models.tree._nodes import Params
+from jaxml.models.tree._partition import root_summary
 from jaxml.models.tree._pruning import pruned
-from jaxml.models.tree._splits import bits
+from jaxml.models.tree._splits import entropy_terms
+from jaxml.models.tree._table import BinnedTable, NodeBatch
 from jaxml.models.tree._text import to_graphviz, to_rules, to_text
 
 __all__ = [
@@ -68,24 +61,23 @@ __all__ = [
     "to_text",
 ]
 
-STATIC_OPTIONS = ("n_categories", "task", "n_classes", "criterion", "max_nodes", "max_bins")
-
-_EXACT_ROWS, _BINS, _MOST_ENTRIES = 2048, 255, 2**28
+# The first of each is the default.
+_CRITERIA = {"classification": ("entropy", "gain_ratio", "gini"), "regression": ("variance",)}
 _QUERY_BLOCK = 8192
 
 
 def fit(
-    X: Any,
-    y: Any,
+    X: TableLike,
+    y: VectorLike,
     *,
-    weights: Any = None,
-    n_categories: Any = 0,
+    weights: VectorLike | None = None,
+    n_categories: VectorLike = 0,
     task: str = "classification",
     n_classes: int = 2,
     criterion: str | None = None,
-    max_depth: Any = None,
-    min_leaf: Any = 0.0,
-    min_gain: Any = 0.0,
+    max_depth: ScalarLike | None = None,
+    min_leaf: ScalarLike = 0.0,
+    min_gain: ScalarLike = 0.0,
     max_nodes: int | None = None,
     max_bins: int | None = None,
 ) -> Fit[Params]:
@@ -110,223 +102,262 @@ def fit(
         A fit whose ``info`` has ``n_nodes``, ``depth`` and ``budget_reached``. If that is true,
         the last nodes were left unsplit, and the status is ``MAX_ITER``.
     """
-    data = as_training_data(X, as_numbers("y", y), weights)
-    plan = _as_plan(data, n_categories, task, n_classes, criterion, max_bins, max_nodes)
-    given = (np.inf if max_depth is None else max_depth, min_leaf, min_gain)
-    limits = Limits(*(as_option(*x, data.X.dtype) for x in zip(Limits._fields, given, strict=True)))
-    result = _fit(data, limits, plan)
-
-    def caveat() -> str:
-        spent = f"the tree needs more than max_nodes={plan.max_nodes}; raise it, or limit the tree"
-        return spent * bool(checks.concrete(result.info["budget_reached"]))
-
-    return report(
-        "tree.fit", result, lambda: checks.explain(_fit_checks(data, limits, plan), X), caveat
+    return door.run_fit(
+        SPEC,
+        X,
+        y,
+        weights,
+        n_categories=n_categories,
+        task=task,
+        n_classes=n_classes,
+        criterion=criterion,
+        max_depth=max_depth,
+        min_leaf=min_leaf,
+        min_gain=min_gain,
+        max_nodes=max_nodes,
+        max_bins=max_bins,
     )
 
 
-def predict(params: Params, X: Any) -> Array:
+def predict(params: Params | Fit[Params], X: TableLike) -> Array:
     """The leaf's commonest class (the lowest in a tie; -1 for a bad row), or its mean.
 
     ``X`` has shape ``(n, d)``, and the result ``(n,)``.
 
     A category that has no branch gets the answer of the node that tests it.
     """
-    return _apply(_predict, params, X)
+    return door.run_predict(SPEC, _predict, params, X)
 
 
-def predict_proba(params: Params, X: Any) -> Array:
+def predict_proba(params: Params | Fit[Params], X: TableLike) -> Array:
     """The classes' shares in the leaf, shape ``(n, classes)``."""
-    if params.n_classes is None:
-        raise ValueError("a regression has no probabilities. Use predict.")
-    return _apply(_values, params, X)
+    return door.run_predict(SPEC, _predict_proba, params, X)
 
 
-def loss(params: Params, X: Any, y: Any, *, weights: Any = None) -> Array:
+def loss(
+    params: Params | Fit[Params], X: TableLike, y: VectorLike, *, weights: VectorLike | None = None
+) -> Array:
     """The error rate or, for regression, half the mean squared error.
 
     A scalar, for ``X`` of shape ``(n, d)``.
     """
-    data = _as_scored(params, X, y, weights)
-    return checks.run_checked(_loss, _data_checks, params, data, table=X)
+    return door.run_loss(SPEC, _loss, params, X, y, weights)
 
 
-def prune(params: Params, X: Any, y: Any, *, weights: Any = None) -> Params:
+def prune(
+    params: Params | Fit[Params], X: TableLike, y: VectorLike, *, weights: VectorLike | None = None
+) -> Params:
     """Reduced-error pruning: cut each subtree that does not lower the loss on held-out rows.
 
     ``X`` has shape ``(n, d)``, and ``y`` and ``weights`` ``(n,)``. The parameters keep their
     shapes.
     """
-    data = _as_scored(params, X, y, weights)
-    return checks.run_checked(_prune, _data_checks, params, data, table=X)
+    padded = door.run_loss(SPEC, pruned, params, X, y, weights)
+    given = params_of(params)
+    return with_names(_nodes.resized(padded, len(given.feature)), names_of(given))
 
 
-def feature_importances(params: Params) -> Array:
+def feature_importances(params: Params | Fit[Params]) -> Array:
     """Each column's share of all the weighted gain, shape ``(d,)``; zeros if there was none."""
-    refuse_stacked(params.feature.ndim == 1, feature=params.feature)
-    gains = (params.gain * (params.weight / params.weight[0]))[:, None]
-    totals = group_sum(gains, jnp.maximum(params.feature, 0), len(params.n_categories))[:, 0]
-    return totals / or_one(totals.sum())
+    return _nodes.importances(read_params(SPEC, params))
 
 
-def entropy(y: Any, *, weights: Any = None, n_classes: int = 2) -> Array:
+def entropy(y: VectorLike, *, weights: VectorLike | None = None, n_classes: int = 2) -> Array:
     """The labels' entropy, in bits. A scalar, for ``y`` of shape ``(n,)``."""
     labels = as_numbers("y", y)
-    checks.refuse_misshapen_labels(labels)
-    data = as_data(labels[:, None], labels, weights)
-    return _at_root(_entropy, data, _as_plan(data, 0, "classification", n_classes), None)
+    if labels.ndim == 0:
+        raise ValueError("y must have shape (n,), one label for each row, not ().")
+    # The door takes its precision from a table.
+    blank = np.zeros((len(labels), 1), labels.dtype)
+    return door.run_statistic(
+        _ROOT_SPEC, _entropy, blank, labels, weights, n_categories=1, n_classes=n_classes
+    )
 
 
 def information_gain(
-    X: Any,
-    y: Any,
+    X: TableLike,
+    y: VectorLike,
     *,
-    weights: Any = None,
-    n_categories: Any = 0,
+    weights: VectorLike | None = None,
+    n_categories: VectorLike = 0,
     n_classes: int = 2,
     max_bins: int | None = None,
 ) -> Array:
     """Each column's gain in bits, at its best threshold if it is numeric. Shape ``(d,)``."""
-    data = as_training_data(X, as_numbers("y", y), weights)
-    plan = _as_plan(data, n_categories, "classification", n_classes, max_bins=max_bins)
-    return _at_root(_gains, data, plan, X)
-
-
-def _entropy(data: Data, plan: Plan) -> Array:
-    return bits(whole_table(_table(data, plan), plan).value).sum()
-
-
-def _gains(data: Data, plan: Plan) -> Array:
-    table = _table(data, plan)
-    batch, root = Batch.of(jnp.zeros(len(data.X), jnp.int32), 1), whole_table(table, plan)
-    return jnp.maximum(best_splits(table, batch, root, 0 * root.weight, plan).gain[0], 0)
-
-
-def _at_root(function: Callable[[Data, Plan], Array], data: Data, plan: Plan, X: Any) -> Array:
-    result, valid = _with_validity(function, data, plan)
-    if checks.concrete(valid) is not None and not valid:
-        checks.explain(_data_checks(plan, data)[::-1], X)
-    return result
-
-
-@functools.partial(jax.jit, static_argnums=(0, 2))
-def _with_validity(function: Callable, data: Data, plan: Plan) -> tuple[Array, Array]:
-    valid = checks.passes(_data_checks(plan, data))
-    result = without_derivative(function(lax.stop_gradient(data), plan), data)
-    return nan_where(~valid, result), valid
-
-
-def _table(data: Data, plan: Plan) -> Table:
-    weights, y = zero_if_bad(data.weights), checks.clean(data.y).reshape(len(data.X), -1)
-    y = jnp.clip(y, 0, plan.n_classes - 1) if plan.n_classes else y
-    return Table(data.X, binned(data.X, weights, plan.n_categories, plan.bins), y, weights)
-
-
-@functools.partial(jax.jit, static_argnums=2)
-def _fit(data: Data, limits: Limits, plan: Plan) -> Fit[Params]:
-    def one_lane(data: Data, limits: Limits) -> Fit[Params]:
-        valid = checks.passes(_fit_checks(data, limits, plan))
-        growth = grow(_table(data, plan), limits, valid, plan)
-        tree, shape = growth.tree, (plan.n_classes,) if plan.n_classes else data.y.shape[1:]
-        tree = _nan_unless(valid, dataclasses.replace(tree, value=tree.value.reshape(-1, *shape)))
-        status = jnp.where(growth.full, Status.MAX_ITER, Status.CONVERGED)
-        status = jnp.where(valid, status, Status.INVALID_INPUT).astype(jnp.int32)
-        info = {"n_nodes": growth.size, "depth": tree.depth.max(), "budget_reached": growth.full}
-        return Fit(tree, _loss(tree, data), info["depth"], status, info)
-
-    # Lanes share nothing but the bins, so on a CPU few at once keep their histograms in cache.
-    entries = max(data.X.size, 8 * plan.entries(math.prod(data.y.shape[1:])))
-    run = in_chunks(one_lane, lanes_at_once(entries))
-    result = run(*checks.opaque(lax.stop_gradient((data, limits))))
-    value, error = without_derivative((result.params.value, result.loss), (data, limits))
-    return dataclasses.replace(
-        result, params=dataclasses.replace(result.params, value=value), loss=error
+    return door.run_statistic(
+        _ROOT_SPEC,
+        _information_gain,
+        X,
+        y,
+        weights,
+        n_categories=n_categories,
+        n_classes=n_classes,
+        max_bins=max_bins,
     )
 
 
-def _nan_unless(valid: Array, params: Params) -> Params:
-    return jax.tree.map(lambda x: nan_where(~valid, x) if x.dtype.kind == "f" else x, params)
-
-
-def _values(params: Params, X: Array) -> Array:
-    def leaves(x: Array) -> Array:
-        return walk(params, x, lambda *_: None, None)[0]
-
+def _leaf_values(params: Params, X: Array) -> Array:
     frozen = lax.stop_gradient(X)
-    values = params.value[row_map(leaves, frozen, block=_QUERY_BLOCK)]
-    return nan_where(~_query_checks(params, X)[0].ok, values.T).T
+    leaves = row_map(lambda x: _nodes.final_nodes(params, x), frozen, block=_QUERY_BLOCK)
+    values = params.value[leaves]
+    # Transposed, the values have their rows last, whether or not they have a second axis.
+    return nan_where(~good_rows(SPEC, params, X), values.T).T
 
 
 def _predict(params: Params, X: Array) -> Array:
-    return _instances.decide(_values(params, X), params.n_classes)
+    return decide(_leaf_values(params, X), params.n_classes)
+
+
+def _predict_proba(params: Params, X: Array) -> Array:
+    if params.n_classes is None:
+        raise ValueError("a regression has no probabilities. Use predict.")
+    return _leaf_values(params, X)
 
 
 def _loss(params: Params, data: Data) -> Array:
-    value = _instances.mean_error(_predict(params, data.X), data, params.n_classes)
-    return nan_where(~checks.passes(_data_checks(params, data)), value)
+    return mean_error(_predict(params, data.X), data, params.n_classes)
 
 
-def _prune(params: Params, data: Data) -> Params:
-    return _nan_unless(checks.passes(_data_checks(params, data)), pruned(params, data))
+def _entropy(data: Data, **static: PyTree) -> Array:
+    config = Config.of(data, **static)
+    root = root_summary(BinnedTable.of(lax.stop_gradient(data), config), config)
+    return without_derivative(entropy_terms(root.value).sum(), data)
 
 
-def _query_checks(params: Params, X: Array) -> list[checks.Check]:
-    return cell_checks(X, params.n_categories)
+def _information_gain(data: Data, **static: PyTree) -> Array:
+    config = Config.of(data, **static)
+    table = BinnedTable.of(lax.stop_gradient(data), config)
+    root = root_summary(table, config)
+    all_rows = NodeBatch.of(jnp.zeros(len(data.X), jnp.int32), size=1)
+    splits = best_splits(table, all_rows, root, jnp.zeros_like(root.weight), config)
+    return without_derivative(jnp.maximum(splits.gain[0], 0), data)
 
 
-def _data_checks(shape: Params | Plan, data: Data) -> list[checks.Check]:
-    cells = cell_checks(data.X, shape.n_categories, data.weights)
-    targets = _instances.target_checks(data, shape.n_classes)
-    return [*checks.some_weight(data.weights), *cells, *targets]
+def _solve(data: Data, valid: Array, limits: GrowthLimits, **static: PyTree) -> Fit[Params]:
+    config = Config.of(data, **static)
+
+    # vmap traces this again, after the door has returned.
+    @standard_promotion()
+    def one_lane(data: Data, limits: GrowthLimits, valid: Array) -> Fit[Params]:
+        growth = grow(BinnedTable.of(data, config), limits, valid, config)
+        tree = growth.tree
+        if config.n_classes is None:
+            tree = dataclasses.replace(tree, value=tree.value.reshape(-1, *data.y.shape[1:]))
+        tree = nan_where(~valid, tree)
+        error = nan_where(~valid, _loss(tree, data))
+        depth = tree.depth.max()
+        status = jnp.where(growth.budget_reached, Status.MAX_ITER, Status.CONVERGED)
+        info = {"n_nodes": growth.n_nodes, "depth": depth, "budget_reached": growth.budget_reached}
+        return Fit(tree, error, depth, status_of(valid, status), info)
+
+    # Lanes share nothing but the bins, so on a CPU few at once keep their histograms in cache.
+    lanes = lanes_at_once(max(data.X.size, 8 * config.histogram_entries))
+    frozen_data, frozen_limits = lax.stop_gradient((data, limits))
+    grown = in_chunks(one_lane, lanes)(frozen_data, frozen_limits, valid)
+    value, error = without_derivative((grown.params.value, grown.loss), (data, limits))
+    params = dataclasses.replace(grown.params, value=value)
+    return dataclasses.replace(grown, params=params, loss=error)
 
 
-def _fit_checks(data: Data, limits: Limits, plan: Plan) -> list[checks.Check]:
-    depth = limits.max_depth
-    whole = (depth >= 0) & (depth == jnp.floor(depth))
-    return [
-        checks.Check("max_depth", depth, whole, "it must be a whole number of at least 0, or None"),
-        checks.non_negative("min_leaf", limits.min_leaf),
-        checks.non_negative("min_gain", limits.min_gain),
-        *_data_checks(plan, data),
-    ]
+def _plan(
+    data: Data, max_depth: Array, min_leaf: Array, min_gain: Array, **static: PyTree
+) -> Options:
+    return {"limits": GrowthLimits(max_depth, min_leaf, min_gain), **_plan_static(data, **static)}
 
 
-def _as_plan(
+def _plan_static(
     data: Data,
-    n_categories: Any,
-    task: Any,
-    n_classes: Any,
-    criterion: Any = None,
-    max_bins: Any = None,
-    max_nodes: Any = None,
-) -> Plan:
-    (n, d), classes = data.X.shape, _instances.as_task(task, n_classes, data.y)
-    criteria = ("entropy", "gain_ratio", "gini") if classes else ("variance",)
-    bins = n if n <= _EXACT_ROWS else _BINS
-    plan = Plan(
-        as_categories(n_categories, d, numeric=True),
-        classes,
-        as_choice("criterion", criteria[0] if criterion is None else criterion, criteria),
-        bins if max_bins is None else min(as_count("max_bins", max_bins, 2), n),
-        2 * n - 1 if max_nodes is None else as_count("max_nodes", max_nodes, 1),
-    )
-    if (entries := plan.entries(math.prod(data.y.shape[1:]))) > _MOST_ENTRIES:
-        raise ValueError(
-            f"columns x bins x classes is {entries:,}; the limit is {_MOST_ENTRIES:,}. Lower "
-            "max_bins, or merge rare categories."
-        )
-    return plan
+    n_categories: Counts,
+    n_classes: int,
+    task: str = "classification",
+    criterion: str | None = None,
+    max_bins: int | None = None,
+    max_nodes: int | None = None,
+) -> Options:
+    """The arguments of ``Config.of``. None may hold the count of rows, or each would compile."""
+    criteria = _CRITERIA[task]
+    if criterion is None:
+        criterion = criteria[0]
+    static: Options = {
+        "n_categories": n_categories,
+        "n_classes": n_classes if task == "classification" else None,
+        "criterion": as_choice("criterion", criterion, criteria),
+        "max_bins": max_bins,
+        "max_nodes": max_nodes,
+    }
+    Config.of(data, **static).refuse_huge_histograms()
+    return static
 
 
-def _as_rows(params: Params, X: Any) -> Array:
-    refuse_stacked(params.feature.ndim == 1, feature=params.feature)
-    return as_matrix(X, params.value, len(params.n_categories))
+def _caveat(fit: Fit[Params], data: Data, max_nodes: int | None, **_: PyTree) -> str:
+    if not checks.concrete(fit.info["budget_reached"]):
+        return ""
+    return f"the tree needs more than max_nodes={max_nodes}; raise it, or limit the tree"
 
 
-def _as_scored(params: Params, X: Any, y: Any, weights: Any) -> Data:
-    shape = () if params.n_classes else params.value.shape[1:]
-    return _instances.with_targets(_as_rows(params, X), y, weights, shape)
+def _nodes_follow_rows(max_nodes: int | None = None, **_: PyTree) -> bool:
+    return max_nodes is None
 
 
-def _apply(function: Callable[[Params, Array], Array], params: Params, X: Any) -> Array:
-    return checks.run_checked(function, _query_checks, params, _as_rows(params, X), table=X)
+def _trim(fit: Fit[Params], rows: int) -> Fit[Params]:
+    params = padding.trim(fit.params, most_nodes(rows), axis=fit.status.ndim)
+    return dataclasses.replace(fit, params=params)
+
+
+def _pad_params(params: Params, queries: int) -> Params:
+    return _nodes.in_bucket(params)
+
+
+def _layout(params: Params) -> Layout:
+    _nodes.refuse_unless_single(params)
+    target_shape = params.value.shape[1:] if params.n_classes is None else ()
+    return Layout(len(params.n_categories), params.n_classes, target_shape, params.n_categories)
+
+
+def _is_depth(name: str, depth: Array) -> checks.Check:
+    is_whole = (depth >= 0) & (depth == jnp.floor(depth))
+    return checks.Check(name, depth, is_whole, "it must be a whole number of at least 0, or None")
+
+
+class _Depth(Number):
+    """None is read as infinity, so that it shares a program with every other depth."""
+
+    def read(self, name: str, value: PyTree, sizes: Sizes) -> Array:
+        return super().read(name, np.inf if value is None else value, sizes)
+
+
+class _Cells(Categories):
+    """A tree only compares cells, so it keeps its own precision beside wider rows."""
+
+    def in_dtype(self, params: PyTree, dtype: np.dtype) -> PyTree:
+        return params
+
+
+SPEC = Spec(
+    name="tree",
+    cells=_Cells(),
+    target=Target.BY_TASK,
+    options={
+        "n_categories": CategoryCounts(),
+        "task": TASK,
+        "n_classes": N_CLASSES,
+        "criterion": Static(),
+        "max_depth": _Depth(_is_depth),
+        "min_leaf": Number(),
+        "min_gain": Number(),
+        "max_nodes": Count(optional=True),
+        "max_bins": Count(least=2, optional=True),
+    },
+    solve=_solve,
+    layout=_layout,
+    plan=_plan,
+    caveat=_caveat,
+    most_rows=most_rows,
+    trim=_trim,
+    needs_trim=_nodes_follow_rows,
+    pad_params=_pad_params,
+)
+STATIC_OPTIONS = SPEC.static_options
+
+# For what is measured at the root, with no growth to limit.
+_ROOT_SPEC = dataclasses.replace(SPEC, target=Target.LABELS, plan=_plan_static)

@@ -10,13 +10,17 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxml.core.devices import on_cpu
 from jaxml.core.lanes import if_any_lane, select
 from jaxml.core.linalg import epsilon, or_one
 
 HEAVIEST = -1
+
+_LEFT = 0
+_RIGHT = 1
+_CHANNEL_AXIS = -3
 _FEW_CHANNELS = 4
 
 
@@ -25,109 +29,119 @@ class Split(NamedTuple):
 
     Attributes:
         gain: The fall in impurity; ``-inf`` if no split is allowed.
-        spread: The entropy of the branches' sizes, by which the gain ratio divides.
+        split_information: The entropy of the branches' sizes, by which the gain ratio divides.
         last_bin: The last that goes to a numeric split's first branch.
         missing: The branch for missing cells, or ``HEAVIEST`` if there were none.
     """
 
     gain: Array
-    spread: Array
+    split_information: Array
     last_bin: Array
     missing: Array
 
 
-def bits(shares: Array) -> Array:
-    """``-p log2 p``, the terms of an entropy."""
-    return -shares * jnp.log2(or_one(shares))
-
-
-def _of_channels(x: Array) -> Array:
-    """Their sum. Written out, a few fuse with the work around them."""
-    if x.shape[-3] > _FEW_CHANNELS:
-        return x.sum(axis=-3, dtype=x.dtype)
-    return functools.reduce(jnp.add, jnp.unstack(x, axis=-3))
-
-
-def _running_sum(x: Array) -> Array:
-    """``cumsum`` over the first axis, which a CPU does several times faster as a loop."""
-    if not on_cpu():
-        return jnp.cumsum(x, axis=0)
-    return jax.lax.scan(lambda total, row: (total + row,) * 2, jnp.zeros_like(x[0]), x)[1]
-
-
-class _Node(NamedTuple):
-    """What a branch is compared with. ``least`` is the weight that a branch must have."""
+class _Parent(NamedTuple):
+    """The node to split, against whose ``total`` the sums of a branch are measured."""
 
     criterion: str
     total: Array
-    least: Array
+    least_weight: Array
 
     def weight(self, sums: Array) -> Array:
-        return sums[..., 0, :, :] if self.criterion == "variance" else _of_channels(sums)
+        if self.criterion == "variance":
+            return sums[..., 0, :, :]
+        return _sum_channels(sums)
 
-    def share(self, x: Array) -> Array:
-        return x.astype(self.least.dtype) / or_one(self.weight(self.total)).astype(self.least.dtype)
+    def share(self, amount: Array) -> Array:
+        dtype = self.least_weight.dtype
+        return amount.astype(dtype) / or_one(self.weight(self.total)).astype(dtype)
 
     def impurity(self, sums: Array) -> Array:
         """Times the branch's share of the node, and up to terms that all splits have in common."""
-        size, shares = self.share(self.weight(sums)), self.share(sums)
+        size = self.share(self.weight(sums))
+        shares = self.share(sums)
         if self.criterion == "variance":
-            offsets = shares / or_one(size)[..., None, :, :] - self.share(self.total)
-            return -size * _of_channels(offsets[..., 1:, :, :] ** 2)
+            means = shares / or_one(size)[..., None, :, :]
+            offsets = means - self.share(self.total)
+            return -size * _sum_channels(offsets[..., 1:, :, :] ** 2)
         if self.criterion == "gini":
-            return -_of_channels(shares**2) / or_one(size)
-        return _of_channels(bits(shares)) - bits(size)
+            return -_sum_channels(shares**2) / or_one(size)
+        return _sum_channels(entropy_terms(shares)) - entropy_terms(size)
 
     def allows(self, sums: Array) -> Array:
-        return self.weight(sums).astype(self.least.dtype) >= jnp.maximum(self.least, 1)
+        """Whether a branch is heavy enough. An empty one never is."""
+        weight = self.weight(sums).astype(self.least_weight.dtype)
+        return weight >= jnp.maximum(self.least_weight, 1)
 
 
-def by_threshold(histogram: Array, criterion: str, least: Array) -> Split:
+def entropy_terms(shares: Array) -> Array:
+    """``-p log2 p``, which is 0 where ``p`` is."""
+    return -shares * jnp.log2(or_one(shares))
+
+
+def by_threshold(histogram: Array, criterion: str, least_weight: Array) -> Split:
     """Two branches. Missing cells are tried in each."""
-    missing, below = histogram[0], _running_sum(histogram[1:])
-    node = _Node(criterion, below[-1] + missing, least)
+    missing = histogram[0]
+    below = _running_sum(histogram[1:])
+    parent = _Parent(criterion, below[-1] + missing, least_weight)
 
-    def best(left: Array, branch: Array) -> Split:
-        right = node.total - left
-        gains = node.impurity(node.total) - node.impurity(left) - node.impurity(right)
-        allowed = node.allows(left) & node.allows(right) & (node.weight(below) > 0)
+    def best(left: Array, missing_branch: Array) -> Split:
+        right = parent.total - left
+        gains = parent.impurity(parent.total) - parent.impurity(left) - parent.impurity(right)
+        # A threshold needs a known value under it.
+        allowed = parent.allows(left) & parent.allows(right) & (parent.weight(below) > 0)
         gains = jnp.where(allowed, gains, -jnp.inf)
-        place = first_best(gains, slack(gains.max(axis=0), criterion), axis=0)
-        size = node.share(jnp.take_along_axis(node.weight(left), place[None], axis=0)[0])
-        return Split(gains.max(axis=0), bits(size) + bits(1 - size), place + 1, branch)
+        gain = gains.max(axis=0)
+        place = _first_best(gains, slack(gain, criterion), axis=0)
+        left_weight = jnp.take_along_axis(parent.weight(left), place[None], axis=0)[0]
+        left_share = parent.share(left_weight)
+        split_information = entropy_terms(left_share) + entropy_terms(1 - left_share)
+        return Split(gain, split_information, place + 1, missing_branch)
 
-    gaps = node.weight(missing) > 0
-    plain = best(below, jnp.where(gaps, 1, HEAVIEST).astype(jnp.int32))
+    has_missing = parent.weight(missing) > 0
+    missing_right = best(below, jnp.where(has_missing, _RIGHT, HEAVIEST).astype(jnp.int32))
 
-    def either() -> Split:
-        other = best(below + missing, jnp.zeros_like(plain.missing))
-        return select(other.gain > plain.gain + slack(other.gain, criterion), other, plain)
+    def better_side() -> Split:
+        missing_left = best(below + missing, jnp.full_like(missing_right.missing, _LEFT))
+        left_wins = missing_left.gain > missing_right.gain + slack(missing_left.gain, criterion)
+        return select(left_wins, missing_left, missing_right)
 
-    return if_any_lane(gaps.any(), either, plain)
+    return if_any_lane(has_missing.any(), better_side, missing_right)
 
 
-def by_category(histogram: Array, criterion: str, least: Array) -> Split:
+def by_category(histogram: Array, criterion: str, least_weight: Array) -> Split:
     """A branch for each value. Missing cells count as the node's most common one."""
-    node = _Node(criterion, histogram.sum(axis=0), least)
-    common = node.weight(histogram[1:]).argmax(axis=0).astype(jnp.int32)
-    is_common = jnp.arange(len(histogram) - 1)[:, None, None, None] == common
-    branches = histogram[1:] + is_common * histogram[0]
-    sizes = node.weight(branches)
-    allowed = ((sizes > 0).sum(axis=0) > 1) & (node.allows(branches) | (sizes == 0)).all(axis=0)
-    gain = node.impurity(node.total) - node.impurity(branches).sum(axis=0)
-    spread = bits(node.share(sizes)).sum(axis=0)
-    return Split(jnp.where(allowed, gain, -jnp.inf), spread, jnp.zeros_like(common), common)
+    missing = histogram[0]
+    known = histogram[1:]
+    parent = _Parent(criterion, histogram.sum(axis=0), least_weight)
+    commonest = parent.weight(known).argmax(axis=0).astype(jnp.int32)
+    is_commonest = jnp.arange(len(known))[:, None, None, None] == commonest
+    branches = known + jnp.where(is_commonest, missing, 0)
+
+    weights = parent.weight(branches)
+    several_branches = (weights > 0).sum(axis=0) > 1
+    heavy_enough = (parent.allows(branches) | (weights == 0)).all(axis=0)
+    gain = parent.impurity(parent.total) - parent.impurity(branches).sum(axis=0)
+    return Split(
+        gain=jnp.where(several_branches & heavy_enough, gain, -jnp.inf),
+        split_information=entropy_terms(parent.share(weights)).sum(axis=0),
+        last_bin=jnp.zeros_like(commonest),
+        missing=commonest,
+    )
 
 
 def choose(splits: Split, criterion: str) -> tuple[Array, Split]:
     """Each node's column, and its split. Of equal gains, the first column's wins."""
-    scores, doubt = splits.gain, slack(splits.gain.max(axis=1, keepdims=True), criterion)
+    scores = splits.gain
+    tolerance = slack(splits.gain.max(axis=1, keepdims=True), criterion)
     if criterion == "gain_ratio":
         # Quinlan's guard: a lopsided split has a high ratio for next to no gain.
-        usual = jnp.mean(scores, axis=1, where=scores > -jnp.inf, keepdims=True)
-        scores = jnp.where(scores >= usual - doubt, scores / or_one(splits.spread), -jnp.inf)
-    column = first_best(scores, doubt, axis=1)
-    return column, jax.tree.map(lambda x: x[jnp.arange(len(x)), column], splits)
+        mean_gain = jnp.mean(splits.gain, axis=1, where=splits.gain > -jnp.inf, keepdims=True)
+        ratios = splits.gain / or_one(splits.split_information)
+        scores = jnp.where(splits.gain >= mean_gain - tolerance, ratios, -jnp.inf)
+    column = _first_best(scores, tolerance, axis=1)
+    nodes = jnp.arange(len(column))
+    return column, jax.tree.map(lambda field: field[nodes, column], splits)
 
 
 def slack(gain: Array, criterion: str) -> Array:
@@ -136,8 +150,29 @@ def slack(gain: Array, criterion: str) -> Array:
     return 8 * epsilon(gain) * size
 
 
-def first_best(scores: Array, doubt: Array, axis: int) -> Array:
-    """The first place within ``doubt`` of the highest score, by float reductions for speed."""
-    places = jax.lax.broadcasted_iota(scores.dtype, scores.shape, axis)
-    near = scores >= scores.max(axis=axis, keepdims=True) - doubt
-    return jnp.where(near, places, scores.shape[axis] - 1).min(axis=axis).astype(jnp.int32)
+def _first_best(scores: Array, tolerance: Array, axis: int) -> Array:
+    """The first place within ``tolerance`` of the highest score, by float reductions for speed."""
+    places = lax.broadcasted_iota(scores.dtype, scores.shape, axis)
+    near_best = scores >= scores.max(axis=axis, keepdims=True) - tolerance
+    last_place = scores.shape[axis] - 1
+    return jnp.where(near_best, places, last_place).min(axis=axis).astype(jnp.int32)
+
+
+def _sum_channels(x: Array) -> Array:
+    """Written out, a sum of a few fuses with the work around it."""
+    if x.shape[_CHANNEL_AXIS] > _FEW_CHANNELS:
+        return x.sum(axis=_CHANNEL_AXIS, dtype=x.dtype)
+    return functools.reduce(jnp.add, jnp.unstack(x, axis=_CHANNEL_AXIS))
+
+
+def _running_sum(x: Array) -> Array:
+    """``cumsum`` over the first axis, which a CPU does several times faster as a loop."""
+    if not on_cpu():
+        return jnp.cumsum(x, axis=0)
+
+    def add(total: Array, row: Array) -> tuple[Array, Array]:
+        total = total + row
+        return total, total
+
+    _, sums = lax.scan(add, jnp.zeros_like(x[0]), x)
+    return sums

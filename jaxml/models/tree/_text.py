@@ -1,54 +1,68 @@
 """A tree for people to read."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import jax
 import numpy as np
 
-from jaxml.core.inputs import refuse_stacked
-from jaxml.models._names import Names, one_line
-from jaxml.models.tree._nodes import LEAF, Params
+from jaxml.core.fit import Fit, params_of
+from jaxml.models._names import Names, NamesLike, one_line
+from jaxml.models.tree._nodes import LEAF, Params, refuse_unless_single
+
+_ROOT = 0
 
 
-def to_text(params: Params, names: Any = None) -> str:
+def to_text(params: Params | Fit[Params], names: NamesLike = None) -> str:
     """An indented outline, with each leaf's answer and weight.
 
-    ``names`` is a ``TableEncoder``, or the columns' names. A star marks where missing cells go.
+    ``names`` is a ``TableEncoder``, or the columns' names; by default, those of the DataFrame that
+    was fitted. A star marks where missing cells go.
     """
-    tree, lines = _Reader(params, names), []
+    tree = _TreeInWords(params_of(params), names)
+    if tree.is_leaf(_ROOT):
+        return one_line(tree.answer(_ROOT))
+    lines = []
     for node in tree.nodes():
-        parts = [tree.condition(node, star=True)] if node else []
-        parts += [tree.answer(node)] if tree.is_leaf(node) else []
-        if parts:
-            lines.append("|   " * (tree.params.depth[node] - 1) + one_line(": ".join(parts)))
+        if node == _ROOT:
+            continue
+        line = tree.condition(node)
+        if tree.takes_missing(node):
+            line += " *"
+        if tree.is_leaf(node):
+            line += f": {tree.answer(node)}"
+        indent = "|   " * (tree.depth(node) - 1)
+        lines.append(indent + one_line(line))
     return "\n".join(lines)
 
 
-def to_rules(params: Params, names: Any = None) -> list[str]:
+def to_rules(params: Params | Fit[Params], names: NamesLike = None) -> list[str]:
     """An ``IF ... THEN ...`` for each leaf, for rows with no missing cell."""
-    tree, rules = _Reader(params, names), []
+    tree = _TreeInWords(params_of(params), names)
+    rules = []
     path: list[str] = []
     for node in tree.nodes():
-        if node:
-            path = [*path[: tree.params.depth[node] - 1], tree.condition(node)]
+        if node != _ROOT:
+            path_to_parent = path[: tree.depth(node) - 1]
+            path = [*path_to_parent, tree.condition(node)]
         if tree.is_leaf(node):
-            rules.append(one_line(f"IF {' AND '.join(path) or 'true'} THEN {tree.answer(node)}"))
+            conditions = " AND ".join(path) or "true"
+            rules.append(one_line(f"IF {conditions} THEN {tree.answer(node)}"))
     return rules
 
 
-def to_graphviz(params: Params, names: Any = None) -> str:
+def to_graphviz(params: Params | Fit[Params], names: NamesLike = None) -> str:
     """The source of a drawing, in the DOT language. Missing cells follow the bold arrows."""
-    tree, lines = _Reader(params, names), ["digraph tree {"]
+    tree = _TreeInWords(params_of(params), names)
+    lines = ["digraph tree {"]
     for node in tree.nodes():
         if tree.is_leaf(node):
             lines.append(f"  {node} [label={_quoted(tree.answer(node))}, shape=box];")
         else:
             lines.append(f"  {node} [label={_quoted(tree.column(node))}];")
-        if node:
-            style = ", style=bold" * tree.takes_missing(node)
+        if node != _ROOT:
+            style = ", style=bold" if tree.takes_missing(node) else ""
             label = _quoted(tree.test(node).removeprefix("= "))
-            lines.append(f"  {tree.params.parent[node]} -> {node} [label={label}{style}];")
+            lines.append(f"  {tree.parent(node)} -> {node} [label={label}{style}];")
     return "\n".join([*lines, "}"])
 
 
@@ -58,48 +72,64 @@ def _quoted(text: str) -> str:
     return '"' + one_line(text).translate(escapes) + '"'
 
 
-class _Reader:
-    def __init__(self, params: Params, names: Any) -> None:
-        refuse_stacked(params.feature.ndim == 1, feature=params.feature)
-        self.params: Any = jax.device_get(params)
-        self.names = Names.of(names, params.n_categories)
-        if np.isnan(self.params.weight[0]):
+class _TreeInWords:
+    """One tree on the host, with the words for its parts."""
+
+    def __init__(self, params: Params, names: NamesLike) -> None:
+        refuse_unless_single(params)
+        self.names = Names.of(names, params.n_categories, params.column_names)
+        self.params: Params = jax.device_get(params)
+        if np.isnan(self.params.weight[_ROOT]):
             raise ValueError("this tree's fit had invalid input, so there is nothing to show.")
 
     def nodes(self) -> Iterator[int]:
         """Depth first, with no recursion, as a tree may be deeper than Python's stack."""
-        stack = [0]
+        stack = [_ROOT]
         while stack:
-            yield (node := stack.pop())
+            node = stack.pop()
+            yield node
             first = self.params.first_child[node]
             stack += reversed(range(first, first + self.params.n_children[node]))
 
+    def parent(self, node: int) -> int:
+        return int(self.params.parent[node])
+
+    def depth(self, node: int) -> int:
+        return int(self.params.depth[node])
+
     def is_leaf(self, node: int) -> bool:
-        return self.params.feature[node] == LEAF
+        return bool(self.params.feature[node] == LEAF)
 
     def takes_missing(self, node: int) -> bool:
-        return bool(self.params.missing_child[self.params.parent[node]] == node)
+        return bool(self.params.missing_child[self.parent(node)] == node)
 
     def column(self, node: int) -> str:
+        """The column that a node tests."""
         return self.names.columns[self.params.feature[node]]
 
     def test(self, node: int) -> str:
-        parent, branch = self.params.parent[node], self.params.branch[node]
-        feature, threshold = self.params.feature[parent], self.params.threshold[parent]
+        """What a cell must satisfy to come here from the parent."""
+        feature = int(self.params.feature[self.parent(node)])
+        branch = int(self.params.branch[node])
         if self.params.n_categories[feature]:
             return f"= {self.names.category(feature, branch)}"
+        threshold = self.params.threshold[self.parent(node)]
         if threshold == np.inf:
-            return ("is known", "is missing")[branch]
+            return "is known" if branch == 0 else "is missing"
+        comparison = "<=" if branch == 0 else ">"
         # The shortest digits that name this very float, so that the rule is the tree's.
-        return f"{('<=', '>')[branch]} {threshold!s}"
+        return f"{comparison} {threshold!s}"
 
-    def condition(self, node: int, star: bool = False) -> str:
-        mark = " *" * (star and self.takes_missing(node))
-        return f"{self.column(self.params.parent[node])} {self.test(node)}{mark}"
+    def condition(self, node: int) -> str:
+        return f"{self.column(self.parent(node))} {self.test(node)}"
 
     def answer(self, node: int) -> str:
-        value, weight = self.params.value[node], self.params.weight[node]
+        value = self.params.value[node]
+        weight = self.params.weight[node]
         if self.params.n_classes is None:
-            return f"{', '.join(map(str, np.ravel(value)))} ({weight:g})"
-        right = f"{weight * value.max():g} of " * bool(value.max() < 1)
-        return f"{self.names.label(value.argmax())} ({right}{weight:g})"
+            means = ", ".join(map(str, np.ravel(value)))
+            return f"{means} ({weight:g})"
+        label = self.names.label(int(value.argmax()))
+        if value.max() < 1:
+            return f"{label} ({weight * value.max():g} of {weight:g})"
+        return f"{label} ({weight:g})"

@@ -1,0 +1,115 @@
+"""Counting the rows of a batch of nodes into histograms, from which their splits are chosen."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxml.core.categories import columns_of, take_columns
+from jaxml.core.checks import opaque
+from jaxml.core.fixed_point import unit, whole
+from jaxml.core.linalg import or_one
+from jaxml.models.tree._config import Config
+from jaxml.models.tree._partition import NodeSummary
+from jaxml.models.tree._splits import Split, by_category, by_threshold
+from jaxml.models.tree._table import BinnedTable, NodeBatch
+
+
+class _ColumnGroup(NamedTuple):
+    """The numeric columns or the categorical ones. ``bins`` counts that of the missing cells."""
+
+    columns: np.ndarray
+    bins: int
+    search: Callable[[Array, str, Array], Split]
+
+
+def best_splits(
+    table: BinnedTable, batch: NodeBatch, nodes: NodeSummary, min_leaf: Array, config: Config
+) -> Split:
+    """Each node's best split by each column."""
+    groups = _column_groups(config)
+    # Sums are kept in integers, with each node's weights scaled up and its targets from 0 to 1.
+    scale = unit(nodes.weight)
+    span = or_one((nodes.high - nodes.low).max(axis=1))
+    histograms = _histograms(table, batch, nodes.low, scale, span, groups, config)
+
+    # The margin lets weights that sum to min_leaf, but for rounding, reach it.
+    least_weight = (min_leaf * scale * (1 - 1e-6))[:, None]
+    found = [
+        group.search(histogram, config.criterion, least_weight)
+        for group, histogram in zip(groups, histograms, strict=True)
+    ]
+    order = np.argsort(np.concatenate([group.columns for group in groups]))
+    splits = jax.tree.map(lambda *parts: _joined(parts, order), *found)
+    if config.n_classes is None:
+        return splits._replace(gain=splits.gain * span[:, None] ** 2)
+    return splits
+
+
+def _column_groups(config: Config) -> list[_ColumnGroup]:
+    numeric, categorical = columns_of(config.n_categories)
+    groups = [
+        _ColumnGroup(numeric, config.bins + 1, by_threshold),
+        _ColumnGroup(categorical, config.branches + 1, by_category),
+    ]
+    return [group for group in groups if len(group.columns)]
+
+
+def _histograms(
+    table: BinnedTable,
+    batch: NodeBatch,
+    low: Array,
+    scale: Array,
+    span: Array,
+    groups: list[_ColumnGroup],
+    config: Config,
+) -> list[Array]:
+    """One for each group, with the axes ``(bins, channels, nodes, columns)``."""
+    n_nodes = len(scale)
+
+    def amounts_by_channel(block: BinnedTable, slots: Array) -> list[tuple[Array | int, Array]]:
+        weights = block.weights * scale[slots]
+        # A row counts for at least 1, however small its weight, unless that is 0.
+        counted = jnp.maximum(whole(weights), block.weights > 0)
+        if config.n_classes is not None:
+            return [(block.y[:, 0].astype(jnp.int32), counted)]
+        targets = jnp.clip((block.y - low[slots]) / span[slots, None], 0, 1)
+        return list(enumerate([counted, *whole(weights * targets.T)]))
+
+    def add_block(totals: list[Array], _: Array, slots: Array, block: BinnedTable) -> list[Array]:
+        by_channel = amounts_by_channel(block, slots)
+        updated = []
+        for group, total in zip(groups, totals, strict=True):
+            d = len(group.columns)
+            codes = take_columns(block.codes, group.columns).astype(jnp.int32)
+            bin_starts = codes * (config.channels * n_nodes * d)
+            for channel, amounts in by_channel:
+                node_starts = (channel * n_nodes + slots) * d
+                cells = bin_starts + node_starts[:, None] + jnp.arange(d, dtype=jnp.int32)
+                total = _added(total, cells, amounts)
+            updated.append(total)
+        return updated
+
+    shapes = [(group.bins, config.channels, n_nodes, len(group.columns)) for group in groups]
+    blank = [jnp.zeros(shape, whole(scale).dtype).ravel() for shape in shapes]
+    totals = batch.fold(table, add_block, blank)
+    return [total.reshape(shape) for total, shape in zip(totals, shapes, strict=True)]
+
+
+def _added(total: Array, cells: Array, amounts: Array) -> Array:
+    """With each row's amount added at each of its cells."""
+    amounts = jnp.broadcast_to(amounts[:, None], cells.shape)
+    # Fused with its flattening, each index would cost a division.
+    cells, amounts = opaque((cells, amounts))
+    places = total.at[cells.ravel()]
+    return places.add(amounts.ravel(), mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def _joined(parts: tuple[Array, ...], order: np.ndarray) -> Array:
+    """The groups' columns in the table's order, with no gather if they are so already."""
+    joined = jnp.concatenate(parts, axis=1)
+    in_order = (np.diff(order) > 0).all()
+    return joined if in_order else joined[:, order]

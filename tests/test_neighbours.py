@@ -50,7 +50,7 @@ def test_search_matches_scipy(distance, dtype, r):
 
 
 @pytest.mark.parametrize(("n", "k"), [(1, 1), (17, 17), (999, 1), (999, 40)])
-def test_ties_go_to_the_earlier_row_across_spans(n, k, monkeypatch):
+def test_ties_go_to_the_earlier_row_across_spans(n, k, monkeypatch, fresh_programs):
     monkeypatch.setattr(neighbours, "_SPAN", 256)
     for seed in range(5):
         r = np.random.default_rng(seed)

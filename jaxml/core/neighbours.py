@@ -2,24 +2,32 @@
 
 Only the least of a quick lower bound is kept for each group of adjacent rows. Groups are then
 measured exactly, most promising first, until no other could hold a nearer row or a tie.
+
+Rows and queries are arrays, or pytrees of columns.
 """
 
+import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from jaxml.core.blocks import row_map
 from jaxml.core.checks import opaque
 from jaxml.core.linalg import epsilon, matmul
-from jaxml.core.pairs import each_pair, fitting, query_map, rows_in, width_of
+from jaxml.core.padding import count_rows
+from jaxml.core.pairs import each_pair, fitting, query_map, width_of
+from jaxml.core.types import PyTree
 
+# The adjacent rows that share one bound.
 _GROUP = 32
-# The rows searched at a time, which bounds the bounds.
+# The rows searched at a time, which limits the memory of their bounds.
 _SPAN = 2**17
-_NONE = 2**31 - 1
+# The index of no row. It sorts after every real one.
+_NO_ROW = 2**31 - 1
 
 
 class Distance(NamedTuple):
@@ -29,15 +37,15 @@ class Distance(NamedTuple):
     ``(a, a_term)`` for the rows and ``(b, b_term)`` for the queries.
     """
 
-    exact: Callable[[Any, Any], Array]
-    cross: Callable[[Any, Any], Array]
-    split: Callable[[Any], tuple[Any, Any]] = lambda rows: (rows, 0)
+    exact: Callable[[PyTree, PyTree], Array]
+    cross: Callable[[PyTree, PyTree], Array]
+    split: Callable[[PyTree], tuple[PyTree, ArrayLike]] = lambda rows: (rows, 0)
 
     @classmethod
-    def of(cls, exact: Callable[[Any, Any], Array]) -> "Distance":
+    def of(cls, exact: Callable[[PyTree, PyTree], Array]) -> "Distance":
         """Any function. NaN counts as infinitely far."""
 
-        def cross(rows: Any, queries: Any) -> Array:
+        def cross(rows: PyTree, queries: PyTree) -> Array:
             values = each_pair(lambda row, query: exact(query, row), rows, queries)
             # Computed again in another fusion, a value may round differently.
             lower = values * (1 - 64 * epsilon(values) * jnp.sign(values))
@@ -49,96 +57,142 @@ class Distance(NamedTuple):
     def squared_euclidean(cls, origin: Array, scale: Array) -> "Distance":
         """With each column times ``scale``. ``origin`` is any place near the data."""
 
-        def split(rows: Array) -> tuple[Array, Array]:
-            moved = (rows - origin) * scale
-            sure = 1 - (8 + 2 * rows.shape[-1] ** 0.5) * epsilon(rows)
-            return moved, sure * jnp.sum(moved * moved, axis=-1)
-
         def exact(query: Array, row: Array) -> Array:
             return jnp.sum(((query - row) * scale) ** 2)
 
-        return cls(exact, lambda rows, queries: matmul(rows, -2 * queries.T), split)
+        def cross(rows: Array, queries: Array) -> Array:
+            return matmul(rows, -2 * queries.T)
 
+        def split(rows: Array) -> tuple[Array, Array]:
+            shifted = (rows - origin) * scale
+            # Shrinking the squared lengths by the product's rounding keeps the bound below.
+            rounding = (8 + 2 * rows.shape[-1] ** 0.5) * epsilon(rows)
+            return shifted, (1 - rounding) * jnp.sum(shifted * shifted, axis=-1)
 
-def nearest_rows(distance: Distance, rows: Any, live: Array, queries: Any, k: int) -> Array:
-    """Indices of shape ``(queries, k)``, nearest first; ties go to the earlier row.
-
-    Only ``live`` rows count, and -1 fills the places for which none is left. The distance must
-    close over nothing that is being differentiated.
-    """
-    rows, queries = lax.stop_gradient((rows, queries))
-    n, one_row = len(live), jax.tree.map(lambda x: x[:1], rows)
-    one = jax.tree.map(lambda x: x[0], rows)
-    dtype = jax.eval_shape(distance.exact, one, one).dtype
-    spans = -(-n // _SPAN)
-    span = _GROUP * -(-n // (spans * _GROUP))
-
-    def grouped(x: Array) -> Array:
-        x = jnp.pad(x, [(0, spans * span - n)] + [(0, 0)] * (x.ndim - 1))
-        return x.reshape(spans, -1, _GROUP, *x.shape[1:])
-
-    rows, live = jax.tree.map(grouped, (rows, live))
-    moved, terms = distance.split(rows)
-    terms = jnp.where(live, terms, jnp.inf).astype(dtype)
-    parts = _Span(jnp.arange(spans, dtype=jnp.int32) * span, rows, moved, terms)
-
-    def for_queries(queries: Any) -> Array:
-        def search(best: tuple[Array, Array], part: Any) -> tuple[tuple[Array, Array], None]:
-            return _improve(distance, queries, best, part), None
-
-        shape = (rows_in(queries), k)
-        first = jnp.full(shape, jnp.inf, dtype), jnp.full(shape, _NONE, jnp.int32)
-        values, indices = lax.scan(search, first, parts)[0]
-        return jnp.where(values < jnp.inf, indices, -1)
-
-    measured = min((k + 1) * _GROUP, span) * width_of(one_row)
-    return query_map(for_queries, queries, max(span // _GROUP, measured // 8) // 2 + 1)
+        return cls(exact, cross, split)
 
 
 class _Span(NamedTuple):
-    """Groups of rows from the index ``first`` on, split. A dead row's term is infinite."""
+    """Groups of rows, from the index ``first`` on.
+
+    Attributes:
+        factors, terms: The two parts of ``Distance.split``. An excluded row's term is infinite.
+    """
 
     first: Array
-    rows: Any
-    moved: Any
+    rows: PyTree
+    factors: PyTree
     terms: Array
 
 
-def _improve(
-    distance: Distance, queries: Any, best: tuple[Array, Array], span: _Span
-) -> tuple[Array, Array]:
-    """Bring a span's rows into each query's best distances and indices."""
-    (count, k), groups = best[0].shape, len(span.terms)
-    moved, own_terms = distance.split(queries)
+class _Nearest(NamedTuple):
+    """The best rows found so far, nearest first. Both have shape ``(queries, k)``."""
 
-    def least_bounds(rows: Any, terms: Array) -> Array:
-        flat = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), rows)
-        bounds = distance.cross(flat, moved) + terms.reshape(-1, 1)
+    distances: Array
+    indices: Array
+
+
+def nearest_rows(
+    distance: Distance, rows: PyTree, included: Array, queries: PyTree, k: int
+) -> Array:
+    """Indices of shape ``(queries, k)``, nearest first; ties go to the earlier row.
+
+    Only ``included`` rows count, and -1 fills the places for which none is left. The distance must
+    close over nothing that is being differentiated.
+    """
+    rows, queries = lax.stop_gradient((rows, queries))
+    spans = _in_spans(distance, rows, included)
+
+    def for_queries(queries: PyTree) -> Array:
+        def search(best: _Nearest, span: _Span) -> tuple[_Nearest, None]:
+            return _search_span(distance, queries, best, span), None
+
+        shape = (count_rows(queries), k)
+        infinitely_far = jnp.full(shape, jnp.inf, spans.terms.dtype)
+        nothing_yet = _Nearest(infinitely_far, jnp.full(shape, _NO_ROW, jnp.int32))
+        best, _ = lax.scan(search, nothing_yet, spans)
+        return jnp.where(best.distances < jnp.inf, best.indices, -1)
+
+    # Each query holds a bound for every group, and the cells of the groups that it measures.
+    groups = spans.terms.shape[1]
+    measured_cells = min(k + 1, groups) * _GROUP * width_of(rows)
+    entries = max(groups, measured_cells // 8) // 2 + 1
+    return query_map(for_queries, queries, entries)
+
+
+def _in_spans(distance: Distance, rows: PyTree, included: Array) -> _Span:
+    """Equal spans, stacked. Excluded rows fill up the last."""
+    n = len(included)
+    count = math.ceil(n / _SPAN)
+    length = _GROUP * math.ceil(n / (count * _GROUP))
+    one_row = jax.tree.map(lambda leaf: leaf[0], rows)
+    dtype = jax.eval_shape(distance.exact, one_row, one_row).dtype
+
+    def grouped(leaf: Array) -> Array:
+        filled = jnp.pad(leaf, [(0, count * length - n)] + [(0, 0)] * (leaf.ndim - 1))
+        return filled.reshape(count, -1, _GROUP, *leaf.shape[1:])
+
+    rows = jax.tree.map(grouped, rows)
+    factors, terms = distance.split(rows)
+    terms = jnp.where(grouped(included), terms, jnp.inf).astype(dtype)
+    return _Span(jnp.arange(count, dtype=jnp.int32) * length, rows, factors, terms)
+
+
+def _group_bounds(distance: Distance, queries: PyTree, span: _Span) -> Array:
+    """No row of a group is nearer than this: shape ``(queries, groups)``."""
+    count = count_rows(queries)
+    query_factors, query_terms = distance.split(queries)
+
+    def least_in_groups(factors: PyTree, terms: Array) -> Array:
+        ungrouped = jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), factors)
+        bounds = distance.cross(ungrouped, query_factors) + terms.reshape(-1, 1)
         return bounds.reshape(*terms.shape, count).min(axis=1)
 
-    block = fitting(_GROUP * count)
-    bounds = (row_map(least_bounds, span.moved, span.terms, block=block) + own_terms).T
+    least = row_map(least_in_groups, span.factors, span.terms, block=fitting(_GROUP * count))
+    return (least + query_terms).T
 
-    def unfinished(state: tuple[tuple[Array, Array], Array]) -> Array:
-        least = state[1].min(axis=1)
-        return jnp.any((least <= state[0][0][:, -1]) & (least < jnp.inf))
 
-    def measure(state: tuple[tuple[Array, Array], Array]) -> tuple[tuple[Array, Array], Array]:
+def _search_span(distance: Distance, queries: PyTree, best: _Nearest, span: _Span) -> _Nearest:
+    """Bring a span's rows into each query's best. A measured group's bound becomes infinite."""
+    count, k = best.indices.shape
+    groups_at_once = min(k + 1, len(span.terms))
+    to_group = jax.vmap(distance.exact, (None, 0))
+    to_chosen_groups = jax.vmap(jax.vmap(to_group, (None, 0)))
+
+    def unfinished(state: tuple[_Nearest, Array]) -> Array:
         best, bounds = state
-        # In order of position, so that top_k gives ties to the earlier row.
-        chosen = jnp.sort(smallest(bounds.astype(jnp.float32), min(k + 1, groups))[1], axis=1)
-        each = jnp.arange(count)[:, None]
-        fresh = (span.terms[chosen] < jnp.inf) & (bounds[each, chosen] < jnp.inf)[..., None]
-        exact = jax.vmap(jax.vmap(jax.vmap(distance.exact, (None, 0)), (None, 0)))
-        values = exact(queries, jax.tree.map(lambda x: x[chosen], span.rows))
-        values = jnp.where(fresh & (values < jnp.inf), values + 0, jnp.inf).reshape(count, -1)
-        values, places = smallest(values, min(k, values.shape[1]))
-        indices = span.first + chosen[each, places // _GROUP] * _GROUP + places % _GROUP
-        joined = [jnp.concatenate(x, axis=1) for x in zip(best, (values, indices), strict=True)]
-        values, indices = lax.sort(joined, num_keys=2)
-        return (values[:, :k], indices[:, :k]), bounds.at[each, chosen].set(jnp.inf)
+        least = bounds.min(axis=1)
+        could_improve = least <= best.distances[:, -1]
+        return jnp.any(could_improve & (least < jnp.inf))
 
-    return lax.while_loop(unfinished, measure, (best, bounds))[0]
+    def measure(state: tuple[_Nearest, Array]) -> tuple[_Nearest, Array]:
+        best, bounds = state
+        _, chosen = smallest(bounds.astype(jnp.float32), groups_at_once)
+        # In order of position, so that top_k gives ties to the earlier row.
+        chosen = jnp.sort(chosen, axis=1)
+        each_query = jnp.arange(count)[:, None]
+        unmeasured = bounds[each_query, chosen] < jnp.inf
+        eligible = (span.terms[chosen] < jnp.inf) & unmeasured[..., None]
+
+        distances = to_chosen_groups(queries, jax.tree.map(lambda leaf: leaf[chosen], span.rows))
+        # Adding 0 turns -0.0 into 0.0, which top_k would otherwise rank apart.
+        distances = jnp.where(eligible & (distances < jnp.inf), distances + 0, jnp.inf)
+        distances = distances.reshape(count, -1)
+        distances, places = smallest(distances, min(k, distances.shape[1]))
+        groups = chosen[each_query, places // _GROUP]
+        found = _Nearest(distances, span.first + groups * _GROUP + places % _GROUP)
+        return _merged(best, found), bounds.at[each_query, chosen].set(jnp.inf)
+
+    best, _ = lax.while_loop(unfinished, measure, (best, _group_bounds(distance, queries, span)))
+    return best
+
+
+def _merged(best: _Nearest, found: _Nearest) -> _Nearest:
+    k = best.indices.shape[1]
+    distances = jnp.concatenate([best.distances, found.distances], axis=1)
+    indices = jnp.concatenate([best.indices, found.indices], axis=1)
+    distances, indices = lax.sort((distances, indices), num_keys=2)
+    return _Nearest(distances[:, :k], indices[:, :k])
 
 
 def smallest(values: Array, k: int) -> tuple[Array, Array]:
@@ -148,11 +202,15 @@ def smallest(values: Array, k: int) -> tuple[Array, Array]:
     return -negated, places
 
 
-def places_held(weights: Array, k: int) -> Array:
+def places_held(weights: Array, k: int | Array) -> Array:
     """The weight of each neighbour, nearest first, that lies within the first ``k`` places.
 
     A row of weight ``w`` fills ``w`` places, as its repeats would; a lighter row than 1 fills one.
     """
     places = jnp.where(weights > 0, jnp.maximum(weights, 1), 0)
-    before = jnp.cumsum(jnp.minimum(places, k), axis=-1) - jnp.minimum(places, k)
-    return jnp.minimum(weights, jnp.maximum(k - before, 0) * jnp.minimum(weights, 1))
+    # A huge weight would swallow the others in the sum.
+    places = jnp.minimum(places, k)
+    taken_before = jnp.cumsum(places, axis=-1) - places
+    places_left = jnp.maximum(k - taken_before, 0)
+    weight_per_place = jnp.minimum(weights, 1)
+    return jnp.minimum(weights, places_left * weight_per_place)

@@ -13,32 +13,29 @@ alone.
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from jaxml.core import checks
-from jaxml.core.containers import container
+from jaxml.core import checks, door, programs
+from jaxml.core.cells import Layout, Numbers
+from jaxml.core.containers import STATIC, container
 from jaxml.core.distances import safe_sqrt, unit_rows
-from jaxml.core.fit import Fit, nan_where, report, stored
-from jaxml.core.inputs import (
-    Data,
-    as_choice,
-    as_count,
-    as_matrix,
-    as_numbers,
-    as_option,
-    as_training_data,
-    cast,
-    refuse_stacked,
-)
+from jaxml.core.fit import Fit, nan_where
+from jaxml.core.inputs import Data, as_choice, cast
 from jaxml.core.linalg import or_one
 from jaxml.core.neighbours import Distance, nearest_rows, places_held
-from jaxml.core.pairs import query_map
+from jaxml.core.options import N_CLASSES, TASK, Choice, Count, Number, Static
+from jaxml.core.pairs import PairFunction, padding_limit, query_map
+from jaxml.core.reading import good_rows, read_params
 from jaxml.core.rows import Rows
-from jaxml.models import _instances
+from jaxml.core.spec import Options, Spec, Target
+from jaxml.core.types import TableLike, VectorLike
+from jaxml.models import _stored
+from jaxml.models._instances import decide, mean_error
 
 __all__ = [
     "STATIC_OPTIONS",
@@ -51,49 +48,49 @@ __all__ = [
     "search",
 ]
 
-STATIC_OPTIONS = ("k", "task", "n_classes", "distance", "vote")
-
-_STATIC = {"static": True}
+_DISTANCES = ("euclidean", "manhattan", "cosine")
 
 
 @container("knn.Params")
 @dataclasses.dataclass(frozen=True)
-class Params:
+class Params(_stored.StoredRows):
     """The training rows and the options of :func:`fit`. ``n_classes`` is None for regression."""
 
-    X: Array
-    y: Any
-    weights: Array
-    feature_weights: Any
-    k: int = dataclasses.field(metadata=_STATIC)
-    n_classes: int | None = dataclasses.field(metadata=_STATIC)
-    distance: Any = dataclasses.field(metadata=_STATIC)
-    vote: str = dataclasses.field(metadata=_STATIC)
+    feature_weights: Array
+    k: int = dataclasses.field(metadata=STATIC)
+    n_classes: int | None = dataclasses.field(metadata=STATIC)
+    distance: str | PairFunction = dataclasses.field(metadata=STATIC)
+    vote: str = dataclasses.field(metadata=STATIC)
 
 
 def search(
-    X: Any, queries: Any, *, k: int = 5, distance: Any = "euclidean", feature_weights: Any = None
+    X: TableLike,
+    queries: TableLike,
+    *,
+    k: int = 5,
+    distance: str | PairFunction = "euclidean",
+    feature_weights: VectorLike | None = None,
 ) -> tuple[Array, Array]:
     """Each query's exact ``k`` nearest rows: ``(distances, indices)``, both ``(queries, k)``.
 
     The options are those of :func:`fit`. Distances are differentiable.
     """
-    params = _as_params(as_training_data(X, None, None), feature_weights, k, None, distance)
-    rows = as_matrix(queries, params.X, params.X.shape[1])
-    params = jax.tree.map(lambda leaf: cast(leaf, rows.dtype), params)
-    return checks.run_checked(_search, _search_checks, params, rows, table=X)
+    rows = door.run_fit(
+        _SEARCH, X, None, None, k=k, distance=distance, feature_weights=feature_weights
+    )
+    return door.run_predict(_SEARCH, _search, rows, queries)
 
 
 def fit(
-    X: Any,
-    y: Any,
+    X: TableLike,
+    y: VectorLike,
     *,
-    weights: Any = None,
+    weights: VectorLike | None = None,
     k: int = 5,
     task: str = "classification",
     n_classes: int = 2,
-    distance: Any = "euclidean",
-    feature_weights: Any = None,
+    distance: str | PairFunction = "euclidean",
+    feature_weights: VectorLike | None = None,
     vote: str = "uniform",
 ) -> Fit[Params]:
     """Store the rows. Nothing is minimised, so the fit's ``loss`` is 0.
@@ -110,185 +107,241 @@ def fit(
         feature_weights: One for each column, which multiplies its term in the distance's sum.
         vote: ``"uniform"`` or ``"distance"``.
     """
-    data = as_training_data(X, as_numbers("y", y), weights)
-    classes = _instances.as_task(task, n_classes, data.y)
-    vote = as_choice("vote", vote, ("uniform", "distance"))
-    params = _as_params(data, feature_weights, k, classes, distance, vote)
-    return report("knn.fit", _fit(params), lambda: checks.explain(_fit_checks(params), X))
+    # A regression ignores n_classes, whatever it is.
+    classes = {} if task == "regression" else {"n_classes": n_classes}
+    return door.run_fit(
+        SPEC,
+        X,
+        y,
+        weights,
+        k=k,
+        task=task,
+        distance=distance,
+        feature_weights=feature_weights,
+        vote=vote,
+        **classes,
+    )
 
 
-def predict(params: Params, X: Any) -> Array:
+def predict(params: Params | Fit[Params], X: TableLike) -> Array:
     """The winning class (-1 for NaN), or the neighbours' mean: ``(n,)`` or ``(n, targets)``."""
-    return _apply(_predict, params, X)
+    return door.run_predict(SPEC, _predict, params, X)
 
 
-def predict_proba(params: Params, X: Any) -> Array:
+def predict_proba(params: Params | Fit[Params], X: TableLike) -> Array:
     """Each class's share of the vote, shape ``(n, classes)``."""
-    if params.n_classes is None:
+    if read_params(SPEC, params).n_classes is None:
         raise ValueError("a regression has no probabilities. Use predict.")
-    return _apply(_consensus, params, X)
+    return door.run_predict(SPEC, _consensus, params, X)
 
 
-def loss(params: Params, X: Any, y: Any, *, weights: Any = None) -> Array:
+def loss(
+    params: Params | Fit[Params], X: TableLike, y: VectorLike, *, weights: VectorLike | None = None
+) -> Array:
     """The error rate or, for regression, half the mean squared error.
 
     A scalar, for ``X`` of shape ``(n, d)``.
     """
-    params, data = _instances.as_scored(params, X, y, weights)
-    return checks.run_checked(_loss, _loss_checks, params, data, table=X)
+    return door.run_loss(SPEC, _loss, params, X, y, weights)
 
 
-def leave_one_out_losses(params: Params) -> Array:
+def leave_one_out_losses(params: Params | Fit[Params]) -> Array:
     """The :func:`loss` of each stored row against the others, for every k from 1 to ``params.k``.
 
     It takes one search, and has shape ``(k,)``. A row is left out with all of its weight.
     """
-    refuse_stacked(params.X.ndim == 2, X=params.X)
-    return _leave_one_out(params)
+    fitted = read_params(SPEC, params)
+    return programs.run(_leave_one_out_losses, _pad_params(fitted, len(fitted.X)))
 
 
-def _distance(params: Params) -> tuple[Callable[[Array], Array], Distance, Callable]:
-    """How to prepare a row, what to rank by, and how that becomes the distance."""
-    scale = jnp.broadcast_to(params.feature_weights, params.X.shape[1:])
-    if callable(params.distance):
-        return jnp.asarray, Distance.of(lambda a, b: _number(params.distance, a, b)), jnp.asarray
-    if params.distance == "manhattan":
-        return jnp.asarray, Distance.of(lambda a, b: jnp.sum(scale * jnp.abs(a - b))), jnp.asarray
+class _Metric(NamedTuple):
+    """A distance in three steps: ``finish(ranking.exact(prepare(a), prepare(b)))``."""
+
+    ranking: Distance
+    prepare: Callable[[Array], Array] = jnp.asarray
+    finish: Callable[[Array], Array] = jnp.asarray
+
+
+def _metric(params: Params) -> _Metric:
+    distance = params.distance
+    if callable(distance):
+        return _Metric(Distance.of(lambda a, b: jnp.asarray(distance(a, b), a.dtype)))
+    feature_weights = jnp.broadcast_to(params.feature_weights, params.X.shape[1:])
+    if distance == "manhattan":
+        return _Metric(Distance.of(lambda a, b: jnp.sum(feature_weights * jnp.abs(a - b))))
+
     origin = Rows.of(Data(params.X, None, params.weights)).shifted_together().shift
-    if params.distance == "euclidean":
-        return jnp.asarray, Distance.squared_euclidean(origin, safe_sqrt(scale)), safe_sqrt
+    scale = safe_sqrt(feature_weights)
+    if distance == "euclidean":
+        return _Metric(Distance.squared_euclidean(origin, scale), finish=safe_sqrt)
 
     def direction(x: Array) -> Array:
-        return unit_rows(x * safe_sqrt(scale))
+        return unit_rows(x * scale)
 
-    origin = direction(origin)
-    return direction, Distance.squared_euclidean(origin, jnp.ones(1, scale.dtype)), _half
-
-
-def _half(squares: Array) -> Array:
-    return squares / 2
-
-
-def _number(function: Callable, a: Array, b: Array) -> Array:
-    return jnp.asarray(function(a, b), a.dtype)
+    # Half the squared chord between two directions is 1 less their cosine, and does not cancel.
+    chords = Distance.squared_euclidean(direction(origin), jnp.ones(1, scale.dtype))
+    return _Metric(chords, prepare=direction, finish=lambda squares: squares / 2)
 
 
 def _neighbours(params: Params, queries: Array, k: int) -> tuple[Array, Array]:
-    prepare, frozen, _ = _distance(lax.stop_gradient(params))
-    rows, queries = checks.clean(params.X), checks.clean(queries)
-    indices = nearest_rows(frozen, prepare(rows), params.weights > 0, prepare(queries), k)
-    prepare, live, finish = _distance(params)
+    """Distances and indices, nearest first. They are infinite and -1 where no row is left."""
+    rows = checks.clean(params.X)
+    queries = checks.clean(queries)
+    frozen = _metric(lax.stop_gradient(params))
+    indices = nearest_rows(
+        frozen.ranking, frozen.prepare(rows), params.weights > 0, frozen.prepare(queries), k
+    )
 
-    def measured(block: tuple[Array, Array]) -> Array:
-        each = jax.vmap(jax.vmap(live.exact, (None, 0)))
-        return finish(each(prepare(block[0]), prepare(rows[block[1]])))
+    # The search has no derivative, so the rows that it found are measured again.
+    metric = _metric(params)
+    to_neighbours = jax.vmap(jax.vmap(metric.ranking.exact, (None, 0)))
 
-    distances = query_map(measured, (queries, indices), k * rows.shape[1])
+    def measure(block: tuple[Array, Array]) -> Array:
+        queries, indices = block
+        return metric.finish(to_neighbours(metric.prepare(queries), metric.prepare(rows[indices])))
+
+    distances = query_map(measure, (queries, indices), k * rows.shape[1])
     return jnp.where(indices < 0, jnp.inf, distances), indices
+
+
+def _answerable(params: Params, queries: Array) -> Array:
+    """Which queries are good; none is if the fit was invalid."""
+    return good_rows(SPEC, params, queries) & ~jnp.isnan(params.weights[0])
 
 
 def _search(params: Params, queries: Array) -> tuple[Array, Array]:
     distances, indices = _neighbours(params, queries, params.k)
-    unknown = ~(_known(params, queries) & checks.passes(_fit_checks(params)))[:, None]
+    unknown = ~_answerable(params, queries)[:, None]
     return nan_where(unknown, distances), jnp.where(unknown, -1, indices)
 
 
-def _vote(params: Params, distances: Array, indices: Array, k: Any) -> Array:
+def _vote(params: Params, distances: Array, indices: Array, k: int | Array) -> Array:
     """The neighbours' mean target, or each class's share; NaN if there are none."""
-    votes = places_held(jnp.where(indices < 0, 0, params.weights[indices]), k)
+    missing = indices < 0
+    votes = places_held(jnp.where(missing, 0, params.weights[indices]), k)
     if params.vote == "distance":
+        # Relative to the nearest, 1 / distance cannot overflow, and is 0 behind a row at 0.
         nearest = lax.stop_gradient(distances[:, :1])
         closeness = jnp.where(distances > 0, nearest / or_one(distances), 1)
-        votes *= jnp.where(indices < 0, 0, closeness)
+        votes *= jnp.where(missing, 0, closeness)
     targets = checks.clean(params.y)[indices]
     if params.n_classes is not None:
-        targets = targets[..., None] == jnp.arange(params.n_classes, dtype=targets.dtype)
-    return (jnp.sum(votes.T * targets.T, axis=-2) / votes.sum(axis=1)).T
+        classes = jnp.arange(params.n_classes, dtype=targets.dtype)
+        targets = (targets[..., None] == classes).astype(votes.dtype)
+    # With the queries last, the votes broadcast against one target or several.
+    totals = jnp.sum(votes.T * targets.T, axis=-2)
+    return (totals / votes.sum(axis=1)).T
 
 
 def _consensus(params: Params, X: Array) -> Array:
-    shares = _vote(params, *_neighbours(params, X, params.k), params.k)
-    return nan_where(~_known(params, X), shares.T).T
+    distances, indices = _neighbours(params, X, params.k)
+    means = _vote(params, distances, indices, params.k)
+    return nan_where(~_answerable(params, X), means.T).T
 
 
 def _predict(params: Params, X: Array) -> Array:
-    return _instances.decide(_consensus(params, X), params.n_classes)
+    return decide(_consensus(params, X), params.n_classes)
 
 
 def _loss(params: Params, data: Data) -> Array:
-    value = _instances.mean_error(_predict(params, data.X), data, params.n_classes)
-    return nan_where(~checks.passes(_loss_checks(params, data)), value)
+    return mean_error(_predict(params, data.X), data, params.n_classes)
 
 
-@jax.jit
-def _leave_one_out(params: Params) -> Array:
+def _leave_one_out_losses(params: Params) -> Array:
     distances, indices = _neighbours(params, params.X, params.k + 1)
     # Twins may come before the row itself, or even crowd it out.
-    after_self = jnp.cumsum(indices == jnp.arange(len(indices))[:, None], axis=1)[:, :-1] > 0
-    others = [jnp.where(after_self, x[:, 1:], x[:, :-1]) for x in (distances, indices)]
-    data = Data(params.X, params.y, params.weights)
+    is_itself = indices == jnp.arange(len(indices))[:, None]
+    past_itself = jnp.cumsum(is_itself, axis=1)[:, :-1] > 0
+    distances = jnp.where(past_itself, distances[:, 1:], distances[:, :-1])
+    indices = jnp.where(past_itself, indices[:, 1:], indices[:, :-1])
 
-    def error(k: Array) -> Array:
-        predicted = _instances.decide(_vote(params, others[0], others[1], k), params.n_classes)
-        return _instances.mean_error(predicted, data, params.n_classes)
+    def loss_at(k: Array) -> Array:
+        predicted = decide(_vote(params, distances, indices, k), params.n_classes)
+        return mean_error(predicted, _stored.rows_of(params), params.n_classes)
 
-    return lax.map(error, jnp.arange(1, params.k + 1, dtype=params.X.dtype))
-
-
-@jax.jit
-def _fit(params: Params) -> Fit[Params]:
-    valid = checks.passes(_fit_checks(checks.opaque(params)))
-    params = dataclasses.replace(params, weights=nan_where(~valid, params.weights))
-    return stored(params, valid, params.X.dtype)
+    return lax.map(loss_at, jnp.arange(1, params.k + 1, dtype=params.X.dtype))
 
 
-def _row_checks(params: Params, name: str, X: Array, weights: Array | None) -> list[checks.Check]:
-    found = [checks.usable_rows(name, X, weights)]
-    if params.distance == "cosine":
-        excused = False if weights is None else weights == 0
-        found.append(checks.directions(name, X * (params.feature_weights > 0), excused))
-    return found
-
-
-def _known(params: Params, X: Array) -> Array:
-    rows = functools.reduce(jnp.logical_and, [x.ok for x in _query_checks(params, X)])
-    return rows & ~jnp.isnan(params.weights[0])
-
-
-def _query_checks(params: Params, X: Array) -> list[checks.Check]:
-    return _row_checks(params, "X", X, None)
-
-
-def _loss_checks(params: Params, data: Data) -> list[checks.Check]:
-    found = [*checks.some_weight(data.weights), *_row_checks(params, "X", data.X, data.weights)]
-    return found + _instances.target_checks(data, params.n_classes)
-
-
-def _fit_checks(params: Params) -> list[checks.Check]:
-    scales = checks.non_negative("feature_weights", params.feature_weights)
-    return [scales, *_loss_checks(params, Data(params.X, params.y, params.weights))]
-
-
-def _search_checks(params: Params, queries: Array) -> list[checks.Check]:
-    return [*_fit_checks(params), *_row_checks(params, "queries", queries, None)]
-
-
-def _as_params(
-    data: Data, scales: Any, k: Any, n_classes: int | None, distance: Any, vote: str = "uniform"
-) -> Params:
+def _plan(
+    data: Data,
+    k: int,
+    distance: str | PairFunction,
+    feature_weights: Array | None,
+    n_classes: int | None = None,
+    vote: str = "uniform",
+    **_: object,
+) -> Options:
     if not callable(distance):
-        distance = as_choice("distance", distance, ("euclidean", "manhattan", "cosine"))
-    elif scales is not None:
+        distance = as_choice("distance", distance, _DISTANCES)
+    elif feature_weights is not None:
         raise ValueError("feature_weights cannot go with your own distance. Weigh inside it.")
-    if (k := as_count("k", k, 1)) > len(data.X):
-        raise ValueError(f"k is {k}, but X has only {len(data.X)} rows.")
-    scales = as_option("feature_weights", 1 if scales is None else scales, *_layout(data.X))
-    return Params(data.X, data.y, data.weights, scales, k, n_classes, distance, vote)
+    _stored.refuse_too_few_rows(k, data)
+    if feature_weights is None:
+        feature_weights = cast(np.ones(()), data.X.dtype)
+    return {"empty": Params(*_stored.NO_ROWS, feature_weights, k, n_classes, distance, vote)}
 
 
-def _layout(X: Array) -> tuple[Any, int]:
-    return X.dtype, X.shape[1]
+def _row_checks(
+    params: Params, X: Array, weights: Array | None, name: str = "X"
+) -> list[checks.Check]:
+    if params.distance != "cosine":
+        return []
+    excused = False if weights is None else weights == 0
+    return [checks.directions(name, jnp.where(params.feature_weights > 0, X, 0), excused)]
 
 
-def _apply(function: Callable[[Params, Array], Array], params: Params, X: Any) -> Array:
-    return checks.run_checked(function, _query_checks, *_instances.as_queried(params, X), table=X)
+def _fit_checks(data: Data, empty: Params) -> list[checks.Check]:
+    return _row_checks(empty, data.X, data.weights)
+
+
+def _layout(params: Params) -> Layout:
+    return _stored.layout(params, params.n_classes)
+
+
+def _pad_params(params: Params, queries: int) -> Params:
+    return _stored.padded(params, queries, pair_cost=params.X.shape[1])
+
+
+def _most_queries(params: Params, queries: int) -> int | None:
+    return padding_limit(queries, len(params.X), pair_cost=params.X.shape[1])
+
+
+SPEC = Spec(
+    name="knn",
+    target=Target.BY_TASK,
+    options={
+        "k": Count(),
+        "task": TASK,
+        "n_classes": N_CLASSES,
+        "distance": Static(),
+        "feature_weights": Number(per_column=True, optional=True),
+        "vote": Choice(("uniform", "distance")),
+    },
+    solve=_stored.store,
+    layout=_layout,
+    plan=_plan,
+    fit_checks=_fit_checks,
+    row_checks=_row_checks,
+    most_rows=_stored.most_rows,
+    trim=_stored.trim,
+    pad_params=_pad_params,
+    most_queries=_most_queries,
+    keeps_rows=True,
+)
+STATIC_OPTIONS = SPEC.static_options
+
+
+@dataclasses.dataclass(frozen=True)
+class _RowsAndQueries(Numbers):
+    """``search`` takes two tables, and its messages tell them apart: only ``X`` has weights."""
+
+    def checks(self, rows: Array, weights: Array | None, layout: Layout) -> list[checks.Check]:
+        return [checks.usable_rows("queries" if weights is None else "X", rows, weights)]
+
+
+_SEARCH = dataclasses.replace(
+    SPEC,
+    cells=_RowsAndQueries(),
+    target=Target.NONE,
+    row_checks=functools.partial(_row_checks, name="queries"),
+)

@@ -16,7 +16,6 @@ collinear rows, and far from the data it levels off at the nearest rows' value.
 """
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -24,44 +23,46 @@ import numpy as np
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
-from jaxml.core import checks
+from jaxml.core import checks, door
 from jaxml.core.blocks import row_sum
-from jaxml.core.containers import container
-from jaxml.core.fit import Fit, nan_where, report, stored
-from jaxml.core.inputs import Data, as_count, as_numbers, as_option, as_training_data
+from jaxml.core.containers import STATIC, container
+from jaxml.core.fit import Fit, nan_where
+from jaxml.core.inputs import Data
 from jaxml.core.linalg import einsum, epsilon, matmul, or_one
 from jaxml.core.neighbours import Distance, nearest_rows, places_held
-from jaxml.core.pairs import query_map
+from jaxml.core.options import Count, Number
+from jaxml.core.pairs import padding_limit, query_map
+from jaxml.core.reading import good_rows
 from jaxml.core.rows import Rows
-from jaxml.models import _instances
+from jaxml.core.spec import Options, Spec, Target
+from jaxml.core.types import ScalarLike, TableLike, VectorLike
+from jaxml.models import _stored
+from jaxml.models._instances import mean_error
 
 __all__ = ["STATIC_OPTIONS", "Params", "fit", "loss", "predict"]
 
-STATIC_OPTIONS = ("k", "degree")
-
 _MOST_TERMS = 2048
+# The rows summed at a time, when all are neighbours.
 _BLOCK = 1024
+_REFINEMENTS = 4
 
 
 @container("lwr.Params")
 @dataclasses.dataclass(frozen=True)
-class Params:
+class Params(_stored.StoredRows):
     """The training rows, and the options of :func:`fit`."""
 
-    X: Array
-    y: Array
-    weights: Array
-    bandwidth: Any
-    k: int | None = dataclasses.field(metadata={"static": True})
-    degree: int = dataclasses.field(metadata={"static": True})
+    bandwidth: Array | None
+    k: int | None = dataclasses.field(metadata=STATIC)
+    degree: int = dataclasses.field(metadata=STATIC)
 
 
 def fit(
-    X: Any,
-    y: Any,
+    X: TableLike,
+    y: VectorLike,
     *,
-    weights: Any = None,
-    bandwidth: Any = None,
+    weights: VectorLike | None = None,
+    bandwidth: ScalarLike | None = None,
     k: int | None = None,
     degree: int = 1,
 ) -> Fit[Params]:
@@ -76,39 +77,90 @@ def fit(
         degree: 0 for a constant, 1 for a plane, or 2 for a quadratic with all products of columns.
             A polynomial may have up to 2,048 terms.
     """
-    data = as_training_data(X, as_numbers("y", y), weights)
-    checks.refuse_misshapen_values(data.y)
-    if bandwidth is None and k is None:
-        raise ValueError("give a bandwidth, a number of neighbours k, or both.")
-    if k is not None and (k := as_count("k", k, 1)) > len(data.X):
-        raise ValueError(f"k is {k}, but X has only {len(data.X)} rows.")
-    if (degree := as_count("degree", degree, 0)) > 2:
-        raise ValueError(f"degree must be 0, 1 or 2, not {degree}.")
-    if (terms := _term_count(data.X.shape[1], degree)) > _MOST_TERMS:
-        raise ValueError(f"the polynomial has {terms:,} terms; the limit is 2,048. Lower degree.")
-    bandwidth = None if bandwidth is None else as_option("bandwidth", bandwidth, data.X.dtype)
-    params = Params(data.X, data.y, data.weights, bandwidth, k, degree)
-    return report("lwr.fit", _fit(params), lambda: checks.explain(_fit_checks(params), X))
+    return door.run_fit(SPEC, X, y, weights, bandwidth=bandwidth, k=k, degree=degree)
 
 
-def predict(params: Params, X: Any) -> Array:
+def predict(params: Params | Fit[Params], X: TableLike) -> Array:
     """Each query's own polynomial at that query: shape ``(n,)`` or ``(n, targets)``, as ``y``."""
-    return checks.run_checked(_predict, checks.new_rows, *_instances.as_queried(params, X), table=X)
+    return door.run_predict(SPEC, _predict, params, X)
 
 
-def loss(params: Params, X: Any, y: Any, *, weights: Any = None) -> Array:
+def loss(
+    params: Params | Fit[Params], X: TableLike, y: VectorLike, *, weights: VectorLike | None = None
+) -> Array:
     """Half the mean squared error. A scalar, for ``X`` of shape ``(n, d)``."""
-    scored = _instances.as_scored(params, X, y, weights)
-    return checks.run_checked(_loss, _checks, *scored, table=X)
+    return door.run_loss(SPEC, _loss, params, X, y, weights)
 
 
-def _term_count(d: int, degree: int) -> int:
-    return 1 + d * (degree > 0) + d * (d + 1) // 2 * (degree > 1)
+def _loss(params: Params, data: Data) -> Array:
+    return mean_error(_predict(params, data.X), data, None)
+
+
+def _predict(params: Params, X: Array) -> Array:
+    n, columns = params.X.shape
+    rows = Rows.of(Data(checks.clean(params.X), params.y.reshape(n, -1), params.weights))
+    queries = checks.clean(X)
+    frozen = lax.stop_gradient(rows).shifted_together()
+    distance = Distance.squared_euclidean(frozen.shift, jnp.ones(1, X.dtype))
+    neighbours = nearest_rows(distance, rows.X, rows.weights > 0, queries, params.k or 1)
+    spread = or_one(frozen.pooled().spread())
+
+    def predict_block(block: tuple[Array, Array]) -> Array:
+        return jax.vmap(lambda query, near: _predict_one(params, rows, spread, query, near))(*block)
+
+    terms = _term_count(columns, params.degree)
+    rows_at_once = params.k or min(n, _BLOCK)
+    entries = max(terms, columns) * max(rows_at_once, terms)
+    values = query_map(predict_block, (queries, neighbours), entries)
+    answerable = good_rows(SPEC, params, X) & ~jnp.isnan(params.weights[0])
+    return nan_where(~answerable[:, None], values).reshape(len(X), *params.y.shape[1:])
+
+
+def _predict_one(params: Params, rows: Rows, spread: Array, query: Array, near: Array) -> Array:
+    """``near`` holds the indices of its neighbours, and ``spread`` the unit of each column."""
+    # About the nearest row, a constant column is exactly 0, and the kernel cannot underflow.
+    anchor = lax.stop_gradient(rows.X[near[0]])
+    anchor_y = lax.stop_gradient(rows.y[near[0]])
+
+    def moments(w: Array, x: Array, y: Array) -> Array:
+        offsets = (x - anchor).T
+        if params.bandwidth is not None:
+            w = w * _relative_kernel(offsets, anchor - query, w > 0, params.bandwidth)
+        terms = _terms(offsets / spread[:, None], params.degree)
+        return einsum("in,jn->ij", terms * w, jnp.concatenate([terms, (y - anchor_y).T]))
+
+    if params.k is None:
+        sums = row_sum(moments, rows.weights, rows.X, rows.y, block=_BLOCK)
+    else:
+        held = places_held(jnp.where(near < 0, 0, params.weights[near]), params.k)
+        sums = moments(held / rows.unit, rows.X[near], rows.y[near])
+    total_weight = sums[0, 0]
+    query_terms = _terms(((query - anchor) / spread)[:, None], params.degree)[:, 0]
+    return anchor_y + _least_squares_at(query_terms, sums / total_weight, len(query))
+
+
+def _relative_kernel(
+    offsets: Array, query_to_anchor: Array, included: Array, bandwidth: Array
+) -> Array:
+    """The Gaussian of rows at these ``(d, n)`` offsets from the anchor, over the anchor's own."""
+    # This is |row - query|^2 - |anchor - query|^2, in a form that does not cancel.
+    excess = jnp.sum(offsets * (offsets + 2 * query_to_anchor[:, None]), axis=0)
+    # The square of a tiny bandwidth would underflow.
+    exponent = jnp.where(included, excess, 0) / bandwidth / bandwidth / 2
+    # Rounding can make a row seem nearer than the anchor, and its weight must not overflow.
+    return jnp.exp(-jnp.clip(exponent, -20, 1e4))
+
+
+def _term_count(columns: int, degree: int) -> int:
+    of_each_degree = (1, columns, columns * (columns + 1) // 2)
+    return sum(of_each_degree[: degree + 1])
 
 
 def _terms(u: Array, degree: int) -> Array:
     """1, the columns, and their products, for ``u`` of shape ``(d, n)``."""
-    parts = [jnp.ones_like(u[:1]), u][: degree + 1]
+    parts = [jnp.ones_like(u[:1])]
+    if degree >= 1:
+        parts.append(u)
     if degree == 2:
         left, right = np.triu_indices(len(u))
         parts.append(u[left] * u[right])
@@ -117,90 +169,95 @@ def _terms(u: Array, degree: int) -> Array:
     return jnp.clip(jnp.concatenate(parts), -limit, limit)
 
 
-def _predict(params: Params, X: Array) -> Array:
-    targets = params.y.reshape(len(params.y), -1)
-    rows, queries = Rows.of(Data(checks.clean(params.X), targets, params.weights)), checks.clean(X)
-    frozen = lax.stop_gradient(rows).shifted_together()
-    distance = Distance.squared_euclidean(frozen.shift, jnp.ones(1, X.dtype))
-    neighbours = nearest_rows(distance, rows.X, rows.weights > 0, queries, params.k or 1)
-    unit = or_one(frozen.pooled().spread())
+def _least_squares_at(query_terms: Array, means: Array, columns: int) -> Array:
+    """The least-squares polynomial at a query.
 
-    def one(query: Array, near: Array) -> Array:
-        # About the nearest row, a constant column is exactly 0, and the kernel cannot underflow.
-        anchor, base = lax.stop_gradient((rows.X[near[0]], rows.y[near[0]]))
+    ``means`` holds the mean product of each term with each term, and then with each target.
+    """
+    slopes = len(query_terms) - 1
+    mean_terms = means[0, 1 : slopes + 1]
+    mean_targets = means[0, slopes + 1 :]
+    if not slopes:
+        return mean_targets
 
-        def products(w: Array, x: Array, y: Array) -> Array:
-            offsets = (x - anchor).T
-            if params.bandwidth is not None:
-                further = jnp.sum(offsets * (offsets + 2 * (anchor - query)[:, None]), axis=0)
-                exponent = jnp.where(w > 0, further, 0) / params.bandwidth / params.bandwidth
-                w = w * jnp.exp(-jnp.clip(exponent / 2, -20, 1e4))
-            terms = _terms(offsets / unit[:, None], params.degree)
-            return einsum("in,jn->ij", terms * w, jnp.concatenate([terms, (y - base).T]))
+    # Each term is scaled to unit size, unless it is 0 throughout the neighbourhood.
+    mean_squares = lax.stop_gradient(jnp.diagonal(means)[1:])
+    varies = mean_squares > jnp.finfo(means.dtype).tiny / epsilon(means)
+    scale = jnp.where(varies, lax.rsqrt(or_one(mean_squares)), 0)
+    centred = (means[1:, 1:] - jnp.outer(mean_terms, means[0, 1:])) * scale[:, None]
+    covariance = centred[:, :slopes] * scale
+    with_targets = centred[:, slopes:]
 
-        if params.k is None:
-            sums = row_sum(products, rows.weights, rows.X, rows.y, block=_BLOCK)
-        else:
-            held = places_held(jnp.where(near < 0, 0, params.weights[near]), params.k)
-            sums = products(held / rows.unit, rows.X[near], rows.y[near])
-        at = _terms(((query - anchor) / unit)[:, None], params.degree)[:, 0]
-        return base + _evaluate(sums / sums[0, 0], at, len(query))
-
-    terms = _term_count(X.shape[1], params.degree)
-    entries = max(terms, X.shape[1]) * max(params.k or min(len(targets), _BLOCK), terms)
-    values = query_map(lambda block: jax.vmap(one)(*block), (queries, neighbours), entries)
-    unknown = ~checks.usable(X).all(axis=1, keepdims=True) | jnp.isnan(params.weights[0])
-    return nan_where(unknown, values).reshape(len(X), *params.y.shape[1:])
-
-
-def _evaluate(means: Array, at: Array, d: int) -> Array:
-    """The least-squares polynomial at the terms ``at``, from mean products of terms and targets."""
-    size, eps = len(at) - 1, epsilon(at)
-    if not size:
-        return means[0, 1:]
-    mean, mean_y = means[0, 1 : size + 1], means[0, size + 1 :]
-    square = lax.stop_gradient(jnp.diagonal(means)[1:])
-    gain = jnp.where(square > jnp.finfo(at.dtype).tiny / eps, lax.rsqrt(or_one(square)), 0)
-    centred = (means[1:, 1:] - jnp.outer(mean, means[0, 1:])) * gain[:, None]
-    covariance, b = centred[:, :size] * gain, centred[:, size:]
     # The plane comes first, so that the curve bends only where the rows ask it to.
-    coef = _improved(jnp.zeros_like(b[:d]), covariance[:d, :d], b[:d])
-    if size > d:
-        coef = _improved(jnp.pad(coef, ((0, size - d), (0, 0))), covariance, b)
-    return mean_y + matmul(at[1:] - mean, coef * gain[:, None])
+    flat = jnp.zeros_like(with_targets[:columns])
+    coef = _nearest_solution(flat, covariance[:columns, :columns], with_targets[:columns])
+    if slopes > columns:
+        plane = jnp.pad(coef, ((0, slopes - columns), (0, 0)))
+        coef = _nearest_solution(plane, covariance, with_targets)
+    return mean_targets + matmul(query_terms[1:] - mean_terms, coef * scale[:, None])
 
 
-def _improved(coef: Array, covariance: Array, b: Array) -> Array:
-    """The nearest solution of ``covariance @ coef = b``.
+def _nearest_solution(start: Array, covariance: Array, b: Array) -> Array:
+    """The solution of ``covariance @ coef = b`` that is nearest to ``start``.
 
     Damped twice, a direction that is only rounding gets nothing; repeating undoes that elsewhere.
     """
     damping = 16 * len(b) ** 0.5 * epsilon(b) * jnp.eye(len(b), dtype=b.dtype)
-    factor = jnp.linalg.cholesky(covariance + damping), True
+    lower_factor = (jnp.linalg.cholesky(covariance + damping), True)
 
-    def improve(coef: Array, _: None) -> tuple[Array, None]:
-        rough = cho_solve(factor, b - matmul(covariance, coef))
-        return coef + cho_solve(factor, matmul(covariance, rough)), None
+    def refine(coef: Array, _: None) -> tuple[Array, None]:
+        damped_step = cho_solve(lower_factor, b - matmul(covariance, coef))
+        return coef + cho_solve(lower_factor, matmul(covariance, damped_step)), None
 
-    return lax.scan(improve, coef, length=4)[0]
-
-
-def _loss(params: Params, data: Data) -> Array:
-    value = _instances.mean_error(_predict(params, data.X), data, None)
-    return nan_where(~checks.passes(_checks(params, data)), value)
+    coef, _ = lax.scan(refine, start, length=_REFINEMENTS)
+    return coef
 
 
-@jax.jit
-def _fit(params: Params) -> Fit[Params]:
-    valid = checks.passes(_fit_checks(checks.opaque(params)))
-    params = dataclasses.replace(params, weights=nan_where(~valid, params.weights))
-    return stored(params, valid, params.X.dtype)
+def _plan(data: Data, bandwidth: Array | None, k: int | None, degree: int) -> Options:
+    if bandwidth is None and k is None:
+        raise ValueError("give a bandwidth, a number of neighbours k, or both.")
+    _stored.refuse_too_few_rows(k, data)
+    if degree > 2:
+        raise ValueError(f"degree must be 0, 1 or 2, not {degree}.")
+    terms = _term_count(data.X.shape[1], degree)
+    if terms > _MOST_TERMS:
+        raise ValueError(
+            f"the polynomial has {terms:,} terms; the limit is {_MOST_TERMS:,}. Lower degree."
+        )
+    return {"empty": Params(*_stored.NO_ROWS, bandwidth, k, degree)}
 
 
-def _checks(params: Params, data: Data) -> list[checks.Check]:
-    return [*checks.weighted_rows(data.X, data.weights), *_instances.target_checks(data, None)]
+def _pair_cost(params: Params) -> int:
+    """The operations of one query, shared out over the stored rows."""
+    n, columns = params.X.shape
+    terms = _term_count(columns, params.degree)
+    least_squares = ((params.k or n) + terms) * terms**2
+    return columns + least_squares // n
 
 
-def _fit_checks(params: Params) -> list[checks.Check]:
-    width = [] if params.bandwidth is None else [checks.positive("bandwidth", params.bandwidth)]
-    return [*_checks(params, Data(params.X, params.y, params.weights)), *width]
+def _pad_params(params: Params, queries: int) -> Params:
+    return _stored.padded(params, queries, _pair_cost(params))
+
+
+def _most_queries(params: Params, queries: int) -> int | None:
+    return padding_limit(queries, len(params.X), _pair_cost(params))
+
+
+SPEC = Spec(
+    name="lwr",
+    target=Target.VALUES,
+    options={
+        "bandwidth": Number(checks.positive, optional=True),
+        "k": Count(optional=True),
+        "degree": Count(least=0),
+    },
+    solve=_stored.store,
+    layout=_stored.layout,
+    plan=_plan,
+    most_rows=_stored.most_rows,
+    trim=_stored.trim,
+    pad_params=_pad_params,
+    most_queries=_most_queries,
+    keeps_rows=True,
+)
+STATIC_OPTIONS = SPEC.static_options

@@ -28,7 +28,7 @@ from jaxml.core.containers import container
 from jaxml.core.fit import Fit, nan_where, report, stored
 from jaxml.core.inputs import Data, as_count, refuse_stacked
 from jaxml.core.neighbours import Distance, nearest_rows
-from jaxml.core.pairs import rows_in
+from jaxml.core.padding import count_rows
 from jaxml.models.cbr._cases import as_cases, as_weights, float_dtype_of, refuse_unlike
 from jaxml.models.cbr._similarity import (
     Equal,
@@ -95,7 +95,7 @@ def fit(
         capacity: Make this many slots, so that :func:`retain` changes no shape and can be scanned.
     """
     cases, solutions = as_cases("X", X), as_cases("y", y)
-    dtype, n = float_dtype_of(cases), rows_in(cases)
+    dtype, n = float_dtype_of(cases), count_rows(cases)
     weights, similarity = (
         as_weights(weights, cases, solutions, dtype),
         as_similarity(similarity, dtype),

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from jaxml.core.inputs import Data, as_numbers, cast, float_dtype, refuse_flattened
-from jaxml.core.pairs import rows_in
+from jaxml.core.padding import count_rows
 
 
 def as_cases(name: str, cases: Any) -> Any:
@@ -44,8 +44,8 @@ def float_dtype_of(cases: Any) -> np.dtype:
 
 def as_weights(weights: Any, cases: Any, solutions: Any, dtype: np.dtype) -> Any:
     """A weight for each case, each of which must have a solution."""
-    n = rows_in(cases)
-    if rows_in(solutions) != n:
+    n = count_rows(cases)
+    if count_rows(solutions) != n:
         raise ValueError(f"y has shape {jax.tree.map(np.shape, solutions)}, but X has {n} rows.")
     weights = np.ones(n) if weights is None else as_numbers("weights", weights)
     if weights.shape != (n,):

@@ -154,7 +154,7 @@ def _losses(model: Model, params: PyTree, data: list[np.ndarray]) -> np.ndarray:
     """Each row's loss. It is scored alone, so not even a user's model can see the padding."""
     spec = model.spec
     if spec and spec.pad_params and padding.can_pad(params):
-        params = spec.pad_params(read_params(spec, params))
+        params = spec.pad_params(read_params(spec, params), len(data[0]))
     size = padding.padded_size(data, params)
     losses = programs.run(_each_alone, model.loss, params, padding.pad(data, size))
     return np.asarray(losses)[: len(data[0])]

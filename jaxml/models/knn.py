@@ -107,8 +107,6 @@ def fit(
         feature_weights: One for each column, which multiplies its term in the distance's sum.
         vote: ``"uniform"`` or ``"distance"``.
     """
-    # A regression ignores n_classes, whatever it is.
-    classes = {} if task == "regression" else {"n_classes": n_classes}
     return door.run_fit(
         SPEC,
         X,
@@ -116,10 +114,10 @@ def fit(
         weights,
         k=k,
         task=task,
+        n_classes=n_classes,
         distance=distance,
         feature_weights=feature_weights,
         vote=vote,
-        **classes,
     )
 
 
@@ -268,9 +266,12 @@ def _plan(
     distance: str | PairFunction,
     feature_weights: Array | None,
     n_classes: int | None = None,
+    task: str | None = None,
     vote: str = "uniform",
-    **_: object,
 ) -> Options:
+    """The defaults are for ``search``, which has no targets."""
+    if task == "regression":
+        n_classes = None
     if not callable(distance):
         distance = as_choice("distance", distance, _DISTANCES)
     elif feature_weights is not None:

@@ -1,11 +1,12 @@
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import softmax
 from sklearn import naive_bayes
 
 import jaxml
-from jaxml import Status, bayes
+from jaxml import ConvergenceWarning, Status, bayes
 from jaxml.models import bernoulli_nb, categorical_nb, gaussian_nb, mixed_nb, multinomial_nb
 from tests.cases import NAIVE, NAMED
 from tests.truth import assert_close, f32
@@ -69,7 +70,8 @@ def test_the_m_estimate():
 
 @pytest.mark.parametrize("model", [multinomial_nb, bernoulli_nb])
 def test_unsmoothed_words_and_an_absent_class(model):
-    fit = model.fit([[2, 0], [0, 1]], [0, 1], alpha=0, n_classes=3)
+    with pytest.warns(ConvergenceWarning, match="class 2 has no rows"):
+        fit = model.fit([[2, 0], [0, 1]], [0, 1], alpha=0, n_classes=3)
     assert_close(
         model.predict_proba(fit.params, [[3, 0], [np.nan, np.nan]]),
         [[1, 0, 0], [0.5, 0.5, 0]],
@@ -79,7 +81,8 @@ def test_unsmoothed_words_and_an_absent_class(model):
 
 def test_a_million_rows_far_from_zero(r):
     x = f32(1000 + r.normal(size=(1_000_000, 1)))
-    params = gaussian_nb.fit(x, np.zeros(len(x))).params
+    with pytest.warns(ConvergenceWarning, match="class 1 has no rows"):
+        params = gaussian_nb.fit(x, np.zeros(len(x))).params
     assert abs(params.mean[0, 0] - 1000.001) < 1e-4
     assert_close(params.variance[0, 0], x.var(dtype=float), 1e-5)
 
@@ -97,10 +100,31 @@ def test_updates_equal_one_fit(name):
     case = NAMED[name]
     X, y = case.data()
     batches = X[np.argsort(y)].reshape(6, 10, 3), np.sort(y).reshape(6, 10)
-    first = case.fit(X, y, weights=np.isin(np.arange(60), np.argsort(y)[:10]))
+    with pytest.warns(ConvergenceWarning, match="no rows"):
+        first = case.fit(X, y, weights=np.isin(np.arange(60), np.argsort(y)[:10]))
     rest = [part[1:] for part in batches]
     last = jax.lax.scan(lambda fit, batch: (case.model.update(fit, *batch), None), first, rest)[0]
     assert_close(last.params, case.fit(X, y).params, 1e-5)
+
+
+def test_an_update_matches_columns_by_name_and_a_new_size_compiles_nothing(compilations):
+    X, y = NAMED["gaussian_nb"].data()
+    frame = pd.DataFrame(X, columns=["a", "b", "c"])
+    shuffled = frame[["c", "a", "b"]]
+    fit = gaussian_nb.update(gaussian_nb.fit(frame[:20], y[:20]), shuffled[20:27], y[20:27])
+    with compilations() as seen:
+        fit = gaussian_nb.update(fit, shuffled[27:], y[27:])
+    assert seen == []
+    peer = naive_bayes.GaussianNB().fit(X, y)
+    assert_close((fit.params.mean.T, fit.params.variance.T), (peer.theta_, peer.var_), 1e-5)
+    name, *means = str(fit).splitlines()[-1].split()
+    assert name == "c"
+    assert_close(np.array(means, float), peer.theta_[:, 2], 1e-5)
+
+
+def test_parameters_may_be_typed_as_whole_numbers():
+    params = gaussian_nb.Params(log_prior=[0, 0], mean=[[0, 2]], variance=[[1, 1]])
+    assert_close(gaussian_nb.predict_proba(params, [[1.5]]), softmax([[0, 1]]), 1e-6)
 
 
 def test_a_long_stream_loses_no_row_and_remembers_a_bad_one():

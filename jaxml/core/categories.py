@@ -36,6 +36,21 @@ def columns_of(counts: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
     return np.flatnonzero(np.equal(counts, 0)), np.flatnonzero(counts)
 
 
+def category_columns(counts: tuple[int, ...]) -> np.ndarray:
+    """With all columns' categories listed end to end, the column of each."""
+    return np.repeat(np.arange(len(counts), dtype=np.int32), counts)
+
+
+def category_codes(counts: tuple[int, ...]) -> np.ndarray:
+    """In that list, the code of each within its column."""
+    return np.concatenate([np.arange(count, dtype=np.int32) for count in counts])
+
+
+def first_categories(counts: tuple[int, ...]) -> np.ndarray:
+    """In that list, the place of each column's first."""
+    return np.cumsum([0, *counts[:-1]], dtype=np.int32)
+
+
 def take_columns(X: Array, places: np.ndarray) -> Array:
     """``X[:, places]``, with no copy if that is all of them."""
     return X if len(places) == X.shape[1] else X[:, places]

@@ -9,33 +9,24 @@ A cell above 0 is a word that occurs. Unlike in ``multinomial_nb``, its absence 
 """
 
 import dataclasses
-from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jaxml.core import checks
-from jaxml.core.categories import cell_checks
-from jaxml.core.containers import container
+from jaxml.core import door
+from jaxml.core.cells import Layout
+from jaxml.core.containers import ColumnTable, container
 from jaxml.core.fit import Fit
 from jaxml.core.implicit import zero_if_bad
-from jaxml.core.inputs import as_option
 from jaxml.core.linalg import matmul
-from jaxml.models._bayes.counting import (
-    Tally,
-    Total,
-    fitted,
-    log_share,
-    update,
-)
-from jaxml.models._bayes.scoring import (
-    gradient,
-    log_joint,
-    loss,
-    predict,
-    predict_proba,
-    weighted_logs,
-)
+from jaxml.core.options import Number
+from jaxml.core.types import TableLike, VectorLike
+from jaxml.models._bayes import counting
+from jaxml.models._bayes.counting import Statistics, SumOverRows, log_share
+from jaxml.models._bayes.fitting import spec_for, update
+from jaxml.models._bayes.posteriors import NaiveBayes, Scores, weighted_logs
+from jaxml.models._bayes.scoring import gradient, log_joint, loss, predict, predict_proba
 
 __all__ = [
     "STATIC_OPTIONS",
@@ -49,66 +40,70 @@ __all__ = [
     "update",
 ]
 
-STATIC_OPTIONS = ("n_classes",)
-
 
 @container("bernoulli_nb.Params")
 @dataclasses.dataclass(frozen=True)
-class Params:
+class Params(NaiveBayes):
     """Shapes ``(classes,)``, and ``(2, d, classes)`` for each word's absence and presence."""
 
-    log_prior: Array
     log_likelihood: Array
 
-    @property
-    def _columns(self) -> int:
-        return self.log_likelihood.shape[1]
+    def by_column(self) -> ColumnTable:
+        _, of_presence = np.exp(self.log_likelihood)
+        return self._by_class("P(word | {})", of_presence)
 
-    def _cell_checks(self, X: Array, weights: Array | None) -> list[checks.Check]:
-        return cell_checks(X, (0,) * self._columns, weights)
+    def _layout(self) -> Layout:
+        return Layout(self.log_likelihood.shape[1], len(self.log_prior))
 
-    def _scores(self, x: Array) -> tuple[Array, float]:
-        absent, present = map(weighted_logs, self.log_likelihood, _outcomes(x))
-        return absent + present, 0.0
+    def _scores(self, x: Array) -> Scores:
+        of_absence, of_presence = self.log_likelihood
+        absent, present = _indicators(x)
+        return Scores(weighted_logs(of_absence, absent) + weighted_logs(of_presence, present))
 
     def _pull_back(self, x: Array, slopes: Array) -> dict[str, Array]:
-        return {"log_likelihood": _by_outcome(x, slopes)}
-
-
-def _outcomes(x: Array) -> list[Array]:
-    return [(x <= 0).astype(x.dtype), (x > 0).astype(x.dtype)]
-
-
-def _by_outcome(x: Array, amounts: Array) -> Array:
-    return jnp.stack([matmul(amounts, outcome).T for outcome in _outcomes(x)])
+        return {"log_likelihood": _sum_by_outcome(x, slopes)}
 
 
 @container("bernoulli_nb.Recipe")
 @dataclasses.dataclass(frozen=True)
-class Recipe:
+class Recipe(counting.Recipe):
     """The options of :func:`fit`."""
 
     alpha: Array
 
-    def checks(self) -> list[checks.Check]:
-        return [checks.non_negative("alpha", self.alpha)]
+    def count(self, sum_over_rows: SumOverRows, earlier: Statistics | None) -> Statistics:
+        return Statistics(sum_over_rows(_sum_by_outcome))
 
-    def count(self, total: Total, earlier: Tally | None) -> tuple[Array, None]:
-        return total(_by_outcome), None
-
-    def estimate(self, log_prior: Array, sums: Array, origin: None) -> Params:
-        return Params(log_prior, log_share(sums + zero_if_bad(self.alpha).reshape(-1, 1)))
+    def estimate(self, log_prior: Array, statistics: Statistics) -> Params:
+        smoothed = statistics.sums + zero_if_bad(self.alpha).reshape(-1, 1)
+        return Params(log_prior, log_share(smoothed))
 
 
 def fit(
-    X: Any, y: Any, *, weights: Any = None, n_classes: int = 2, priors: Any = None, alpha: Any = 1.0
+    X: TableLike,
+    y: VectorLike,
+    *,
+    weights: VectorLike | None = None,
+    n_classes: int = 2,
+    priors: VectorLike | None = None,
+    alpha: VectorLike = 1.0,
 ) -> Fit[Params]:
     """Count the rows with and without each word. The options are ``multinomial_nb``'s.
 
     ``X`` has shape ``(n, d)``, and ``y`` and ``weights`` ``(n,)``.
     """
+    return door.run_fit(SPEC, X, y, weights, n_classes=n_classes, priors=priors, alpha=alpha)
 
-    def recipe(dtype: Any, columns: int) -> Recipe:
-        return Recipe(as_option("alpha", alpha, dtype, columns))
 
-    return fitted("bernoulli_nb.fit", X, y, weights, n_classes, priors, recipe)
+def _indicators(x: Array) -> tuple[Array, Array]:
+    """1 where a word is absent, and 1 where it is present. A missing cell is neither."""
+    return (x <= 0).astype(x.dtype), (x > 0).astype(x.dtype)
+
+
+def _sum_by_outcome(x: Array, amounts: Array) -> Array:
+    """Each class's ``amounts``, summed over the rows without each word, and over those with it."""
+    return jnp.stack([matmul(amounts, indicator).T for indicator in _indicators(x)])
+
+
+SPEC = spec_for("bernoulli_nb", Recipe, alpha=Number(per_column=True))
+STATIC_OPTIONS = SPEC.static_options

@@ -8,29 +8,34 @@
 """
 
 import dataclasses
-from typing import Any
+import functools
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxml.core import checks
+from jaxml.core import checks, door, programs
 from jaxml.core.blocks import group_sum
-from jaxml.core.categories import as_categories, cell_checks, is_category
-from jaxml.core.containers import container
+from jaxml.core.categories import (
+    category_codes,
+    category_columns,
+    first_categories,
+    is_category,
+)
+from jaxml.core.cells import Layout
+from jaxml.core.containers import STATIC, container
 from jaxml.core.fit import Fit
 from jaxml.core.implicit import zero_if_bad
-from jaxml.core.inputs import as_numbers, as_option, cast
+from jaxml.core.inputs import Data, as_numbers, as_option, cast
 from jaxml.core.linalg import or_one
-from jaxml.models._bayes.counting import (
-    Tally,
-    Total,
-    fitted,
-    log_of,
-    sums_to_one,
-    update,
-)
+from jaxml.core.options import CategoryCounts, Option
+from jaxml.core.spec import Options
+from jaxml.core.types import Counts, PyTree, TableLike, VectorLike
+from jaxml.models._bayes import counting
+from jaxml.models._bayes.counting import Statistics, SumOverRows, safe_log, sums_to_one
+from jaxml.models._bayes.fitting import spec_for, update
+from jaxml.models._bayes.posteriors import NaiveBayes, Scores
 from jaxml.models._bayes.scoring import gradient, log_joint, loss, predict, predict_proba
 
 __all__ = [
@@ -45,101 +50,80 @@ __all__ = [
     "update",
 ]
 
-STATIC_OPTIONS = ("n_categories", "n_classes")
-
-_STATIC = {"static": True}
-
 
 @container("categorical_nb.Params")
 @dataclasses.dataclass(frozen=True)
-class Params:
+class Params(NaiveBayes):
     """``log_likelihood`` has a row for each category, column after column."""
 
-    log_prior: Array
     log_likelihood: Array
-    n_categories: tuple[int, ...] = dataclasses.field(metadata=_STATIC)
+    n_categories: Counts = dataclasses.field(metadata=STATIC)
 
-    @property
-    def _columns(self) -> int:
-        return len(self.n_categories)
+    def _layout(self) -> Layout:
+        return Layout(len(self.n_categories), len(self.log_prior), n_categories=self.n_categories)
 
-    def _cell_checks(self, X: Array, weights: Array | None) -> list[checks.Check]:
-        return cell_checks(X, self.n_categories, weights)
-
-    def _scores(self, x: Array) -> tuple[Array, float]:
+    def _scores(self, x: Array) -> Scores:
+        # A missing cell reads an extra row of zeros.
         table = jnp.pad(self.log_likelihood, [(0, 1), (0, 0)])
-        return table.T[:, _places(x, self.n_categories).T].sum(axis=1), 0.0
+        places = _table_rows(x, self.n_categories)
+        return Scores(table.T[:, places.T].sum(axis=1))
 
     def _pull_back(self, x: Array, slopes: Array) -> dict[str, Array]:
-        return {"log_likelihood": _by_category(x, slopes, self.n_categories)}
-
-
-def _places(x: Array, counts: tuple[int, ...]) -> Array:
-    """Each cell's row of the table. A missing one's is just past the end."""
-    known, firsts = is_category(x, counts), np.cumsum([0, *counts[:-1]], dtype=np.int32)
-    return jnp.where(known, firsts + jnp.where(known, x, 0).astype(jnp.int32), sum(counts))
-
-
-def _by_category(x: Array, amounts: Array, counts: tuple[int, ...]) -> Array:
-    """Each class's ``amounts``, summed over the rows that have each category."""
-    codes = jnp.where(is_category(x, counts), x, max(counts)).astype(jnp.int32)
-    sums = jax.vmap(lambda column: group_sum(amounts.T, column, max(counts) + 1), 1)(codes)
-    return sums[_owners(counts), np.concatenate([np.arange(count) for count in counts])]
-
-
-def _owners(counts: tuple[int, ...]) -> np.ndarray:
-    return np.repeat(np.arange(len(counts)), counts)
+        return {"log_likelihood": _sum_by_category(x, slopes, self.n_categories)}
 
 
 @container("categorical_nb.Recipe")
 @dataclasses.dataclass(frozen=True)
-class Recipe:
+class Recipe(counting.Recipe):
     """The options of :func:`fit`, with ``p`` joined end to end."""
 
     m: Array
     p: Array
-    n_categories: tuple[int, ...] = dataclasses.field(metadata=_STATIC)
+    n_categories: Counts = dataclasses.field(metadata=STATIC)
 
     @classmethod
-    def of(cls, counts: tuple[int, ...], m: Any, p: Any, dtype: Any) -> "Recipe":
-        """From options as users give them."""
-        m = as_option("m", counts if m is None else m, dtype, len(counts))
-        if p is None:
-            return cls(m, cast(1 / np.repeat(counts, counts), dtype), counts)
-        each = [p] * len(counts) if len(p) and np.ndim(p[0]) == 0 else list(p)
-        each = [as_numbers("p", shares) for shares in each]
-        if [shares.shape for shares in each] != [(count,) for count in counts]:
-            raise ValueError(f"p must give each column a share for each category: {counts}.")
-        return cls(m, jnp.concatenate([cast(shares, dtype) for shares in each]), counts)
+    def of(cls, dtype: np.dtype, options: Options) -> "Recipe":
+        counts = options["n_categories"]
+        m = counts if options["m"] is None else options["m"]
+        p = _joined_shares(options["p"], counts, dtype)
+        return cls(as_option("m", m, dtype, len(counts)), p, counts)
 
-    def checks(self) -> list[checks.Check]:
-        found = [checks.non_negative("m", self.m), checks.non_negative("p", self.p, "entry")]
-        return [*found, sums_to_one("p", self._by_column(self.p[:, None])[:, 0])]
+    def checks(self, data: Data) -> list[checks.Check]:
+        return [
+            checks.non_negative("m", self.m),
+            checks.non_negative("p", self.p, "entry"),
+            sums_to_one("p", self._sum_by_column(self.p[:, None])[:, 0]),
+        ]
 
-    def count(self, total: Total, earlier: Tally | None) -> tuple[Array, None]:
-        return total(lambda x, members: _by_category(x, members, self.n_categories)), None
+    def count(self, sum_over_rows: SumOverRows, earlier: Statistics | None) -> Statistics:
+        of_block = functools.partial(_sum_by_category, counts=self.n_categories)
+        return Statistics(sum_over_rows(of_block))
 
-    def estimate(self, log_prior: Array, sums: Array, origin: None) -> Params:
-        owners, p = _owners(self.n_categories), zero_if_bad(self.p)[:, None]
-        m = jnp.broadcast_to(zero_if_bad(self.m), len(self.n_categories))[owners, None]
-        totals = self._by_column(sums + m * p)[owners]
-        shares = jnp.where(totals > 0, (sums + m * p) / or_one(totals), p)
-        return Params(log_prior, log_of(shares), self.n_categories)
+    def estimate(self, log_prior: Array, statistics: Statistics) -> Params:
+        columns = category_columns(self.n_categories)
+        m = jnp.broadcast_to(zero_if_bad(self.m), len(self.n_categories))[columns, None]
+        p = zero_if_bad(self.p)[:, None]
+        smoothed = statistics.sums + m * p
+        totals = self._sum_by_column(smoothed)[columns]
+        # With neither real nor imagined rows, the estimate is its limit as m falls to 0.
+        shares = jnp.where(totals > 0, smoothed / or_one(totals), p)
+        return Params(log_prior, safe_log(shares), self.n_categories)
 
-    def _by_column(self, x: Array) -> Array:
-        return group_sum(x, jnp.asarray(_owners(self.n_categories)), len(self.n_categories))
+    def _sum_by_column(self, by_category: Array) -> Array:
+        columns = jnp.asarray(category_columns(self.n_categories))
+        return group_sum(by_category, columns, len(self.n_categories))
 
 
 def fit(
-    X: Any,
-    y: Any,
+    X: TableLike,
+    y: VectorLike,
     *,
-    n_categories: Any,
-    weights: Any = None,
+    n_categories: VectorLike,
+    weights: VectorLike | None = None,
     n_classes: int = 2,
-    priors: Any = None,
-    m: Any = None,
-    p: Any = None,
+    priors: VectorLike | None = None,
+    m: VectorLike | None = None,
+    p: TableLike | None = None,
 ) -> Fit[Params]:
     """Count each category in each class. A missing cell, NaN, is left out.
 
@@ -153,8 +137,45 @@ def fit(
         p: The categories' shares of those rows: one list for all columns, or a list for each.
             By default they are equal.
     """
+    return door.run_fit(
+        SPEC, X, y, weights, n_categories=n_categories, n_classes=n_classes, priors=priors, m=m, p=p
+    )
 
-    def recipe(dtype: Any, columns: int) -> Recipe:
-        return Recipe.of(as_categories(n_categories, columns, numeric=False), m, p, dtype)
 
-    return fitted("categorical_nb.fit", X, y, weights, n_classes, priors, recipe)
+def _table_rows(x: Array, counts: Counts) -> Array:
+    """Each cell's row of the table. A missing one's is just past the end."""
+    known = is_category(x, counts)
+    codes = jnp.where(known, x, 0).astype(jnp.int32)
+    return jnp.where(known, first_categories(counts) + codes, sum(counts))
+
+
+def _sum_by_category(x: Array, amounts: Array, counts: Counts) -> Array:
+    """Each class's ``amounts``, summed over the rows that have each category."""
+    missing = max(counts)
+    codes = jnp.where(is_category(x, counts), x, missing).astype(jnp.int32)
+    sums = jax.vmap(lambda column: group_sum(amounts.T, column, missing + 1), in_axes=1)(codes)
+    return sums[category_columns(counts), category_codes(counts)]
+
+
+def _joined_shares(p: PyTree, counts: Counts, dtype: np.dtype) -> Array:
+    """The option ``p``, as one share for each row of the table."""
+    if p is None:
+        return cast(1 / np.repeat(counts, counts), dtype)
+    # Known values are joined on the host, which compiles nothing.
+    traced = programs.is_traced(p)
+    if isinstance(p, Array) and not traced:
+        p = np.asarray(p)
+    one_for_all = len(p) > 0 and np.ndim(p[0]) == 0
+    given = [p] * len(counts) if one_for_all else p
+    by_column = [as_numbers("p", shares) for shares in given]
+    if [shares.shape for shares in by_column] != [(count,) for count in counts]:
+        raise ValueError(f"p must give each column a share for each category: {counts}.")
+    if traced:
+        return jnp.concatenate([cast(shares, dtype) for shares in by_column])
+    return cast(np.concatenate(by_column), dtype)
+
+
+SPEC = spec_for(
+    "categorical_nb", Recipe, n_categories=CategoryCounts(numeric=False), m=Option(), p=Option()
+)
+STATIC_OPTIONS = SPEC.static_options

@@ -11,21 +11,25 @@ With the weighted mean and variance of column ``j`` over the rows of class ``c``
 """
 
 import dataclasses
-from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from jaxml.core import checks
-from jaxml.core.categories import cell_checks
-from jaxml.core.containers import container
+from jaxml.core import door
+from jaxml.core.cells import Layout
+from jaxml.core.containers import ColumnTable, container
 from jaxml.core.fit import Fit
 from jaxml.core.implicit import zero_if_bad
-from jaxml.core.inputs import as_option
 from jaxml.core.lanes import any_lane
 from jaxml.core.linalg import matmul, or_one
-from jaxml.models._bayes.counting import Tally, Total, fitted, update
-from jaxml.models._bayes.scoring import by_class, gradient, log_joint, loss, predict, predict_proba
+from jaxml.core.options import Number
+from jaxml.core.types import ScalarLike, TableLike, VectorLike
+from jaxml.models._bayes import counting
+from jaxml.models._bayes.counting import Statistics, SumOverRows
+from jaxml.models._bayes.fitting import spec_for, update
+from jaxml.models._bayes.posteriors import NaiveBayes, Scores, class_products
+from jaxml.models._bayes.scoring import gradient, log_joint, loss, predict, predict_proba
 
 __all__ = [
     "STATIC_OPTIONS",
@@ -39,129 +43,101 @@ __all__ = [
     "update",
 ]
 
-STATIC_OPTIONS = ("n_classes",)
-
 # Rounding errors may be magnified this much.
-_HARMLESS = 250
+_HARMLESS_CANCELLATION = 250
 
 
 @container("gaussian_nb.Params")
 @dataclasses.dataclass(frozen=True)
-class Params:
+class Params(NaiveBayes):
     """``log_prior`` has the shape ``(classes,)``, and the others ``(d, classes)``."""
 
-    log_prior: Array
     mean: Array
     variance: Array
 
-    @property
-    def _columns(self) -> int:
-        return len(self.mean)
+    def by_column(self) -> ColumnTable:
+        return self._by_class("mean in {}", np.asarray(self.mean))
 
-    def _cell_checks(self, X: Array, weights: Array | None) -> list[checks.Check]:
-        return cell_checks(X, (0,) * self._columns, weights)
+    def _layout(self) -> Layout:
+        return Layout(len(self.mean), len(self.log_prior))
 
-    def _scores(self, x: Array) -> tuple[Array, Array]:
-        quick, sizes = self._by_products(x)
-        # The products cancel. That is harmless in a class that trails by much more than its error.
-        best = quick == quick.max(axis=0)
-        doubt = sizes + jnp.where(best, sizes, 0).max(axis=0)
-        clear = doubt <= (_HARMLESS + 8 * self._columns) * (1 + quick.max(axis=0) - quick)
-        rough = ~jnp.all(jnp.isfinite(quick) & (clear | (best & (best.sum(axis=0) == 1))))
-        scores = lax.cond(any_lane(rough), lambda: self._by_differences(x)[0], lambda: quick)
+    def _scores(self, x: Array) -> Scores:
+        quick, term_sizes = _scores_by_products(self, x)
+        too_rough = ~_is_accurate(quick, term_sizes, columns=len(self.mean)).all()
+        by_class = lax.cond(
+            any_lane(too_rough), lambda: _scores_by_differences(self, x).by_class, lambda: quick
+        )
         # Only log_joint keeps what follows; elsewhere the compiler drops it.
-        exact, shared = self._by_differences(x)
-        ahead = jnp.where(exact.max(axis=0) > -jnp.inf, exact.max(axis=0) - scores.max(axis=0), 0)
-        return scores, shared + ahead
-
-    def _by_products(self, x: Array) -> tuple[Array, Array]:
-        """The log likelihoods, and the size of their terms."""
-        centre, present = lax.stop_gradient(self.mean).mean(axis=1), ~jnp.isnan(x)
-        u, mean = jnp.where(present, x - centre, 0), self.mean - centre[:, None]
-        precision, log_width = 0.5 / self.variance, 0.5 * jnp.log(2 * jnp.pi * self.variance)
-        fixed = jnp.concatenate([mean**2 * precision, log_width - log_width[:, :1]], axis=1)
-        squares, widths = jnp.split(_sum_present(fixed.T, present, 1), 2)
-        squares += by_class(precision, u * u)
-        return by_class(2 * mean * precision, u) - squares - widths, squares
-
-    def _by_differences(self, x: Array) -> tuple[Array, Array]:
-        present, offsets = self._offsets(x)
-        precision, log_width = 0.5 / self.variance, 0.5 * jnp.log(2 * jnp.pi * self.variance)
-        costs = present * (offsets**2 * precision.T[:, None] + log_width.T[:, None])
-        # A column that is far from every class alike would round the other columns' evidence away.
-        shared = lax.stop_gradient(costs).min(axis=0)
-        shared = jnp.where(shared < jnp.inf, shared, 0)
-        return -(costs - shared).sum(axis=2), -shared.sum(axis=1)
+        exact = _scores_by_differences(self, x)
+        exact_best = exact.by_class.max(axis=0)
+        offset = jnp.where(exact_best > -jnp.inf, exact_best - by_class.max(axis=0), 0)
+        return Scores(by_class, exact.common + offset)
 
     def _pull_back(self, x: Array, slopes: Array) -> dict[str, Array]:
-        present, offsets = self._offsets(x)
-        slopes, scaled = slopes[..., None] * present, offsets / self.variance.T[:, None]
-        spread = jnp.sum(slopes * (scaled**2 - 1 / self.variance.T[:, None]), axis=1) / 2
-        return {"mean": jnp.sum(slopes * scaled, axis=1).T, "variance": spread.T}
-
-    def _offsets(self, x: Array) -> tuple[Array, Array]:
         present = ~jnp.isnan(x)
-        return present, jnp.where(present, x - self.mean.T[:, None], 0)
+        variance = self.variance.T[:, None]
+        cell_slopes = jnp.where(present, slopes[..., None], 0)
+        scaled = _deviations(self, x) / variance
+        by_mean = jnp.sum(cell_slopes * scaled, axis=1)
+        by_variance = jnp.sum(cell_slopes * (scaled**2 - 1 / variance), axis=1) / 2
+        return {"mean": by_mean.T, "variance": by_variance.T}
 
 
 @container("gaussian_nb.Recipe")
 @dataclasses.dataclass(frozen=True)
-class Recipe:
+class Recipe(counting.Recipe):
     """The options of :func:`fit`. It sums powers 0 to 2 of the offsets from a class's mean."""
 
     var_smoothing: Array
 
-    def checks(self) -> list[checks.Check]:
-        return [checks.non_negative("var_smoothing", self.var_smoothing)]
-
-    def count(self, total: Total, earlier: Tally | None) -> tuple[Array, Array]:
-        def plain(x: Array, members: Array) -> Array:
+    def count(self, sum_over_rows: SumOverRows, earlier: Statistics | None) -> Statistics:
+        def counts_and_sums(x: Array, members: Array) -> Array:
             present = ~jnp.isnan(x)
+            counts = _sum_present(members, present, axis=0)
             sums = matmul(members, jnp.where(present, x, 0))
-            return jnp.stack([_sum_present(members, present, 0).T, sums.T])
+            return jnp.stack([counts.T, sums.T])
 
-        def moved(x: Array, members: Array) -> Array:
-            own = matmul((members > 0).T.astype(x.dtype), origin.T)
-            offsets = jnp.where(jnp.isnan(x), 0, x - own)
-            return jnp.stack([matmul(members, term).T for term in (offsets, offsets**2)])
+        def offsets_and_squares(x: Array, members: Array) -> Array:
+            own_origin = matmul((members > 0).T.astype(x.dtype), origin.T)
+            offsets = jnp.where(jnp.isnan(x), 0, x - own_origin)
+            return jnp.stack([matmul(members, offsets).T, matmul(members, offsets**2).T])
 
-        counts, sums = total(plain)
+        # Two passes, since the squares of values far from their mean would cancel.
+        counts, sums = sum_over_rows(counts_and_sums)
         origin = lax.stop_gradient(sums / or_one(counts))
-        if earlier is not None:
-            origin = jnp.where(earlier.sums[0] > 0, earlier.origin, origin)
-        return jnp.concatenate([counts[None], total(moved)]), origin
+        if earlier is not None and earlier.origin is not None:
+            # Sums can be added only if they share their origin.
+            earlier_counts = earlier.sums[0]
+            origin = jnp.where(earlier_counts > 0, earlier.origin, origin)
+        powers = jnp.concatenate([counts[None], sum_over_rows(offsets_and_squares)])
+        return Statistics(powers, origin)
 
-    def estimate(self, log_prior: Array, sums: Array, origin: Array) -> Params:
-        counts = sums[0]
-        shift = sums[1] / or_one(counts)
-        mean, variance = origin + shift, jnp.maximum(sums[2] / or_one(counts) - shift**2, 0)
-        shares = counts / or_one(counts.sum(axis=1, keepdims=True))
-        overall_mean = jnp.sum(shares * mean, axis=1, keepdims=True)
-        overall = jnp.sum(shares * (variance + (mean - overall_mean) ** 2), axis=1, keepdims=True)
+    def estimate(self, log_prior: Array, statistics: Statistics) -> Params:
+        counts, offsets, squares = statistics.sums
+        mean_offset = offsets / or_one(counts)
+        mean = statistics.origin + mean_offset
+        variance = jnp.maximum(squares / or_one(counts) - mean_offset**2, 0)
+
         # A class with no value in a column is taken to be like all rows there.
-        mean = jnp.where(counts > 0, mean, overall_mean)
-        variance = jnp.where(counts > 0, variance, overall)
-        variance += zero_if_bad(self.var_smoothing) * or_one(overall.max())
+        shares = counts / or_one(counts.sum(axis=1, keepdims=True))
+        pooled_mean = jnp.sum(shares * mean, axis=1, keepdims=True)
+        about_pooled_mean = variance + (mean - pooled_mean) ** 2
+        pooled_variance = jnp.sum(shares * about_pooled_mean, axis=1, keepdims=True)
+        mean = jnp.where(counts > 0, mean, pooled_mean)
+        variance = jnp.where(counts > 0, variance, pooled_variance)
+
+        variance += zero_if_bad(self.var_smoothing) * or_one(pooled_variance.max())
         return Params(log_prior, mean, jnp.maximum(variance, jnp.finfo(mean.dtype).tiny))
 
 
-def _sum_present(matrix: Array, present: Array, axis: int) -> Array:
-    """``matrix`` times this axis of ``present``, which needs no product if no cell is missing."""
-    return lax.cond(
-        any_lane(~present.all()),
-        lambda: matmul(matrix, jnp.moveaxis(present, axis, 0).astype(matrix.dtype)),
-        lambda: jnp.tile(matrix.sum(axis=1, keepdims=True), present.shape[1 - axis]),
-    )
-
-
 def fit(
-    X: Any,
-    y: Any,
+    X: TableLike,
+    y: VectorLike,
     *,
-    weights: Any = None,
+    weights: VectorLike | None = None,
     n_classes: int = 2,
-    priors: Any = None,
-    var_smoothing: Any = 1e-9,
+    priors: VectorLike | None = None,
+    var_smoothing: ScalarLike = 1e-9,
 ) -> Fit[Params]:
     """Each class's means and variances. A missing cell, NaN, is left out.
 
@@ -172,8 +148,72 @@ def fit(
         var_smoothing: As in scikit-learn, this share of the largest variance of any column is
             added to every variance. Lower it if the columns' sizes differ 1,000 times or more.
     """
+    return door.run_fit(
+        SPEC, X, y, weights, n_classes=n_classes, priors=priors, var_smoothing=var_smoothing
+    )
 
-    def recipe(dtype: Any, _: int) -> Recipe:
-        return Recipe(as_option("var_smoothing", var_smoothing, dtype))
 
-    return fitted("gaussian_nb.fit", X, y, weights, n_classes, priors, recipe)
+def _density_terms(params: Params) -> tuple[Array, Array]:
+    """``log P(x_j | c)`` is ``-half_precision * (x_j - mean)**2 - log_normaliser``."""
+    half_precision = 0.5 / params.variance
+    log_normaliser = 0.5 * jnp.log(2 * jnp.pi * params.variance)
+    return half_precision, log_normaliser
+
+
+def _deviations(params: Params, x: Array) -> Array:
+    """From each class's mean, shape ``(classes, n, d)``; 0 for a missing cell."""
+    return jnp.where(jnp.isnan(x), 0, x - params.mean.T[:, None])
+
+
+def _scores_by_differences(params: Params, x: Array) -> Scores:
+    """Accurate, and slow."""
+    half_precision, log_normaliser = _density_terms(params)
+    costs = _deviations(params, x) ** 2 * half_precision.T[:, None] + log_normaliser.T[:, None]
+    costs = jnp.where(jnp.isnan(x), 0, costs)
+    # A column that is far from every class alike would round the other columns' evidence away.
+    least = lax.stop_gradient(costs).min(axis=0)
+    least = jnp.where(least < jnp.inf, least, 0)
+    return Scores(-(costs - least).sum(axis=2), -least.sum(axis=1))
+
+
+def _scores_by_products(params: Params, x: Array) -> tuple[Array, Array]:
+    """With each square expanded into matrix products, and the size of the terms that cancel."""
+    half_precision, log_normaliser = _density_terms(params)
+    present = ~jnp.isnan(x)
+    centre = lax.stop_gradient(params.mean).mean(axis=1)
+    centred = jnp.where(present, x - centre, 0)
+    mean = params.mean - centre[:, None]
+
+    # Only differences between classes matter, so normalisers are measured from the first class's.
+    constants = [mean**2 * half_precision, log_normaliser - log_normaliser[:, :1]]
+    summed = _sum_present(jnp.concatenate(constants, axis=1).T, present, axis=1)
+    squared_means, normalisers = jnp.split(summed, 2)
+    squares = squared_means + class_products(half_precision, centred * centred)
+    cross_terms = class_products(2 * mean * half_precision, centred)
+    return cross_terms - squares - normalisers, squares
+
+
+def _is_accurate(scores: Array, term_sizes: Array, columns: int) -> Array:
+    """Cancellation is harmless in a class that trails the best by much more than its error."""
+    best_score = scores.max(axis=0)
+    is_best = scores == best_score
+    is_sole_best = is_best & (is_best.sum(axis=0) == 1)
+    both_sizes = term_sizes + jnp.where(is_best, term_sizes, 0).max(axis=0)
+    allowed_size = (_HARMLESS_CANCELLATION + 8 * columns) * (1 + best_score - scores)
+    return jnp.isfinite(scores) & (is_sole_best | (both_sizes <= allowed_size))
+
+
+def _sum_present(matrix: Array, present: Array, axis: int) -> Array:
+    """``matrix`` times this axis of ``present``, which needs no product if no cell is missing."""
+
+    def with_gaps() -> Array:
+        return matmul(matrix, jnp.moveaxis(present, axis, 0).astype(matrix.dtype))
+
+    def without_gaps() -> Array:
+        return jnp.tile(matrix.sum(axis=1, keepdims=True), present.shape[1 - axis])
+
+    return lax.cond(any_lane(~present.all()), with_gaps, without_gaps)
+
+
+SPEC = spec_for("gaussian_nb", Recipe, var_smoothing=Number())
+STATIC_OPTIONS = SPEC.static_options

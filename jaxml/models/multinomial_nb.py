@@ -7,32 +7,25 @@
 """
 
 import dataclasses
-from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from jaxml.core import checks
-from jaxml.core.containers import container
+from jaxml.core import checks, door
+from jaxml.core.cells import Layout
+from jaxml.core.containers import ColumnTable, container
 from jaxml.core.fit import Fit
 from jaxml.core.implicit import zero_if_bad
-from jaxml.core.inputs import as_option
+from jaxml.core.inputs import Data
 from jaxml.core.linalg import matmul
-from jaxml.models._bayes.counting import (
-    Tally,
-    Total,
-    fitted,
-    log_share,
-    update,
-)
-from jaxml.models._bayes.scoring import (
-    gradient,
-    log_joint,
-    loss,
-    predict,
-    predict_proba,
-    weighted_logs,
-)
+from jaxml.core.options import Number
+from jaxml.core.types import TableLike, VectorLike
+from jaxml.models._bayes import counting
+from jaxml.models._bayes.counting import Statistics, SumOverRows, log_share
+from jaxml.models._bayes.fitting import spec_for, update
+from jaxml.models._bayes.posteriors import NaiveBayes, Scores, weighted_logs
+from jaxml.models._bayes.scoring import gradient, log_joint, loss, predict, predict_proba
 
 __all__ = [
     "STATIC_OPTIONS",
@@ -46,56 +39,56 @@ __all__ = [
     "update",
 ]
 
-STATIC_OPTIONS = ("n_classes",)
-
 
 @container("multinomial_nb.Params")
 @dataclasses.dataclass(frozen=True)
-class Params:
-    """Shapes ``(classes,)`` and ``(d, classes)``."""
+class Params(NaiveBayes):
+    """``log_prior`` has the shape ``(classes,)``, and ``log_likelihood`` ``(d, classes)``."""
 
-    log_prior: Array
     log_likelihood: Array
 
-    @property
-    def _columns(self) -> int:
-        return len(self.log_likelihood)
+    def by_column(self) -> ColumnTable:
+        return self._by_class("P(word | {})", np.exp(self.log_likelihood))
 
-    def _cell_checks(self, X: Array, weights: Array | None) -> list[checks.Check]:
-        most = checks.largest_value(X.dtype)
-        remedy = f"counts must be at least 0 and at most {most:g}, or NaN if missing"
-        return [checks.each_cell("X", X, ~((X < 0) | (most < X)), weights, remedy)]
+    def _layout(self) -> Layout:
+        return Layout(len(self.log_likelihood), len(self.log_prior))
 
-    def _scores(self, x: Array) -> tuple[Array, float]:
-        return weighted_logs(self.log_likelihood, _counts(x)), 0.0
+    def _row_checks(self, X: Array, weights: Array | None) -> list[checks.Check]:
+        return [_no_negative_count(X, weights)]
+
+    def _scores(self, x: Array) -> Scores:
+        return Scores(weighted_logs(self.log_likelihood, _known_counts(x)))
 
     def _pull_back(self, x: Array, slopes: Array) -> dict[str, Array]:
-        return {"log_likelihood": matmul(slopes, _counts(x)).T}
-
-
-def _counts(x: Array) -> Array:
-    return jnp.where(x >= 0, x, 0)
+        return {"log_likelihood": _sum_by_word(x, slopes)}
 
 
 @container("multinomial_nb.Recipe")
 @dataclasses.dataclass(frozen=True)
-class Recipe:
+class Recipe(counting.Recipe):
     """The options of :func:`fit`."""
 
     alpha: Array
 
-    def checks(self) -> list[checks.Check]:
-        return [checks.non_negative("alpha", self.alpha)]
+    def checks(self, data: Data) -> list[checks.Check]:
+        return [_no_negative_count(data.X, data.weights)]
 
-    def count(self, total: Total, earlier: Tally | None) -> tuple[Array, None]:
-        return total(lambda x, members: matmul(members, _counts(x)).T), None
+    def count(self, sum_over_rows: SumOverRows, earlier: Statistics | None) -> Statistics:
+        return Statistics(sum_over_rows(_sum_by_word))
 
-    def estimate(self, log_prior: Array, sums: Array, origin: None) -> Params:
-        return Params(log_prior, log_share(sums + zero_if_bad(self.alpha).reshape(-1, 1)))
+    def estimate(self, log_prior: Array, statistics: Statistics) -> Params:
+        smoothed = statistics.sums + zero_if_bad(self.alpha).reshape(-1, 1)
+        return Params(log_prior, log_share(smoothed))
 
 
 def fit(
-    X: Any, y: Any, *, weights: Any = None, n_classes: int = 2, priors: Any = None, alpha: Any = 1.0
+    X: TableLike,
+    y: VectorLike,
+    *,
+    weights: VectorLike | None = None,
+    n_classes: int = 2,
+    priors: VectorLike | None = None,
+    alpha: VectorLike = 1.0,
 ) -> Fit[Params]:
     """Count each word in each class. A missing cell, NaN, is left out.
 
@@ -105,8 +98,24 @@ def fit(
         priors: Each class's probability. By default it is its share of the weight.
         alpha: Added to every count: one number, or one for each column.
     """
+    return door.run_fit(SPEC, X, y, weights, n_classes=n_classes, priors=priors, alpha=alpha)
 
-    def recipe(dtype: Any, columns: int) -> Recipe:
-        return Recipe(as_option("alpha", alpha, dtype, columns))
 
-    return fitted("multinomial_nb.fit", X, y, weights, n_classes, priors, recipe)
+def _known_counts(x: Array) -> Array:
+    """With 0 for a missing cell, and for a negative one, which the checks report."""
+    return jnp.where(x >= 0, x, 0)
+
+
+def _sum_by_word(x: Array, amounts: Array) -> Array:
+    """Each class's ``amounts`` times each word's counts, summed over the rows."""
+    return matmul(amounts, _known_counts(x)).T
+
+
+def _no_negative_count(X: Array, weights: Array | None) -> checks.Check:
+    is_negative = X < 0
+    remedy = "counts must be at least 0, or NaN if missing"
+    return checks.each_cell("X", X, ~is_negative, weights, remedy)
+
+
+SPEC = spec_for("multinomial_nb", Recipe, alpha=Number(per_column=True))
+STATIC_OPTIONS = SPEC.static_options

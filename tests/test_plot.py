@@ -1,6 +1,7 @@
 """Each picture is rendered, and shows the figures that it was given."""
 
 import functools
+import types
 
 import jax
 import matplotlib.pyplot as plt
@@ -73,7 +74,8 @@ def test_sgd_cost(ax):
 def test_regression(ax):
     x, model = pd.DataFrame({PRICES: X[:, 0]}), jaxml.pipeline(polynomial, linear)
     y = X[:, 0] ** 2 + 2 * r.normal(size=120)
-    plot.regression(model, model.fit(x, y).params, x, y, ax=ax)
+    plot.regression(model, model.fit(x, y), x.to_numpy(), y, ax=ax)
+    assert ax.get_xlabel() == PRICES.replace("$", r"\$")
     along, fitted = ax.lines[0].get_data()
     np.testing.assert_allclose(fitted, np.polyval(np.polyfit(X[:, 0], y, 2), along), atol=1e-3)
 
@@ -81,13 +83,44 @@ def test_regression(ax):
 def test_boundary_with_margins_and_the_users_words(ax):
     frame, labels = pd.DataFrame(X, columns=["a", PRICES]), np.where(Y == 1, "_one", PRICES)
     model = jaxml.pipeline(TableEncoder.fit(frame, labels), scale, svm)
-    plot.boundary(model, model.fit(frame, labels).params, frame, labels, ax=ax)
+    plot.boundary(model, model.fit(frame, labels), frame, labels, ax=ax)
     assert names(ax) == [PRICES.replace("$", r"\$"), "_one", "margin"]
 
 
 def test_boundary_of_three_classes(ax):
     plot.boundary(logistic, logistic.fit(X, Y, n_classes=3, lam=1).params, X, Y, ax=ax)
     assert np.unique(ax.collections[0].get_array()).tolist() == [0, 1, 2]
+
+
+def test_a_boundary_matches_columns_by_name(ax):
+    frame = pd.DataFrame(X, columns=["a", "b"])
+    fit = logistic.fit(frame, Y, n_classes=3, lam=1)
+    plot.boundary(logistic, fit, frame[["b", "a"]], Y, ax=ax)
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("a", "b")
+    np.testing.assert_array_equal(ax.collections[2].get_offsets(), X[Y == 1])
+
+
+def test_a_users_parameters_may_have_an_encoder_of_their_own(ax):
+    params = types.SimpleNamespace(encoder=np.array([1, 0]))
+    model = types.SimpleNamespace(
+        predict=lambda params, rows: np.asarray(rows) @ params.encoder > 3
+    )
+    plot.boundary(model, params, X, Y == 1, ax=ax)
+    assert names(ax) == ["0", "1"]
+
+
+def test_pictures_of_a_new_size_compile_nothing(ax, compilations):
+    def draw(rows):
+        x, y = X[:rows], Y[:rows]
+        fit = lane(descents(), 2)
+        with compilations() as seen:
+            plot.precision_recall(y == 1, x[:, 0], ax=ax)
+            plot.regression(linear, fit, x[:, :1], y, ax=ax)
+            plot.cost_contours(lambda params: params.coef[0] ** 2 + params.intercept, fit, ax=ax)
+        return seen
+
+    draw(120)
+    assert draw(117) == []
 
 
 @pytest.mark.parametrize("lams", [[1], [1, 1000]])
@@ -124,10 +157,9 @@ def test_precision_recall(ax):
 
 
 def test_clusters(ax):
-    params = kmeans.fit(X, init=X[:3]).params
-    np.testing.assert_array_equal(
-        plot.clusters(params, X, ax=ax).collections[-1].get_offsets(), params.centroids
-    )
+    fit = kmeans.fit(X, init=X[:3])
+    crosses = plot.clusters(fit, X, ax=ax).collections[-1]
+    np.testing.assert_array_equal(crosses.get_offsets(), fit.params.centroids)
 
 
 def test_elbow(ax):
@@ -138,9 +170,10 @@ def test_elbow(ax):
 
 
 def test_projection(ax):
-    params = pca.fit(X).params
-    plot.projection(params, X, Y, ax=ax)
-    np.testing.assert_array_equal(ax.collections[2].get_offsets(), pca.transform(params, X)[Y == 2])
+    fit = pca.fit(X)
+    plot.projection(fit, X, Y, ax=ax)
+    scores = np.asarray(pca.transform(fit.params, X))
+    np.testing.assert_array_equal(ax.collections[2].get_offsets(), scores[Y == 2])
 
 
 def test_explained_variance(ax):
@@ -150,20 +183,21 @@ def test_explained_variance(ax):
 def test_hidden_units(ax):
     params = mlp.init(KEY, (12, 5, 2))
     unit = params.layers[0].coef[:, 4].reshape(3, 4)
-    sheet = plot.hidden_units(params, (3, 4), ax=ax).images[0].get_array()
+    sheet = plot.hidden_units(jaxml.Fit(params, 0, 0, 0), (3, 4), ax=ax).images[0].get_array()
     np.testing.assert_allclose(sheet[4:7, 5:9], unit / np.abs(unit).max(), 1e-6)
 
 
 def test_policy(ax):
     layout = ["S#G", "..."]
-    params = q_learning.value_iteration(q_learning.grid_world(layout)).params
-    assert "".join(x.get_text() for x in plot.policy(params, layout, ax=ax).texts) == "↓#G→→↑"
+    fit = q_learning.value_iteration(q_learning.grid_world(layout))
+    assert "".join(x.get_text() for x in plot.policy(fit, layout, ax=ax).texts) == "↓#G→→↑"
 
 
 def test_wrong_input_is_named():
     for call, message in (
         (lambda: plot.cost_history(linear.fit(X, Y)), "history=True"),
         (lambda: plot.regression(linear, None, X, Y), "2 columns, but this picture needs 1"),
+        (lambda: plot.boundary(linear, linear.fit(X, Y), X, Y), "predicts values"),
         (lambda: plot.learning_curve(grid()), "must come from"),
     ):
         with pytest.raises(ValueError, match=message):

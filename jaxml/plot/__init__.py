@@ -1,5 +1,7 @@
 """Pictures, with matplotlib. Each function draws on ``ax``, or on a new figure, and returns it.
 
+Wherever one takes ``params``, it takes the whole fit too.
+
 Colours are Okabe and Ito's, and never the only difference between two lines or classes.
 """
 
@@ -8,15 +10,8 @@ from jaxml.core.extras import require
 require("matplotlib", "plot")
 
 from jaxml.plot._descent import cost_contours, cost_history, sgd_cost  # noqa: E402
-from jaxml.plot._models import (  # noqa: E402
-    boundary,
-    clusters,
-    explained_variance,
-    hidden_units,
-    policy,
-    projection,
-    regression,
-)
+from jaxml.plot._models import explained_variance, hidden_units, policy  # noqa: E402
+from jaxml.plot._rows import boundary, clusters, projection, regression  # noqa: E402
 from jaxml.plot._scores import (  # noqa: E402
     confusion_matrix,
     elbow,

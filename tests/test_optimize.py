@@ -225,3 +225,39 @@ def test_one_nan_among_many_entries_of_the_gradient_never_converges():
 
     with pytest.warns(ConvergenceWarning, match="DIVERGED"):
         minimize(lambda x: x @ x, np.zeros(10_000), gradient=gradient)
+
+
+def test_a_second_call_sees_a_change_in_what_the_function_reads():
+    config = {"centre": 1.0, "gain": 1.0}
+    offset = np.zeros(2)
+
+    @jax.custom_jvp
+    def square(x):
+        return x**2
+
+    square.defjvps(lambda t, _, x: 2 * (x - config["gain"] + 1) * t)
+
+    def f(x):
+        return square(x - config["centre"] - offset).sum()
+
+    assert_close(minimize(f, np.zeros(2)).params, np.ones(2), 1e-5)
+    config["centre"] = 2.0
+    offset[0] = 1
+    assert_close(minimize(f, np.zeros(2)).params, np.array([3.0, 2.0]), 1e-5)
+    config["gain"] = 0.0  # Only the rule changes, and its zero is now one short.
+    descent = {"method": "gd", "learning_rate": 0.5, "stop": None, "max_iter": 1}
+    assert_close(minimize(f, np.zeros(2), **descent).params, np.array([2.0, 1.0]), 1e-5)
+    config["gain"] = 2.0
+    assert_close(minimize(f, np.zeros(2), **descent).params, np.array([4.0, 3.0]), 1e-5)
+
+
+def test_a_fit_can_be_the_start_and_equal_functions_share_a_program(system, compilations):
+    def fit(start, gain):
+        return minimize(lambda x, gain: gain * bowl(x, *system), start, args=(gain,))
+
+    first = fit(np.zeros(6), 1.0)
+    with compilations() as seen:
+        again = fit(first, 2.0)
+    assert seen == []
+    assert again.n_iter < first.n_iter
+    assert_close(again.params, np.linalg.solve(*system), 1e-4)

@@ -7,6 +7,8 @@ from jax.sharding import NamedSharding, PartitionSpec
 import jaxml
 from bench.exchanges import exchanges
 from jaxml import parallel
+from jaxml.core import programs
+from jaxml.core.host_memory import aligned
 from jaxml.models import kmeans, linear, logistic
 from tests.cases import CASES, NAMED
 from tests.truth import assert_close, f32, ridge
@@ -160,3 +162,31 @@ def test_restarts_spread_over_devices(r):
     one, many = kmeans.fit(X, **options), kmeans.fit(X, devices=jax.devices(), **options)
     assert_close((many.params, many.info), (one.params, one.info), 1e-5)
     assert len(many.info["restart_losses"].devices()) == jax.device_count()
+
+
+def test_new_sizes_and_values_compile_nothing_and_a_change_is_seen(via, compilations):
+    config = {"power": 1}
+    f = parallel.value_and_grad(lambda w, X, y: w * X[:, 0] ** config["power"], via)
+    column = np.arange(1, 11)[:, None]
+    f(1.0, column)
+    with compilations() as seen:
+        results = jax.device_get(f(2.0, column[:3]))
+    assert (seen, results) == ([], (4, 2))
+    config["power"] = 2
+    assert f(1.0, column[:2]) == (2.5, 2.5)
+
+
+def test_the_devices_asked_for_do_the_work_with_programs_from_disk_too(via):
+    for devices in (jax.devices()[:2], jax.devices()[-2:], jax.devices()[-1:]) * 2:
+        programs.forget()
+        f = parallel.value_and_grad(squared_error, via, devices=devices)
+        value, _ = f(np.ones(1), np.ones((4, 1)), np.zeros(4))
+        assert (value, value.devices()) == (0.5, set(devices))
+
+
+def test_sharded_rows_do_not_follow_the_callers_array():
+    X = aligned((64 * jax.device_count(), 16), np.float32)
+    X[:] = 1
+    rows, _, _ = parallel.shard(X)
+    X[:] = 2
+    assert np.all(np.asarray(rows) == 1)

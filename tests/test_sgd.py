@@ -2,6 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import pandas as pd
 import pytest
 
 import jaxml
@@ -170,3 +171,61 @@ def test_online_failures():
 def test_bad_options_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         sgd.fit(linear, ZERO, *NAMED["linear"].data(), key=KEY, **{"learning_rate": 0.01} | options)
+
+
+def test_a_new_size_compiles_nothing_and_keeps_the_seeded_order(compilations, r):
+    X = f32(r.normal(size=(120, 3)))
+    y = X @ f32([1, 2, 3])
+
+    def run(rows):
+        options = {"key": KEY, "learning_rate": 0.01, "batch_size": 8, "max_iter": 2}
+        fit = sgd.fit(linear, ZERO, X[:rows], y[:rows], **options)
+        sgd.update(linear, sgd.init(fit, learning_rate=0.01), X[:rows], y[:rows])
+        return fit
+
+    run(120)
+    with compilations() as seen:
+        fit = run(70)
+    assert seen == []
+    design = np.c_[X, np.ones(120)]
+    theta = np.zeros(4)
+    for epoch in range(2):
+        order = np.asarray(jax.random.permutation(jax.random.fold_in(KEY, epoch), 70))
+        for batch in np.split(order, range(8, 70, 8)):
+            theta -= 0.01 * (design[batch] @ theta - y[batch]) @ design[batch] / len(batch)
+    assert_close(fit.params, linear.Params(theta[:3], theta[3]), 1e-5)
+    assert fit.info["history"].shape == (2,)
+
+
+def test_a_change_in_what_a_loss_reads_is_seen_and_its_checkpoint_refused(tmp_path):
+    class Shifted:
+        shift = 0.0
+
+        @classmethod
+        def loss(cls, mean, X, *, weights):
+            return jnp.mean((X[:, 0] + cls.shift - mean) ** 2) / 2
+
+    X = np.arange(5.0)[:, None]
+
+    def means(**more):
+        fit = sgd.fit(Shifted, 0.0, X, key=KEY, learning_rate=1, batch_size=9, **more)
+        return fit.params, sgd.update(Shifted, sgd.init(0.0, learning_rate=1), X).params
+
+    assert means(checkpoint=tmp_path / "run") == pytest.approx((2, 2))
+    Shifted.shift = 10.0
+    assert means() == pytest.approx((12, 12))
+    with pytest.raises(ValueError, match="differs in"):
+        means(checkpoint=tmp_path / "run")
+
+
+def test_columns_are_matched_by_name():
+    X, y = NAMED["linear"].data()
+    table = pd.DataFrame(X, columns=["a", "b", "c"])
+    start = linear.fit(table, y, lam=100)
+    shuffled = table[["c", "a", "b"]]
+    fit = sgd.fit(linear, start, shuffled, y, key=KEY, learning_rate=0.01)
+    state = sgd.update(linear, sgd.init(start, learning_rate=0.01), shuffled, y)
+    assert fit.params.column_names == state.params.column_names == ("a", "b", "c")
+    assert_close(fit.params, sgd.fit(linear, start, X, y, key=KEY, learning_rate=0.01).params, 0)
+    stepped = start.params.coef - 0.01 * linear.gradient(start, X, y).coef
+    assert_close(state.params.coef, stepped, 1e-6)

@@ -14,7 +14,7 @@ from jaxml.core.types import PyTree
 
 S = TypeVar("S")
 
-_RUNNING = -1
+RUNNING = -1
 
 
 class Progress(NamedTuple):
@@ -40,6 +40,16 @@ class Outcome(NamedTuple, Generic[S]):
     history: PyTree = None
 
 
+def status_after(progress: Progress, i: Array, max_iter: ArrayLike) -> Array:
+    """The status once step ``i`` has made this progress, or ``RUNNING``."""
+    # Each line overrules those above it.
+    status = jnp.where(i >= max_iter, Status.MAX_ITER, RUNNING)
+    status = jnp.where(progress.stalled, Status.STALLED, status)
+    status = jnp.where(jnp.less_equal(progress.error, progress.tol), Status.CONVERGED, status)
+    status = jnp.where(jnp.isfinite(progress.error), status, Status.DIVERGED)
+    return status.astype(jnp.int32)
+
+
 def iterate(
     step: Callable[[S, Array], tuple[S, Progress]],
     state: S,
@@ -60,13 +70,8 @@ def iterate(
     def advance(carry: tuple[Array, Outcome[S], PyTree]) -> tuple[Array, Outcome[S], PyTree]:
         i, old, history = carry
         state, progress = step(old.state, i)
-        # Each line overrules those above it.
-        status = jnp.where(i >= max_iter, Status.MAX_ITER, _RUNNING)
-        status = jnp.where(progress.stalled, Status.STALLED, status)
-        status = jnp.where(jnp.less_equal(progress.error, progress.tol), Status.CONVERGED, status)
-        status = jnp.where(jnp.isfinite(progress.error), status, Status.DIVERGED)
-        stepped = Outcome(state, i, status.astype(jnp.int32))
-        new = select(old.status == _RUNNING, stepped, old)
+        stepped = Outcome(state, i, status_after(progress, i, max_iter))
+        new = select(old.status == RUNNING, stepped, old)
         # Outside the selection, a step writes one entry and does not copy the rest.
         if entries:
             history = jax.tree.map(lambda past, x: past.at[i].set(x), history, record(new.state))
@@ -74,12 +79,12 @@ def iterate(
 
     def any_running(carry: tuple[Array, Outcome[S], PyTree]) -> Array:
         _, outcome, _ = carry
-        return any_lane(outcome.status == _RUNNING)
+        return any_lane(outcome.status == RUNNING)
 
     def blank(x: Array) -> Array:
         return jnp.full((entries, *x.shape), jnp.nan, x.dtype)
 
-    status = jnp.where(valid, _RUNNING, Status.INVALID_INPUT).astype(jnp.int32)
+    status = jnp.where(valid, RUNNING, Status.INVALID_INPUT).astype(jnp.int32)
     history = jax.tree.map(blank, record(state)) if entries else None
     start = (jnp.int32(0), Outcome(state, jnp.int32(0), status), history)
     _, end, history = lax.while_loop(any_running, advance, start)

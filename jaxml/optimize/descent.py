@@ -5,21 +5,24 @@ step is refused tries a shorter one while the others move on.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 
 from jaxml.core.lanes import if_any_lane, select
 from jaxml.core.linalg import epsilon, inner
 from jaxml.core.loop import Outcome, Progress, iterate
+from jaxml.core.types import PyTree
 
 # Evaluations in a row that improve neither the value nor the error, before giving up.
 _PATIENCE = 50
 # The most steps along one direction.
-_STRIDES = 8
+_MOST_STEPS_ON_A_LINE = 8
+# Armijo's condition: a step must bring this share of the fall that the slope promised.
+_SUFFICIENT_DECREASE = 1e-4
 
 
 class Point(NamedTuple):
@@ -31,27 +34,31 @@ class Point(NamedTuple):
         extra: Whatever else the method wants from the evaluation.
     """
 
-    x: Any
+    x: PyTree
     value: Array
-    gradient: Any
+    gradient: PyTree
     error: Array
-    tol: Any
-    extra: Any = None
+    tol: PyTree
+    extra: PyTree = None
 
 
-Evaluate = Callable[[Array], Point]
+Evaluate: TypeAlias = Callable[[Array], Point]
 
 
 class Method(NamedTuple):
-    """A choice of direction: ``turn(memory, old, new)`` gives the next memory and direction.
+    """A choice of direction.
 
-    It turns once the slope along the line, as a share of the first, is within ``flat``. With None
-    it turns after every step that falls, which suits a direction of about the right length.
+    Attributes:
+        memory: What it carries from one direction to the next.
+        turn: From ``(memory, old point, new point)`` to the next memory and direction.
+        slope_range: Wolfe's curvature condition: it turns once the slope along the line, as a
+            share of the first, is in this range. With None it turns after every step that falls,
+            which suits a direction of about the right length.
     """
 
-    memory: Any
-    turn: Callable[[Any, Point, Point], tuple[Any, Array]]
-    flat: tuple[float, float] | None = None
+    memory: PyTree
+    turn: Callable[[PyTree, Point, Point], tuple[PyTree, Array]]
+    slope_range: tuple[float, float] | None = None
 
 
 class Step(NamedTuple):
@@ -64,15 +71,22 @@ class Step(NamedTuple):
     """
 
     trial: Point
-    settled: Any = True
-    stalled: Any = False
+    settled: Array | bool = True
+    stalled: Array | bool = False
 
 
 class Stepper(NamedTuple):
-    """An optimiser. ``advance(state, i)`` takes a step; every state has its current ``point``."""
+    """An optimiser.
 
-    state: Any
-    advance: Callable[[Any, Array], tuple[Any, Step]]
+    Attributes:
+        state: The first. Every state has its current ``point``.
+        advance: From a state and the step's number to the next state.
+        next_x: Where ``advance`` will evaluate the objective, if that is one place.
+    """
+
+    state: PyTree
+    advance: Callable[[PyTree, Array], tuple[PyTree, Step]]
+    next_x: Callable[[PyTree], Array] | None = None
 
 
 class StallDetector(NamedTuple):
@@ -83,13 +97,13 @@ class StallDetector(NamedTuple):
     idle: Array
 
     @classmethod
-    def none(cls, dtype: Any) -> "StallDetector":
+    def none(cls, dtype: DTypeLike) -> "StallDetector":
         """Before the first step."""
         return cls(jnp.array(jnp.inf, dtype), jnp.array(jnp.inf, dtype), jnp.int32(0))
 
     def after(self, point: Point) -> "StallDetector":
         """Counting this point."""
-        lower = point.value + 4 * epsilon(point.value) * jnp.abs(point.value) < self.value
+        lower = point.value + _rounding(point.value) < self.value
         closer = point.error < 0.995 * self.error
         return StallDetector(
             jnp.where(lower, point.value, self.value),
@@ -103,73 +117,87 @@ class StallDetector(NamedTuple):
         return self.idle >= _PATIENCE
 
 
-class _State(NamedTuple):
+class _Line(NamedTuple):
+    """Where the search along a direction began, and the steps accepted since."""
+
+    origin: Point
+    steps: Array
+
+
+class _Search(NamedTuple):
+    """``line`` is None for a method with no curvature condition."""
+
     point: Point
-    memory: Any
+    memory: PyTree
     direction: Array
     length: Array
-    records: StallDetector
-    line: tuple[Point, Array] | None
+    stall: StallDetector
+    line: _Line | None
 
 
 def blank_point(evaluate: Evaluate, start: Array) -> Point:
     """A place-holder at ``start`` for the evaluation that step 0 makes."""
-    return jax.tree.map(jnp.zeros_like, jax.eval_shape(evaluate, start))._replace(x=start)
+    shapes = jax.eval_shape(evaluate, start)
+    return jax.tree.map(jnp.zeros_like, shapes)._replace(x=start)
 
 
 def line_search(evaluate: Evaluate, method: Method, start: Array) -> Stepper:
     """Follow a method's directions. The point only ever moves downhill."""
-    eps = epsilon(start)
     evaluate = jax.jit(evaluate)  # so that finding its shapes and calling it share one trace
 
-    def advance(state: _State, i: Array) -> tuple[_State, Step]:
-        old, length = state.point, state.length
-        trial = evaluate(old.x + length * state.direction)
-        before, after = (length * inner(p.gradient, state.direction) for p in (old, trial))
-        rise = trial.value - old.value
-        # Near the optimum a fall is lost in the value's rounding, but the slopes still show it.
-        falls = (rise <= 1e-4 * before) | (
-            (rise <= eps**0.5 * jnp.abs(old.value)) & (after <= -0.8 * before)
-        )
-        # XLA computes a reduction once. Anything cheaper it may repeat for each use, rounding
-        # differently, so that one part of the state takes a step that another refuses.
-        sound = jnp.all(falls & jnp.isfinite(trial.gradient))
-        accepted = (i == 0) | (sound & jnp.isfinite(trial.error))
+    def next_x(search: _Search) -> Array:
+        return search.point.x + search.length * search.direction
+
+    def advance(search: _Search, i: Array) -> tuple[_Search, Step]:
+        old = search.point
+        trial = evaluate(next_x(search))
+        old_slope = search.length * inner(old.gradient, search.direction)
+        new_slope = search.length * inner(trial.gradient, search.direction)
+        accepted = (i == 0) | _is_acceptable(old, trial, old_slope, new_slope)
         point = select(accepted, trial, old)
+
         # Aim for where the slope would cross zero; fmax turns a NaN into the shortest step.
-        crossing = before / (before - after)
-        onward = length * jnp.minimum(jnp.fmax(crossing, 0.1), 0.5)
+        crossing = old_slope / (old_slope - new_slope)
+        length = search.length * jnp.minimum(jnp.fmax(crossing, 0.1), 0.5)
+        stall = search.stall.after(point)
+        origin = old
+        turns = accepted
+        settled = accepted
+        line = search.line
+        if method.slope_range and line:
+            origin = line.origin
+            flat = _is_flat(origin, trial, search.direction, method.slope_range)
+            turns = accepted & (flat | (line.steps >= _MOST_STEPS_ON_A_LINE))
+            has_fallen = origin.value - point.value > _rounding(point.value)
+            settled = turns & (flat | has_fallen)
+            growth = jnp.where(new_slope > old_slope, jnp.minimum(crossing - 1, 100), 10)
+            length = jnp.where(accepted, search.length * growth, length)
+            steps = jnp.where(accepted, line.steps + 1, line.steps)
+            line = _Line(select(turns, point, origin), jnp.where(turns, 0, steps))
+            # Creeping by the last digit of x lowers the value for ever, and gets nowhere.
+            creeps = jnp.all(jnp.abs(point.x - old.x) <= _rounding(old.x))
+            stall = stall._replace(idle=jnp.where(creeps, search.stall.idle + 1, stall.idle))
 
-        turns, settled, origin, line = accepted, accepted, old, None
-        if method.flat and state.line:
-            origin, strides = state.line
-            first = inner(origin.gradient, state.direction)
-            share = jnp.where(first == 0, 0, inner(trial.gradient, state.direction) / first)
-            flat = (share >= method.flat[0]) & (share <= method.flat[1])
-            turns = accepted & (flat | (strides >= _STRIDES))
-            settled = turns & (flat | (origin.value - point.value > 4 * eps * jnp.abs(point.value)))
-            further = length * jnp.where(after > before, jnp.minimum(crossing - 1, 100), 10)
-            onward = jnp.where(accepted, further, onward)
-            line = (select(turns, point, origin), jnp.where(turns, 0, strides + accepted))
-
-        turns |= before > 0  # No step along a line that climbs would ever be accepted.
+        turns |= old_slope > 0  # No step along a line that climbs would ever be accepted.
         memory, direction = if_any_lane(
             turns & (point.error > point.tol),
-            lambda: method.turn(state.memory, origin, point),
-            (state.memory, state.direction),
+            lambda: method.turn(search.memory, origin, point),
+            (search.memory, search.direction),
         )
-        records = state.records.after(point)
-        if method.flat:
-            # Creeping by the last digit of x lowers the value for ever, and gets nowhere.
-            creeps = jnp.all(jnp.abs(point.x - old.x) <= 4 * eps * jnp.abs(old.x))
-            records = records._replace(idle=jnp.where(creeps, state.records.idle + 1, records.idle))
-        state = _State(point, memory, direction, jnp.where(turns, 1, onward), records, line)
-        return state, Step(trial, settled, records.stalled)
+        length = jnp.where(turns, 1, length)
+        step = Step(trial, settled, stall.stalled)
+        return _Search(point, memory, direction, length, stall, line), step
 
     blank = blank_point(evaluate, start)
-    line = (blank, jnp.int32(0)) if method.flat else None
-    rest = jnp.zeros_like(start), jnp.zeros((), start.dtype), StallDetector.none(start.dtype), line
-    return Stepper(_State(blank, method.memory, *rest), advance)
+    first = _Search(
+        point=blank,
+        memory=method.memory,
+        direction=jnp.zeros_like(start),
+        length=jnp.zeros((), start.dtype),
+        stall=StallDetector.none(start.dtype),
+        line=_Line(blank, jnp.int32(0)) if method.slope_range else None,
+    )
+    return Stepper(first, advance, next_x)
 
 
 def descend(
@@ -178,9 +206,35 @@ def descend(
     """Search until a point passes its own test. The outcome's state is the last point accepted."""
     stepper = line_search(evaluate, method, start)
 
-    def step(state: _State, i: Array) -> tuple[_State, Progress]:
-        state, taken = stepper.advance(state, i)
-        return state, Progress(state.point.error, state.point.tol, taken.stalled)
+    def step(search: _Search, i: Array) -> tuple[_Search, Progress]:
+        search, taken = stepper.advance(search, i)
+        return search, Progress(search.point.error, search.point.tol, taken.stalled)
 
     end = iterate(step, stepper.state, max_iter, valid)
     return Outcome(end.state.point, end.n_iter, end.status)
+
+
+def _rounding(x: Array) -> Array:
+    """A change in ``x`` that may be no more than its rounding."""
+    return 4 * epsilon(x) * jnp.abs(x)
+
+
+def _is_acceptable(old: Point, trial: Point, old_slope: Array, new_slope: Array) -> Array:
+    rise = trial.value - old.value
+    value_falls = rise <= _SUFFICIENT_DECREASE * old_slope
+    # Near the optimum a fall is lost in the value's rounding, but the slopes still show it.
+    is_level = rise <= epsilon(old.x) ** 0.5 * jnp.abs(old.value)
+    slopes_fall = is_level & (new_slope <= -0.8 * old_slope)
+    # XLA computes a reduction once. Anything cheaper it may repeat for each use, rounding
+    # differently, so that one part of the state takes a step that another refuses.
+    sound = jnp.all((value_falls | slopes_fall) & jnp.isfinite(trial.gradient))
+    return sound & jnp.isfinite(trial.error)
+
+
+def _is_flat(
+    origin: Point, trial: Point, direction: Array, slope_range: tuple[float, float]
+) -> Array:
+    least, most = slope_range
+    first_slope = inner(origin.gradient, direction)
+    share = jnp.where(first_slope == 0, 0, inner(trial.gradient, direction) / first_slope)
+    return (share >= least) & (share <= most)

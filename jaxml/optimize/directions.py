@@ -1,6 +1,8 @@
 """The directions that a line search can follow."""
 
+import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +14,8 @@ from jaxml.core.linalg import epsilon, inner, matmul, or_one
 from jaxml.optimize.descent import Method, Point
 
 # Wolfe's conditions. A quasi-Newton update needs only that the slope has risen.
-_RISEN = (-float("inf"), 0.9)
+_RISEN = (-math.inf, 0.9)
+_RISEN_AT_ALL = (-math.inf, 0.999)
 _NEARLY_LEVEL = (-0.1, 0.1)
 # The steps that L-BFGS remembers.
 _DEPTH = 10
@@ -23,28 +26,36 @@ def _cautious_rate(point: Point) -> Array:
     return 0.1 * or_one(jnp.abs(point.x).max()) / or_one(jnp.abs(point.gradient).max())
 
 
+def _secant(old: Point, new: Point) -> tuple[Array, Array, Array]:
+    """The step, the change in the gradient, and their product, which measures curvature."""
+    step = new.x - old.x
+    change = new.gradient - old.gradient
+    return step, change, inner(step, change)
+
+
 def steepest(like: Array) -> Method:
     """Gradient descent with Barzilai and Borwein's rates: the long one where it is safe."""
 
-    def turn(rate: Array, old: Point, new: Point) -> tuple[Array, Array]:
-        step, change = new.x - old.x, new.gradient - old.gradient
-        curvature = inner(step, change)
-        short, long = curvature / inner(change, change), inner(step, step) / curvature
-        known = (curvature > 0) & jnp.isfinite(short + long)
-        rate = jnp.where(rate > 0, rate, _cautious_rate(new))
-        rate = jnp.where(known, jnp.where(short < 0.5 * long, short, long), rate)
+    def turn(last_rate: Array, old: Point, new: Point) -> tuple[Array, Array]:
+        step, change, curvature = _secant(old, new)
+        short = curvature / inner(change, change)
+        long = inner(step, step) / curvature
+        measured = jnp.where(short < 0.5 * long, short, long)
+        usable = (curvature > 0) & jnp.isfinite(short + long)
+        guessed = jnp.where(last_rate > 0, last_rate, _cautious_rate(new))
+        rate = jnp.where(usable, measured, guessed)
         return rate, -rate * new.gradient
 
-    return Method(jnp.zeros((), like.dtype), turn, (-float("inf"), 0.999))
+    return Method(jnp.zeros((), like.dtype), turn, _RISEN_AT_ALL)
 
 
 def conjugate(like: Array) -> Method:
     """Polak and Ribiere's conjugate gradients, restarted whenever they would not descend."""
 
-    def turn(last: Array, old: Point, new: Point) -> tuple[Array, Array]:
+    def turn(last_direction: Array, old: Point, new: Point) -> tuple[Array, Array]:
         gradient = new.gradient
         beta = inner(gradient, gradient - old.gradient) / or_one(inner(old.gradient, old.gradient))
-        direction = jnp.maximum(beta, 0) * last - gradient
+        direction = jnp.maximum(beta, 0) * last_direction - gradient
         direction = jnp.where(inner(direction, gradient) < 0, direction, -gradient)
         # Expect to fall as far as along the last line.
         rate = inner(new.x - old.x, old.gradient) / inner(direction, gradient)
@@ -58,27 +69,29 @@ def bfgs(like: Array) -> Method:
     """BFGS for a vector, with a dense inverse Hessian that is zero until a curvature is seen."""
 
     def turn(inverse: Array, old: Point, new: Point) -> tuple[Array, Array]:
-        step, change = new.x - old.x, new.gradient - old.gradient
-        curvature = inner(step, change)
-        first = curvature / inner(change, change) * jnp.eye(len(step), dtype=step.dtype)
-        start = jnp.where(inverse[0, 0] > 0, inverse, first)
-        image = matmul(start, change)
-        half = (1 + inner(change, image) / curvature) / 2 * step - image
-        update = jnp.outer(half, step / curvature)
-        usable = (curvature > 0) & jnp.isfinite(inner(half, step / curvature))
-        inverse = jnp.where(usable, start + update + update.T, inverse)
+        step, change, curvature = _secant(old, new)
+        first_guess = curvature / inner(change, change) * jnp.eye(len(step), dtype=step.dtype)
+        before = jnp.where(inverse[0, 0] > 0, inverse, first_guess)
+
+        # The update has rank two, and is one outer product plus its transpose.
+        image = matmul(before, change)
+        left = (1 + inner(change, image) / curvature) / 2 * step - image
+        right = step / curvature
+        half_update = jnp.outer(left, right)
+        usable = (curvature > 0) & jnp.isfinite(inner(left, right))
+        inverse = jnp.where(usable, before + half_update + half_update.T, inverse)
+
         direction = -matmul(inverse, new.gradient)
         descends = inner(direction, new.gradient) < 0
-        return inverse * descends, jnp.where(
-            descends, direction, -_cautious_rate(new) * new.gradient
-        )
+        restart = -_cautious_rate(new) * new.gradient
+        return jnp.where(descends, inverse, 0), jnp.where(descends, direction, restart)
 
     return Method(jnp.zeros((like.size, like.size), like.dtype), turn, _RISEN)
 
 
 def plain_lbfgs(like: Array) -> Method:
     """L-BFGS for a problem of which nothing is known."""
-    return lbfgs(lambda point, b: _cautious_rate(point) * b, like)._replace(flat=_RISEN)
+    return lbfgs(lambda point, b: _cautious_rate(point) * b, like)._replace(slope_range=_RISEN)
 
 
 def newton(hessian: Callable[[Array], Array], like: Array) -> Method:
@@ -89,10 +102,12 @@ def newton(hessian: Callable[[Array], Array], like: Array) -> Method:
     """
 
     def turn(damping: Array, _: Point, new: Point) -> tuple[Array, Array]:
-        matrix, gradient = hessian(new.x), new.gradient.ravel()
+        matrix = hessian(new.x)
+        gradient = new.gradient.ravel()
         diagonal = or_one(jnp.diagonal(matrix))
         damped = matrix + jnp.diag(damping * diagonal)
-        step = cho_solve((lax.linalg.cholesky(damped, symmetrize_input=False), True), gradient)
+        lower = lax.linalg.cholesky(damped, symmetrize_input=False)
+        step = cho_solve((lower, True), gradient)
         factored = jnp.isfinite(step).all()
         step = jnp.where(factored, step, gradient / diagonal)
         return jnp.where(factored, damping, 10 * damping), -step.reshape(new.x.shape)
@@ -100,36 +115,43 @@ def newton(hessian: Callable[[Array], Array], like: Array) -> Method:
     return Method(jnp.asarray(4 * epsilon(like), like.dtype), turn)
 
 
+class _Secants(NamedTuple):
+    """Steps, their changes in the gradient, and one over their products; the newest first."""
+
+    step: Array
+    change: Array
+    rho: Array
+
+
 def lbfgs(precondition: Callable[[Point, Array], Array], like: Array) -> Method:
     """L-BFGS over the last few steps, which correct the inverse Hessian ``precondition``."""
-    History = tuple[Array, ...]
 
-    def turn(history: History, old: Point, new: Point) -> tuple[History, Array]:
-        step, change = new.x - old.x, new.gradient - old.gradient
-        curvature = inner(step, change)
-        newest = (step, change, 1 / curvature)
-        pushed = tuple(
-            jnp.concatenate([entry[None], past[:-1]])
-            for entry, past in zip(newest, history, strict=True)
-        )
-        history = select((curvature > 0) & jnp.isfinite(newest[2]), pushed, history)
+    def push(entry: Array, past: Array) -> Array:
+        return jnp.concatenate([entry[None], past[:-1]])
 
-        def peel(q: Array, pair: History) -> tuple[Array, Array]:
-            s, y, rho = pair
-            alpha = rho * inner(s, q)
-            return q - alpha * y, alpha
+    # The two-loop recursion.
+    def first_loop(q: Array, secant: _Secants) -> tuple[Array, Array]:
+        alpha = secant.rho * inner(secant.step, q)
+        return q - alpha * secant.change, alpha
 
-        def restore(r: Array, pair: tuple[History, Array]) -> tuple[Array, None]:
-            (s, y, rho), alpha = pair
-            return r + (alpha - rho * inner(y, r)) * s, None
+    def second_loop(r: Array, entry: tuple[_Secants, Array]) -> tuple[Array, None]:
+        secant, alpha = entry
+        beta = secant.rho * inner(secant.change, r)
+        return r + (alpha - beta) * secant.step, None
 
-        q, alphas = lax.scan(peel, new.gradient, history)
+    def turn(history: _Secants, old: Point, new: Point) -> tuple[_Secants, Array]:
+        step, change, curvature = _secant(old, new)
+        newest = _Secants(step, change, 1 / curvature)
+        usable = (curvature > 0) & jnp.isfinite(newest.rho)
+        history = select(usable, jax.tree.map(push, newest, history), history)
+
+        q, alphas = lax.scan(first_loop, new.gradient, history)
         # The newest step sets the preconditioner's overall size.
-        _, y, rho = (past[0] for past in history)
-        r, image = jax.vmap(lambda b: precondition(new, b))(jnp.stack([q, y]))
-        r = r / or_one(rho * inner(y, image))
-        direction, _ = lax.scan(restore, r, (history, alphas), reverse=True)
+        last_change = history.change[0]
+        r, image = jax.vmap(lambda b: precondition(new, b))(jnp.stack([q, last_change]))
+        r = r / or_one(history.rho[0] * inner(last_change, image))
+        direction, _ = lax.scan(second_loop, r, (history, alphas), reverse=True)
         return history, -direction
 
     blank = jnp.zeros((_DEPTH, *like.shape), like.dtype)
-    return Method((blank, blank, jnp.zeros(_DEPTH, like.dtype)), turn)
+    return Method(_Secants(blank, blank, jnp.zeros(_DEPTH, like.dtype)), turn)

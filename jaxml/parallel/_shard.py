@@ -1,20 +1,26 @@
 """Placing a table's rows on the devices, once."""
 
+import math
 from collections.abc import Sequence
-from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 from jax.experimental import multihost_utils
+from jax.typing import ArrayLike
 
 from jaxml.core.devices import as_devices, by_rows
 from jaxml.core.inputs import as_training_data, keeping_labels
+from jaxml.core.types import TableLike, VectorLike
 
 
 def shard(
-    X: Any, y: Any = None, weights: Any = None, *, devices: Sequence[Any] | None = None
-) -> tuple[Array, Any, Array]:
+    X: TableLike,
+    y: VectorLike | None = None,
+    weights: VectorLike | None = None,
+    *,
+    devices: Sequence[jax.Device] | None = None,
+) -> tuple[Array, Array | None, Array]:
     """Spread the rows over the devices, ready for any ``fit`` or for :func:`value_and_grad`.
 
     ``X`` has shape ``(n, d)``, and ``weights`` ``(n,)``.
@@ -34,26 +40,27 @@ def shard(
         raise ValueError("shard places data from the host. Call it outside jit, vmap and grad.")
     sharding = by_rows(as_devices(jax.devices() if devices is None else devices))
     local = sorted(sharding.addressable_devices, key=list(sharding.mesh.devices).index)
-    each = -(-len(data.X) // len(local))
+    rows_each = math.ceil(len(data.X) / len(local))
     if not sharding.is_fully_addressable:
-        each = _agreed(each, data.X.shape[1])
+        rows_each = _agreed(rows_each, data.X.shape[1])
 
-    def place(array: Any, filler: Any) -> Array:
-        def run(start: int) -> np.ndarray:
-            part = array[start : start + each]
-            padding = np.broadcast_to(filler, (each - len(part), *array.shape[1:]))
-            return np.concatenate([part, padding]) if len(padding) else part
+    def place(array: np.ndarray, filler: ArrayLike) -> Array:
+        parts = []
+        for number, device in enumerate(local):
+            part = array[number * rows_each : (number + 1) * rows_each]
+            if len(part) < rows_each:
+                padding = np.full((rows_each - len(part), *array.shape[1:]), filler, array.dtype)
+                part = np.concatenate([part, padding])
+            else:
+                # On a CPU the device might use the caller's memory, which they may refill.
+                part = part.copy()
+            parts.append(jax.device_put(part, device))
+        shape = (rows_each * sharding.num_devices, *array.shape[1:])
+        return jax.make_array_from_single_device_arrays(shape, sharding, parts)
 
-        runs = [jax.device_put(run(i * each), device) for i, device in enumerate(local)]
-        shape = (each * sharding.num_devices, *array.shape[1:])
-        return jax.make_array_from_single_device_arrays(shape, sharding, runs)
-
-    table, targets, weights = jax.device_get(data)
-    return (
-        place(table, table[-1]),
-        None if y is None else place(targets, targets[-1]),
-        place(weights, weights.dtype.type(0)),
-    )
+    table, targets, row_weights = jax.device_get(data)
+    placed_targets = None if y is None else place(targets, targets[-1])
+    return place(table, table[-1]), placed_targets, place(row_weights, 0)
 
 
 def _agreed(rows: int, columns: int) -> int:

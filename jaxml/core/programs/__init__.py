@@ -15,7 +15,7 @@ from typing import ParamSpec, TypeVar
 import jax
 
 from jaxml.core.programs import _memory
-from jaxml.core.programs._call import Call, inside_program, is_array, is_traced
+from jaxml.core.programs._call import Call, inside_program, is_array, is_traced, tracing_program
 from jaxml.core.programs._compiling import Program, program_for, trace_digest
 from jaxml.core.programs._executable import WAITS
 from jaxml.core.programs._names import NamedOnce, name_of
@@ -24,6 +24,7 @@ from jaxml.core.types import PyTree
 __all__ = [
     "NamedOnce",
     "Program",
+    "as_traced",
     "compiled",
     "forget",
     "inside_program",
@@ -36,6 +37,7 @@ __all__ = [
     "run",
     "start",
     "traced_as",
+    "tracing_program",
 ]
 
 A = ParamSpec("A")
@@ -124,6 +126,11 @@ def traced_as(function: Callable[..., PyTree], *args: PyTree) -> str | None:
     """
     call, arrays = Call.of(function, args, {})
     return trace_digest(call, arrays) if call.name is None else None
+
+
+def as_traced(leaf: object) -> object:
+    """A Python number as ``jit`` takes it, so that it is not static. Any other leaf stays."""
+    return jax.device_put(leaf) if type(leaf) in (bool, int, float, complex) else leaf
 
 
 def is_own(value: object) -> bool:

@@ -16,8 +16,9 @@ from jaxml.core.shuffling import shuffled_rows
 from jaxml.models.mlp._network import Layers, Network
 from jaxml.models.mlp._params import Architecture, Params
 from jaxml.models.mlp._scaling import Scaling
-from jaxml.optimize.problem import Batches, Minimisation, solve
+from jaxml.optimize.problem import Minimisation, solve
 from jaxml.optimize.settings import Settings
+from jaxml.optimize.steppers import Batches
 from jaxml.optimize.stopping import EarlyStopping
 
 # A flat minimum is the rule, so the default tolerance is looser than for a convex model.

@@ -8,19 +8,19 @@
 """
 
 import dataclasses
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
-from jaxml.core import checks
+from jaxml.core import checks, padding, programs
 from jaxml.core.blocks import block_rows, row_sum
 from jaxml.core.containers import container
 from jaxml.core.fit import nan_where
-from jaxml.core.inputs import Data, as_data, as_numbers, cast
+from jaxml.core.inputs import Data, as_matrix, as_numbers, cast, with_targets
 from jaxml.core.linalg import or_one
+from jaxml.core.types import TableLike, VectorLike
 
 __all__ = ["Posterior", "posterior"]
 
@@ -44,10 +44,15 @@ class Posterior:
     @property
     def probabilities(self) -> Array:
         """``P(h | D)``. Times each hypothesis's predictions, it is the Bayes optimal classifier."""
-        return jnp.exp(self.log_probabilities)
+        return programs.run(_exp, self.log_probabilities)
 
 
-def posterior(log_likelihoods: Any, *, prior: Any = None, weights: Any = None) -> Posterior:
+def posterior(
+    log_likelihoods: TableLike,
+    *,
+    prior: VectorLike | None = None,
+    weights: VectorLike | None = None,
+) -> Posterior:
     """``P(h | D) = P(D | h) P(h) / P(D)``.
 
     Args:
@@ -56,50 +61,81 @@ def posterior(log_likelihoods: Any, *, prior: Any = None, weights: Any = None) -
         prior: In proportion to ``P(h)``. By default all are alike.
         weights: How many times each observation was made.
     """
-    table = as_numbers("log_likelihoods", log_likelihoods)
-    if table.ndim not in (1, 2) or not table.size:
-        raise ValueError(f"log_likelihoods has shape {table.shape}, not ([n,] hypotheses).")
-    data = as_data(table.reshape(-1, table.shape[-1]), None, weights)
-    prior = np.ones(table.shape[-1]) if prior is None else as_numbers("prior", prior)
-    if prior.shape != table.shape[-1:]:
-        raise ValueError(f"prior has shape {prior.shape}, for {table.shape[-1]} hypotheses.")
-    return checks.run_checked(_posterior, _checks, data, cast(prior, data.X.dtype), table=None)
+    table = _as_observations(log_likelihoods)
+    data = with_targets(table, None, weights, table.dtype)
+    n_hypotheses = table.shape[1]
+    shares = as_numbers("prior", np.ones(n_hypotheses) if prior is None else prior)
+    if shares.shape != (n_hypotheses,):
+        raise ValueError(f"prior has shape {shares.shape}, for {n_hypotheses} hypotheses.")
+    shares = cast(shares, table.dtype)
+
+    size = padding.padded_size(table, data, shares)
+    found, n_possible, valid = programs.run(_posterior, padding.pad_data(data, size), shares)
+    checks.explain_unless(valid, lambda: _checks(data, shares, n_possible))
+    return found
 
 
-def _evidence(data: Data, prior: Array) -> tuple[Array, Array, Array]:
-    """The log likelihoods and the log joint, both less an offset, and that offset."""
+def _exp(logs: Array) -> Array:
+    return jnp.exp(logs)
 
-    def total(table: Array) -> Array:
-        def of_block(w: Array, x: Array) -> Array:
-            return jnp.sum(w * jnp.where((w == 0) & ~jnp.isfinite(x.T), 0, x.T), axis=1)
 
-        return row_sum(of_block, data.weights, table, block=block_rows(table.shape[1]))
+def _as_observations(log_likelihoods: TableLike) -> Array:
+    """Shape ``(n, hypotheses)``."""
+    given = as_numbers("log_likelihoods", log_likelihoods)
+    if given.ndim not in (1, 2) or not given.size:
+        raise ValueError(f"log_likelihoods has shape {given.shape}, not ([n,] hypotheses).")
+    if given.ndim == 2:
+        return as_matrix(given)
+    # Adding the axis on the host compiles nothing.
+    one_row = np.asarray(given) if padding.can_pad(given) else given
+    return as_matrix(one_row[None])
 
+
+def _posterior(data: Data, prior: Array) -> tuple[Posterior, Array, Array]:
+    """The answer, the number of possible hypotheses, and whether the input was good."""
+    data, prior = checks.opaque((data, prior))
     # Long sums would round away the differences between hypotheses, so those are summed instead.
-    best = jax.lax.stop_gradient(data.X[:, total(data.X).argmax(), None])
-    likelihoods = total(data.X - best)
-    joint = jnp.where(prior > 0, likelihoods + jnp.log(or_one(prior) / prior.sum()), -jnp.inf)
-    return likelihoods, joint, total(best)[0]
+    likeliest = _log_likelihoods(data.X, data.weights).argmax()
+    baseline = lax.stop_gradient(data.X[:, likeliest, None])
+    log_ratios = _log_likelihoods(data.X - baseline, data.weights)
+    log_prior = jnp.log(or_one(prior) / prior.sum())
+    logits = jnp.where(prior > 0, log_ratios + log_prior, -jnp.inf)
+    log_evidence = _log_likelihoods(baseline, data.weights)[0] + jax.nn.logsumexp(logits)
+
+    n_possible = jnp.count_nonzero(logits > -jnp.inf)
+    valid = checks.passes(_checks(data, prior, n_possible))
+    found = Posterior(
+        log_probabilities=nan_where(~valid, jax.nn.log_softmax(logits)),
+        log_evidence=nan_where(~valid, log_evidence),
+        map=jnp.where(valid, logits.argmax(), -1),
+        ml=jnp.where(valid, log_ratios.argmax(), -1),
+    )
+    return found, n_possible, valid
 
 
-def _posterior(data: Data, prior: Array) -> Posterior:
-    likelihoods, joint, offset = _evidence(data, prior)
-    valid = checks.passes(_checks(data, prior))
-    logs = nan_where(~valid, (jax.nn.log_softmax(joint), offset + jax.nn.logsumexp(joint)))
-    return Posterior(*logs, *(jnp.where(valid, x.argmax(), -1) for x in (joint, likelihoods)))
+def _log_likelihoods(table: Array, weights: Array) -> Array:
+    """Those of all the observations together: the weighted sum of each column."""
+
+    def of_block(weights: Array, rows: Array) -> Array:
+        # A row of weight 0 rules nothing out, but 0 * -inf is NaN.
+        silenced = (weights == 0) & ~jnp.isfinite(rows.T)
+        return jnp.sum(weights * jnp.where(silenced, 0, rows.T), axis=1)
+
+    return row_sum(of_block, weights, table, block=block_rows(table.shape[1]))
 
 
-def _checks(data: Data, prior: Array) -> list[checks.Check]:
-    remedy = "it must be a number or -inf"
-    possible = jnp.sum(_evidence(data, prior)[1] > -jnp.inf)
+def _checks(data: Data, prior: Array, n_possible: Array) -> list[checks.Check]:
+    is_log = jnp.less(data.X, jnp.inf)
     return [
         checks.non_negative("weights", data.weights, "row"),
         checks.non_negative("prior", prior, "entry"),
-        checks.each_cell("log_likelihoods", data.X, jnp.inf > data.X, data.weights, remedy),
+        checks.each_cell(
+            "log_likelihoods", data.X, is_log, data.weights, "it must be a number or -inf"
+        ),
         checks.Check(
             "the number of possible hypotheses",
-            possible,
-            possible > 0,
+            n_possible,
+            n_possible > 0,
             "each has a prior of 0 or contradicts the data",
         ),
     ]

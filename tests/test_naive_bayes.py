@@ -164,6 +164,16 @@ def test_the_posterior_over_hypotheses(r):
         bayes.posterior([0, np.nan])
 
 
+def test_more_observations_compile_nothing_and_none_leave_the_prior(compilations):
+    table = np.tile(np.log([0.2, 0.4]), (9, 1))
+    unobserved = bayes.posterior(table, prior=[3, 1], weights=np.zeros(9))
+    assert_close(unobserved.probabilities, [0.75, 0.25], 1e-6)
+    with compilations() as seen:
+        after_three = bayes.posterior(table[:3]).probabilities
+    assert seen == []
+    assert_close(after_three, [1 / 9, 8 / 9], 1e-6)
+
+
 @pytest.mark.parametrize("apart", [0.1, 30, 1e4])
 def test_gaussian_posteriors_hold_however_far_a_third_class_lies(apart, r):
     y = np.arange(600) % 3

@@ -4,6 +4,7 @@ import itertools
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 
 from jaxml import ConvergenceWarning, Status
@@ -92,6 +93,27 @@ def test_shortening_drops_values_that_add_nothing():
         for x in (False, True)
     ]
     assert texts == ["x0 = 0 OR x1 = 0 OR x1 = 1", "x0 = 0"]
+
+
+def test_text_takes_a_fit_and_uses_its_names():
+    frame = pd.DataFrame({"sky": [0, 0, 1], "wind": [0, 1, 2]})
+    y = [1, 1, 0]
+    fit = disjunction.fit(frame, y, n_categories=3, shorten=True)
+    assert disjunction.to_text(fit) == "sky = 0"
+    assert disjunction.to_text(fit, ["a", "b"]) == "a = 0"
+    assert find_s.to_text(find_s.fit(frame, y, n_categories=3)) == "<0, ?>"
+
+
+def test_a_history_and_votes_have_an_entry_for_each_real_row():
+    picks, y = [0, 35, 1, 12, 2], [1, 0, 1, 0, 1]
+    fit = version_space.fit(INSTANCES[picks], y, n_categories=COUNTS, max_general=40, history=True)
+    history = jax.device_get(fit.info["params_history"])
+    assert {len(leaf) for leaf in jax.tree.leaves(history)} == {5}
+    for t in range(5):
+        members = consistent(picks[: t + 1], y[: t + 1])
+        assert_boundaries(lane(history, t), members)
+    ayes, size = version_space.votes(fit, INSTANCES)
+    assert (ayes.tolist(), size) == (COVERS[members].sum(axis=0).tolist(), len(members))
 
 
 @pytest.mark.parametrize("model", [find_s, version_space, disjunction])

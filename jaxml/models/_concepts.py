@@ -1,149 +1,146 @@
-"""What concept learners share. A conjunction gives each column a category, ``ANY`` or ``NONE``."""
+"""What concept learners share. Checkpoints know ``predict`` and ``loss`` by this module's name."""
 
-import functools
-from collections.abc import Callable
-from typing import Any
+import abc
+from typing import NamedTuple, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxml.core import checks
-from jaxml.core.categories import as_categories, cell_checks, is_category
-from jaxml.core.fit import Fit, Status, nan_where, report
-from jaxml.core.inputs import Data, as_matrix, as_numbers, as_training_data, refuse_stacked
-from jaxml.models._instances import mean_error, with_targets
-from jaxml.models._names import Names, one_line
+from jaxml.core import checks, door
+from jaxml.core.categories import is_category
+from jaxml.core.cells import Categories, Layout
+from jaxml.core.containers import Learned
+from jaxml.core.fit import Fit, Status, nan_where, status_of
+from jaxml.core.inputs import Data, refuse_stacked
+from jaxml.core.options import CategoryCounts
+from jaxml.core.reading import good_rows
+from jaxml.core.spec import Spec, Target
+from jaxml.core.types import Counts, PyTree, TableLike, VectorLike
+from jaxml.models._instances import mean_error
+from jaxml.models._names import Names, NamesLike
 
-ANY, NONE = -1, -2
-
-
-def as_examples(X: Any, y: Any, weights: Any, n_categories: Any) -> tuple[Data, tuple[int, ...]]:
-    """Training rows, and each column's count of categories."""
-    data = as_training_data(X, as_numbers("y", y), weights)
-    checks.refuse_misshapen_labels(data.y)
-    return data, as_categories(n_categories, data.X.shape[1], numeric=False)
-
-
-def codes(X: Array, counts: tuple[int, ...]) -> Array:
-    """As integers. A bad cell, which the checks report, becomes 0."""
-    return jnp.where(is_category(X, counts), X, 0).astype(jnp.int32)
+NO_ROW = -1
+NO_ANSWER = -1
 
 
-def sides(data: Data) -> tuple[Array, Array]:
-    """Which rows are positive examples, and which negative."""
-    return (data.weights > 0) & (data.y == 1), (data.weights > 0) & (data.y == 0)
+class Concept(Learned, abc.ABC):
+    """The base of each learner's parameters. ``valid`` says whether the input was good."""
+
+    # Each subclass declares these fields for itself, after its own.
+    valid: Array
+    n_categories: Counts
+
+    @abc.abstractmethod
+    def _classify(self, x: Array) -> Array:
+        """The label of each row of codes."""
 
 
-def covers(hypothesis: Array, x: Array) -> Array:
-    """Whether a conjunction accepts a row. Leading axes broadcast."""
-    return jnp.all((hypothesis == ANY) | (hypothesis == x), axis=-1)
+C = TypeVar("C", bound=Concept)
 
 
-def most_specific(x: Array, positive: Array) -> Array:
-    """The least general conjunction that covers the positive rows."""
-    first = x[positive.argmax()]
-    shared = jnp.all((x == first) | ~positive[:, None], axis=0)
-    return jnp.where(positive.any(), jnp.where(shared, first, ANY), NONE)
+class Examples(NamedTuple):
+    """The rows as codes, and which of them are positive or negative. One of weight 0 is neither."""
+
+    x: Array
+    positive: Array
+    negative: Array
+
+    @classmethod
+    def of(cls, data: Data, n_categories: Counts) -> "Examples":
+        """Only whether a weight is above 0 matters."""
+        counted = data.weights > 0
+        return cls(as_codes(data.X, n_categories), counted & (data.y == 1), counted & (data.y == 0))
 
 
-def first_row(rows: Array) -> Array:
-    """The first that is true, or -1."""
-    return jnp.where(rows.any(), rows.argmax(), -1).astype(jnp.int32)
-
-
-def example_checks(data: Data, counts: tuple[int, ...]) -> list[checks.Check]:
-    """Every cell is a category, and every label 0 or 1."""
-    remedy = "a concept's labels must be 1 for a positive example and 0 for a negative one"
-    labels = checks.labels_in_range(data.y, 2, data.weights)._replace(remedy=remedy)
-    cells = cell_checks(data.X, counts, data.weights, gaps=False)
-    return [*checks.some_weight(data.weights), *cells, labels]
-
-
-def finished(params: Any, data: Data, status: Any, info: dict[str, Any]) -> Fit:
-    """The fit, with its error rate. ``params.valid`` says whether the input was good."""
-    status = jnp.where(params.valid, status, Status.INVALID_INPUT).astype(jnp.int32)
-    return Fit(params, _loss(params, data), jnp.int32(1), status, info)
-
-
-def reported(name: str, fit: Fit, data: Data, X: Any, caveat: Callable[[], str]) -> Fit:
-    """Raise for bad input; warn, with two rows that contradict each other if there are any."""
-
-    def explain() -> None:
-        checks.explain(example_checks(data, fit.params.n_categories), X)
-
-    def message() -> str:
-        return caveat() + _contradiction(data) if fit.status != Status.CONVERGED else ""
-
-    return report(name, fit, explain, message, depth=1)
-
-
-def _contradiction(data: Data) -> str:
-    X, y, weights = map(checks.concrete, data)
-    rows = np.flatnonzero(weights)
-    _, firsts, kinds = np.unique(X[rows], axis=0, return_index=True, return_inverse=True)
-    twins = rows[firsts[kinds.ravel()]]
-    if not (clash := y[rows] != y[twins]).any():
-        return ""
-    pair = f"{twins[clash][0]} and {rows[clash][0]}"
-    return f". The data are inconsistent: rows {pair} are alike but for their labels"
-
-
-def as_queries(params: Any, X: Any) -> Array:
-    """Rows for one model."""
-    refuse_stacked(params.valid.ndim == 0, valid=params.valid)
-    return as_matrix(X, columns=len(params.n_categories))
-
-
-def query_checks(params: Any, X: Array) -> list[checks.Check]:
-    """Every cell is a category."""
-    return cell_checks(X, params.n_categories, gaps=False)
-
-
-def known(params: Any, X: Array) -> Array:
-    """For which rows there is an answer."""
-    return params.valid & query_checks(params, X)[0].ok
-
-
-def predict(params: Any, X: Any) -> Array:
+def predict(params: Concept | Fit, X: TableLike) -> Array:
     """1 for a row that the hypothesis accepts, and 0 otherwise; -1 after bad input.
 
     ``X`` has shape ``(n, d)``, and the result ``(n,)``.
     """
-    return checks.run_checked(classify, query_checks, params, as_queries(params, X), table=X)
+    return door.run_predict(SHARED_SPEC, _predict, params, X)
 
 
-def loss(params: Any, X: Any, y: Any, *, weights: Any = None) -> Array:
+def loss(
+    params: Concept | Fit, X: TableLike, y: VectorLike, *, weights: VectorLike | None = None
+) -> Array:
     """The error rate. A row left undecided is an error. A scalar, for ``X`` of shape ``(n, d)``."""
-    data = with_targets(as_queries(params, X), y, weights, ())
-    return checks.run_checked(_loss, _loss_checks, params, data, table=X)
+    return door.run_loss(SHARED_SPEC, _error_rate, params, X, y, weights)
 
 
-def classify(params: Any, X: Array) -> Array:
-    """``predict``, with no checks."""
-    labels = params._classify(codes(X, params.n_categories))
-    return jnp.where(known(params, X), labels, -1).astype(jnp.int32)
+def as_codes(X: Array, n_categories: Counts) -> Array:
+    """As integers. A bad cell, which the checks report, becomes 0."""
+    return jnp.where(is_category(X, n_categories), X, 0).astype(jnp.int32)
 
 
-def _loss(params: Any, data: Data) -> Array:
-    error = mean_error(classify(params, data.X), data, 2)
-    return nan_where(~checks.passes(_loss_checks(params, data)), error)
+def fit_of(params: C, data: Data, status: Array, info: dict[str, PyTree]) -> Fit[C]:
+    """The fit, with its error rate."""
+    error = nan_where(~params.valid, _error_rate(params, data))
+    return Fit(params, error, jnp.int32(1), status_of(params.valid, status), info)
 
 
-def _loss_checks(params: Any, data: Data) -> list[checks.Check]:
-    return example_checks(data, params.n_categories)
+def stalled_if_any(mistakes: Array, params: C, data: Data) -> Fit[C]:
+    """The fit of a learner for which a mistake on any row shows that no hypothesis fits."""
+    status = jnp.where(mistakes.any(), Status.STALLED, Status.CONVERGED)
+    first_error = jnp.where(mistakes.any(), mistakes.argmax(), NO_ROW).astype(jnp.int32)
+    return fit_of(params, data, status, {"first_error": first_error})
 
 
-def names_for(params: Any, names: Any) -> Names:
+def first_error(fit: Fit) -> int:
+    """The row that a concrete fit could not learn, or ``NO_ROW``."""
+    return int(checks.concrete(fit.info["first_error"]))
+
+
+def with_contradiction(warning: str, data: Data) -> str:
+    """The warning, with two rows that contradict each other if there are any."""
+    X, y, weights = map(checks.concrete, data)
+    rows = np.flatnonzero(weights)
+    _, firsts, kinds = np.unique(X[rows], axis=0, return_index=True, return_inverse=True)
+    first_copies = rows[firsts[kinds.ravel()]]
+    clashes = np.flatnonzero(y[rows] != y[first_copies])
+    if not clashes.size:
+        return warning
+    pair = f"{first_copies[clashes[0]]} and {rows[clashes[0]]}"
+    return f"{warning}. The data are inconsistent: rows {pair} are alike but for their labels"
+
+
+def names_for(params: Concept, names: NamesLike) -> Names:
     """The words with which to show one good fit."""
-    refuse_stacked(params.valid.ndim == 0, valid=params.valid)
+    _refuse_unless_single(params)
     if not params.valid:
         raise ValueError("this fit had invalid input, so there is nothing to show.")
-    return Names.of(names, params.n_categories, None)
+    return Names.of(names, params.n_categories, params.column_names)
 
 
-def in_words(hypothesis: Any, names: Names) -> str:
-    """Mitchell's notation, such as ``<Sunny, ?, Strong>``."""
-    word = functools.partial(dict.get, {ANY: "?", NONE: "∅"})
-    values = enumerate(np.asarray(hypothesis).tolist())
-    return one_line(f"<{', '.join(word(code) or names.category(j, code) for j, code in values)}>")
+def _predict(params: Concept, X: Array) -> Array:
+    labels = params._classify(as_codes(X, params.n_categories)).astype(jnp.int32)
+    has_answer = params.valid & good_rows(SHARED_SPEC, params, X)
+    return jnp.where(has_answer, labels, NO_ANSWER)
+
+
+def _error_rate(params: Concept, data: Data) -> Array:
+    return mean_error(_predict(params, data.X), data, n_classes=2)
+
+
+def _refuse_unless_single(params: Concept) -> None:
+    refuse_stacked(np.ndim(params.valid) == 0, valid=params.valid)
+
+
+def _layout(params: Concept) -> Layout:
+    _refuse_unless_single(params)
+    return Layout(len(params.n_categories), n_categories=params.n_categories)
+
+
+def _solved_by_each_learner(data: Data, valid: Array) -> Fit:
+    raise NotImplementedError
+
+
+# What takes parameters serves all three learners. Each replaces the name and the solver.
+SHARED_SPEC: Spec = Spec(
+    name="a concept learner",
+    cells=Categories(gaps=False),
+    target=Target.CONCEPT,
+    options={"n_categories": CategoryCounts(numeric=False)},
+    solve=_solved_by_each_learner,
+    layout=_layout,
+)

@@ -10,43 +10,45 @@ sky = 0 OR wind = 2
 """
 
 import dataclasses
-import functools
-from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxml.core import checks
-from jaxml.core.containers import container
-from jaxml.core.fit import Fit, Status
+from jaxml.core import door
+from jaxml.core.containers import STATIC, container
+from jaxml.core.fit import Fit, params_of
 from jaxml.core.fixed_point import unit, whole
-from jaxml.core.inputs import Data, as_flag
+from jaxml.core.inputs import Data
+from jaxml.core.options import Flag
+from jaxml.core.types import Counts, TableLike, VectorLike
 from jaxml.models import _concepts
-from jaxml.models._concepts import loss, predict
-from jaxml.models._names import one_line
+from jaxml.models._concepts import Concept, Examples, loss, predict
+from jaxml.models._names import NamesLike, one_line
 
 __all__ = ["STATIC_OPTIONS", "Params", "fit", "loss", "predict", "to_text"]
-
-STATIC_OPTIONS = ("n_categories", "shorten")
 
 
 @container("disjunction.Params")
 @dataclasses.dataclass(frozen=True)
-class Params:
+class Params(Concept):
     """``terms[column, category]`` says whether that value makes a row positive."""
 
     terms: Array
     valid: Array
-    n_categories: tuple[int, ...] = dataclasses.field(metadata={"static": True})
+    n_categories: Counts = dataclasses.field(metadata=STATIC)
 
     def _classify(self, x: Array) -> Array:
         return _has_any(self.terms, x)
 
 
 def fit(
-    X: Any, y: Any, *, n_categories: Any, weights: Any = None, shorten: bool = False
+    X: TableLike,
+    y: VectorLike,
+    *,
+    n_categories: VectorLike,
+    weights: VectorLike | None = None,
+    shorten: bool = False,
 ) -> Fit[Params]:
     """Keep each value that a positive row has, and no negative row.
 
@@ -62,50 +64,80 @@ def fit(
         If a positive row is left uncovered, no disjunction fits: the status is ``STALLED``, and
         ``info["first_error"]`` is that row.
     """
-    data, counts = _concepts.as_examples(X, y, weights, n_categories)
-    result = _fit(data, counts, as_flag("shorten", shorten))
-
-    def caveat() -> str:
-        row = result.info["first_error"]
-        return f"no disjunction fits: each value of the positive row {row} is in a negative one"
-
-    return _concepts.reported("disjunction.fit", result, data, X, caveat)
+    return door.run_fit(SPEC, X, y, weights, n_categories=n_categories, shorten=shorten)
 
 
-def to_text(params: Params, names: Any = None) -> str:
-    """The hypothesis, in the words of a ``TableEncoder`` or with these columns' names."""
-    words = _concepts.names_for(params, names)
-    terms = [f"{words.columns[j]} = {words.category(j, v)}" for j, v in np.argwhere(params.terms)]
+def to_text(params: Params | Fit[Params], names: NamesLike = None) -> str:
+    """The hypothesis, in the words of a ``TableEncoder`` or with these columns' names.
+
+    By default the names are those of the DataFrame that was fitted.
+    """
+    concept = params_of(params)
+    words = _concepts.names_for(concept, names)
+    terms = [
+        f"{words.columns[column]} = {words.category(column, code)}"
+        for column, code in np.argwhere(np.asarray(concept.terms))
+    ]
     return one_line(" OR ".join(terms) or "false")
+
+
+def _solve(data: Data, valid: Array, n_categories: Counts, shorten: bool) -> Fit[Params]:
+    x, positive, negative = Examples.of(data, n_categories)
+    in_positives = _sum_by_value(x, positive.astype(jnp.int32), max(n_categories))
+    in_negatives = _sum_by_value(x, negative.astype(jnp.int32), max(n_categories))
+    terms = (in_positives > 0) & (in_negatives == 0)
+    if shorten:
+        terms = _greedy_cover(terms, x, positive, lax.stop_gradient(data.weights))
+    mistakes = positive & ~_has_any(terms, x)
+    return _concepts.stalled_if_any(mistakes, Params(terms, valid, n_categories), data)
+
+
+def _greedy_cover(terms: Array, x: Array, positive: Array, weights: Array) -> Array:
+    """Enough of the terms to cover the same positive rows, heaviest first."""
+    width = terms.shape[1]
+    # In integers, ties are true ties. Each row counts for at least 1, or the loop might not end.
+    amounts = jnp.maximum(whole(weights * unit(weights.sum())), 1)
+
+    def any_uncovered(state: tuple[Array, Array]) -> Array:
+        _, uncovered = state
+        return uncovered.any()
+
+    def take_best(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        chosen, uncovered = state
+        coverage = _sum_by_value(x, jnp.where(uncovered, amounts, 0), width)
+        column, code = jnp.divmod(jnp.where(terms, coverage, 0).argmax(), width)
+        chosen = chosen.at[column, code].set(True)
+        return chosen, uncovered & ~_has_any(chosen, x)
+
+    coverable = positive & _has_any(terms, x)
+    chosen, _ = lax.while_loop(any_uncovered, take_best, (jnp.zeros_like(terms), coverable))
+    return chosen
+
+
+def _sum_by_value(x: Array, amounts: Array, width: int) -> Array:
+    """Shape ``(d, width)``: the ``amounts`` of the rows that have each category in each column."""
+    columns = x.shape[1]
+    blank = jnp.zeros((columns, width), amounts.dtype)
+    return blank.at[jnp.arange(columns), x].add(amounts[:, None])
 
 
 def _has_any(terms: Array, x: Array) -> Array:
     return terms[jnp.arange(len(terms)), x].any(axis=1)
 
 
-@functools.partial(jax.jit, static_argnums=(1, 2))
-def _fit(data: Data, counts: tuple[int, ...], shorten: bool) -> Fit[Params]:
-    data = checks.opaque(data)
-    x, (positive, negative) = _concepts.codes(data.X, counts), _concepts.sides(data)
+def _caveat(fit: Fit[Params], data: Data, **_: object) -> str:
+    row = _concepts.first_error(fit)
+    if row == _concepts.NO_ROW:
+        return ""
+    warning = f"no disjunction fits: each value of the positive row {row} is in a negative one"
+    return _concepts.with_contradiction(warning, data)
 
-    def tally(amounts: Array) -> Array:
-        blank = jnp.zeros((len(counts), max(counts)), jnp.promote_types(amounts.dtype, jnp.int32))
-        return blank.at[jnp.arange(len(counts)), x].add(amounts.astype(blank.dtype)[:, None])
 
-    terms = (tally(positive) > 0) & (tally(negative) == 0)
-    if shorten:
-        weights = lax.stop_gradient(data.weights)
-        units = jnp.maximum(whole(weights * unit(weights.sum())), 1)
-
-        def take_best(state: tuple[Array, Array]) -> tuple[Array, Array]:
-            chosen, uncovered = state
-            best = (tally(jnp.where(uncovered, units, 0)) * terms).argmax()
-            chosen = chosen.at[jnp.divmod(best, max(counts))].set(True)
-            return chosen, uncovered & ~_has_any(chosen, x)
-
-        start = jnp.zeros_like(terms), positive & _has_any(terms, x)
-        terms = lax.while_loop(lambda state: state[1].any(), take_best, start)[0]
-    params = Params(terms, checks.passes(_concepts.example_checks(data, counts)), counts)
-    row = _concepts.first_row(positive & ~params._classify(x))
-    status = jnp.where(row < 0, Status.CONVERGED, Status.STALLED)
-    return _concepts.finished(params, data, status, {"first_error": row})
+SPEC = dataclasses.replace(
+    _concepts.SHARED_SPEC,
+    name="disjunction",
+    options={**_concepts.SHARED_SPEC.options, "shorten": Flag()},
+    solve=_solve,
+    caveat=_caveat,
+)
+STATIC_OPTIONS = SPEC.static_options

@@ -7,39 +7,38 @@
 """
 
 import dataclasses
-import functools
-from typing import Any
 
-import jax
-import jax.numpy as jnp
 from jax import Array
 
-from jaxml.core import checks
-from jaxml.core.containers import container
-from jaxml.core.fit import Fit, Status
+from jaxml.core import door
+from jaxml.core.containers import STATIC, container
+from jaxml.core.fit import Fit, params_of
 from jaxml.core.inputs import Data
+from jaxml.core.types import Counts, TableLike, VectorLike
 from jaxml.models import _concepts
-from jaxml.models._concepts import ANY, NONE, covers, loss, predict
+from jaxml.models._concepts import Concept, Examples, loss, predict
+from jaxml.models._conjunctions import ANY, NONE, covers, in_words, most_specific
+from jaxml.models._names import NamesLike
 
 __all__ = ["ANY", "NONE", "STATIC_OPTIONS", "Params", "fit", "loss", "predict", "to_text"]
-
-STATIC_OPTIONS = ("n_categories",)
 
 
 @container("find_s.Params")
 @dataclasses.dataclass(frozen=True)
-class Params:
+class Params(Concept):
     """Each column's category or ``ANY``; all ``NONE`` if no example was positive."""
 
     hypothesis: Array
     valid: Array
-    n_categories: tuple[int, ...] = dataclasses.field(metadata={"static": True})
+    n_categories: Counts = dataclasses.field(metadata=STATIC)
 
     def _classify(self, x: Array) -> Array:
         return covers(self.hypothesis, x)
 
 
-def fit(X: Any, y: Any, *, n_categories: Any, weights: Any = None) -> Fit[Params]:
+def fit(
+    X: TableLike, y: VectorLike, *, n_categories: VectorLike, weights: VectorLike | None = None
+) -> Fit[Params]:
     """Generalise just enough to cover the rows whose label is 1.
 
     ``X`` has shape ``(n, d)``, and ``y`` and ``weights`` ``(n,)``.
@@ -47,26 +46,29 @@ def fit(X: Any, y: Any, *, n_categories: Any, weights: Any = None) -> Fit[Params
     ``n_categories`` is one count for all columns, or one for each. If the answer covers a negative
     row, no conjunction fits: the status is ``STALLED``, and ``info["first_error"]`` is that row.
     """
-    data, counts = _concepts.as_examples(X, y, weights, n_categories)
-    result = _fit(data, counts)
-
-    def caveat() -> str:
-        return f"no conjunction fits: each covers the negative row {result.info['first_error']}"
-
-    return _concepts.reported("find_s.fit", result, data, X, caveat)
+    return door.run_fit(SPEC, X, y, weights, n_categories=n_categories)
 
 
-def to_text(params: Params, names: Any = None) -> str:
+def to_text(params: Params | Fit[Params], names: NamesLike = None) -> str:
     """The hypothesis, in the words of a ``TableEncoder`` if one is given."""
-    return _concepts.in_words(params.hypothesis, _concepts.names_for(params, names))
+    concept = params_of(params)
+    return in_words(concept.hypothesis, _concepts.names_for(concept, names))
 
 
-@functools.partial(jax.jit, static_argnums=1)
-def _fit(data: Data, counts: tuple[int, ...]) -> Fit[Params]:
-    data = checks.opaque(data)
-    x, (positive, negative) = _concepts.codes(data.X, counts), _concepts.sides(data)
-    valid = checks.passes(_concepts.example_checks(data, counts))
-    params = Params(_concepts.most_specific(x, positive), valid, counts)
-    row = _concepts.first_row(negative & params._classify(x))
-    status = jnp.where(row < 0, Status.CONVERGED, Status.STALLED)
-    return _concepts.finished(params, data, status, {"first_error": row})
+def _solve(data: Data, valid: Array, n_categories: Counts) -> Fit[Params]:
+    x, positive, negative = Examples.of(data, n_categories)
+    hypothesis = most_specific(x, positive)
+    mistakes = negative & covers(hypothesis, x)
+    return _concepts.stalled_if_any(mistakes, Params(hypothesis, valid, n_categories), data)
+
+
+def _caveat(fit: Fit[Params], data: Data, **_: object) -> str:
+    row = _concepts.first_error(fit)
+    if row == _concepts.NO_ROW:
+        return ""
+    warning = f"no conjunction fits: each covers the negative row {row}"
+    return _concepts.with_contradiction(warning, data)
+
+
+SPEC = dataclasses.replace(_concepts.SHARED_SPEC, name="find_s", solve=_solve, caveat=_caveat)
+STATIC_OPTIONS = SPEC.static_options

@@ -22,6 +22,9 @@ _MOST_COARSE_CELLS = 2**20
 _BUCKETS_PER_DOUBLING = 16
 # A table that XLA could read where it lies is not worth copying past this size.
 _MOST_COPIED_BYTES = 2**23
+# Up to this size, malloc aligns a NumPy array for XLA one time in four. The others are copied
+# anyway, and such luck must not decide whether a call compiles.
+_MOST_COPIED_NUMPY_BYTES = 2**25
 
 
 class PerRow(NamedTuple):
@@ -126,7 +129,8 @@ def trim(tree: PyTree, rows: int, axis: int = 0) -> PyTree:
 
 def _too_large_to_copy(array: Array) -> bool:
     needs_copy = usable_in_place(array) and not has_room(array)
-    return needs_copy and array.nbytes > _MOST_COPIED_BYTES
+    most = _MOST_COPIED_NUMPY_BYTES if isinstance(array, np.ndarray) else _MOST_COPIED_BYTES
+    return needs_copy and array.nbytes > most
 
 
 def _is_committed(array: Array) -> bool:

@@ -2,11 +2,15 @@ import functools
 
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.cluster import KMeans
 from sklearn.datasets import load_digits
 
 import jaxml
+from jaxml import experiment
+from jaxml.core import padding
+from jaxml.core.host_memory import aligned
 from jaxml.models import kmeans
 from tests.truth import assert_close, assert_lloyd_fixed_point, f32, lane, squared_distances
 
@@ -60,6 +64,50 @@ def test_many_rows_end_at_a_fixed_point_and_keep_a_cluster_that_the_sample_misse
         centroids = kmeans.fit(X, k=6, key=jax.random.key(seed), restarts=2).params.centroids
         assert squared_distances(centres, centroids).min(axis=1).max() < 9
         assert_lloyd_fixed_point(X, centroids)
+
+
+@pytest.mark.parametrize("rows", [70, 8500], ids=["all rows", "sample"])
+def test_padding_changes_no_seeded_fit(rows, r):
+    centres = 4 * r.normal(size=(6, 2))
+    X = f32(centres[np.arange(rows) % 6] + r.normal(size=(rows, 2)))
+    fit = functools.partial(kmeans.fit, k=6, restarts=3, weights=f32(r.uniform(0.1, 2, rows)))
+    unpadded = jax.jit(fit)
+    assert padding.padded_size(X) > rows
+    for seed in range(5):
+        key = jax.random.key(seed)
+        actual = fit(X, key=key)
+        expected = unpadded(X, key=key)
+        assert_close((actual.params, actual.info), (expected.params, expected.info), 1e-5)
+
+
+def test_padding_does_not_bring_on_the_sample():
+    # With 130 clusters the sample begins after 16,640 rows, which is inside a bucket.
+    assert padding.bucket(16_600) > 16_640
+    assert kmeans.SPEC.most_rows((16_600, 2), k=130, init="random", restarts=None) == 16_640
+
+
+def test_padding_does_not_hide_too_few_rows():
+    with pytest.raises(ValueError, match="k is 6, but X has only 5 rows"):
+        experiment.elbow(kmeans, LINE, key=KEY, k=range(1, 7))
+
+
+def test_a_table_that_happens_to_be_aligned_is_padded_too():
+    assert padding.padded_size(aligned((102_400, 32), f32)) == padding.bucket(102_400, 32)
+
+
+def test_an_earlier_fit_is_a_start():
+    first = kmeans.fit(LINE, init=[[0], [10], [30]])
+    assert_close(kmeans.fit(LINE + 1, init=first).params.centroids, [[1.5], [11.5], [31]], 1e-6)
+
+
+def test_a_stream_remembers_its_columns_and_compiles_nothing_for_another_length(compilations):
+    frame = pd.DataFrame({"a": f32([0, 1, 10, 11, 12]), "b": f32([9, 9, 0, 0, 0])})
+    fit = kmeans.fit_stream(frame, init=[[0, 9], [10, 0]])
+    assert kmeans.predict(fit, frame[["b", "a"]]).tolist() == [0, 0, 1, 1, 1]
+    with compilations() as seen:
+        shorter = kmeans.fit_stream(frame[:4], init=[[0, 9], [10, 0]])
+    assert seen == []
+    assert_close(shorter.params.centroids, [[0.5, 9], [10.5, 0]], 1e-6)
 
 
 def test_relocation_leaves_a_local_minimum_that_plain_lloyd_keeps():

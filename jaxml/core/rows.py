@@ -105,12 +105,16 @@ def middle(few: Array) -> Array:
     return jnp.where(in_lower_half, few, -jnp.inf).max(axis=0)
 
 
-def pick_rows(weights: Array, fractions: Array) -> Array:
-    """The rows found at these fractions, in (0, 1], of the way through the total weight."""
+def pick_rows(weights: Array, fractions: Array, last: Array | int = -1) -> Array:
+    """The rows found at these fractions, in (0, 1], of the way through the total weight.
+
+    No row after the ``last`` has weight. Given that, padding cannot change the total's rounding,
+    and with it a pick.
+    """
     shards = shard_count(weights)
     cumulative = jnp.cumsum(weights.reshape(shards, -1), axis=1)
     if shards == 1:
-        picked = jnp.searchsorted(cumulative[0], fractions * cumulative[0, -1])
+        picked = jnp.searchsorted(cumulative[0], fractions * cumulative[0, last])
     else:
         # Each device counts its own rows that come before, so that none needs the others'.
         ends = jnp.cumsum(cumulative[:, -1])

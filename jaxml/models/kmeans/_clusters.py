@@ -38,44 +38,60 @@ class Assignment(NamedTuple):
 
 def in_space(x: Array, cosine: bool) -> Array:
     """Rows as they are compared: cleaned, and for cosine distance on the unit sphere."""
-    return unit_rows(clean(x)) if cosine else clean(x)
+    return projected(clean(x), cosine)
 
 
-def scan(
-    rows: Rows, k: int, cosine: bool, function: Callable[..., tuple[T, U]], *each: Array
+def projected(points: Array, cosine: bool) -> Array:
+    """For cosine distance, the points on the unit sphere; otherwise as they are."""
+    return unit_rows(points) if cosine else points
+
+
+def scan_rows(
+    rows: Rows, k: int, cosine: bool, function: Callable[..., tuple[T, U]], *per_row: Array
 ) -> tuple[T, U]:
-    """``row_scan`` of ``function(w, x, *each)``. Differences need no shift, so ``x`` has none."""
+    """``row_scan`` of ``function(w, x, *per_row)``. Differences need no shift, so x has none."""
 
-    def block(w: Array, x: Array, *each: Array) -> tuple[T, U]:
-        return function(w, in_space(x, cosine), *each)
+    def of_block(w: Array, x: Array, *per_row: Array) -> tuple[T, U]:
+        return function(w, in_space(x, cosine), *per_row)
 
-    return row_scan(block, rows.weights, rows.X, *each, block=block_rows(max(k, rows.X.shape[1])))
+    block = block_rows(max(k, rows.X.shape[1]))
+    return row_scan(of_block, rows.weights, rows.X, *per_row, block=block)
 
 
 def assign(rows: Rows, centroids: Array, active: Array, cosine: bool) -> Assignment:
     """One pass over the rows. It is differentiable, with the labels held fixed."""
-    k, origin = len(centroids), in_space(rows.shift, cosine)
+    k = len(centroids)
+    origin = in_space(rows.shift, cosine)
 
-    def block(w: Array, x: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    def of_block(w: Array, x: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
         labels = nearest(centroids, active, x, origin)
         offsets = x - centroids.at[labels].get(mode="promise_in_bounds")
         distances = jnp.sum(offsets * offsets, axis=1)
         errors = weigh(w, distances)
-        sums = group_sum(jnp.column_stack([w, errors, w[:, None] * offsets]), labels, k)
-        return (sums, errors.sum()), (labels, distances)
+        # Side by side, the three sums take one scatter.
+        terms = jnp.column_stack([w, errors, w[:, None] * offsets])
+        return (group_sum(terms, labels, k), errors.sum()), (labels, distances)
 
-    totals, each = scan(rows, k, cosine, block)
-    sums, error = totals
-    return Assignment(*each, sums[:, 0], sums[:, 2:], sums[:, 1], error / rows.total)
+    (sums, total_error), (labels, distances) = scan_rows(rows, k, cosine, of_block)
+    return Assignment(
+        labels=labels,
+        distances=distances,
+        mass=sums[:, 0],
+        pull=sums[:, 2:],
+        error=sums[:, 1],
+        loss=total_error / rows.total,
+    )
 
 
 def centres(centroids: Array, mass: Array, pull: Array, cosine: bool) -> tuple[Array, Array]:
-    """The best centroid for each group of rows, and its hold on them.
+    """The best centroid for each group of rows, and the group's size.
 
-    The hold is the weight or, on the sphere, the length of the rows' sum.
+    The size is its weight or, on the sphere, the length of its rows' sum.
     """
     means = centroids + pull / or_one(mass)[..., None]
     if not cosine:
         return means, mass
     length = jnp.linalg.norm(means, axis=-1)
-    return jnp.where(length[..., None] > 0, unit_rows(means), centroids), mass * length
+    # Rows that cancel have no mean direction, so their centroid stays.
+    directions = jnp.where(length[..., None] > 0, unit_rows(means), centroids)
+    return directions, mass * length

@@ -5,58 +5,145 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxml.core.devices import Devices, one_row
-from jaxml.core.distances import unit_rows
+from jaxml.core.devices import one_row
+from jaxml.core.fit import nan_where
 from jaxml.core.lanes import if_any_lane, select
 from jaxml.core.linalg import epsilon, inner, or_one
 from jaxml.core.loop import Outcome, Progress, iterate
 from jaxml.core.rows import Rows
-from jaxml.models.kmeans._clusters import assign, centres, in_space
+from jaxml.models.kmeans._clusters import Assignment, assign, centres, in_space, projected
 from jaxml.models.kmeans._relocation import relocate
+from jaxml.models.kmeans._settings import Limits, Settings
 
-
-class Plan(NamedTuple):
-    """The static options. ``history`` is the number of entries to keep."""
-
-    k: int
-    init: str
-    restarts: int
-    cosine: bool
-    drop: bool
-    relocate: bool
-    history: int
-    devices: Devices
-
-
-class Limits(NamedTuple):
-    """The traced options."""
-
-    n_active: Array
-    tol: Array
-    max_iter: Array
+# As shares of an average cluster's error: a relocation is sought once an iteration gains less than
+# the first, and after a search in vain not again until the distortion has fallen by the second.
+_SLOW_FALL = 0.3
+_FALL_BETWEEN_SEARCHES = 0.1
 
 
 class State(NamedTuple):
-    """``centroids`` have been assessed, giving ``labels``, ``mass``, ``loss`` and ``plain``.
+    """Where an iteration ends.
 
-    ``plain`` is the next step without momentum, and ``streak`` counts the steps that have had it.
+    Attributes:
+        centroids: The last that were assessed, which gave ``labels``, ``mass`` and ``loss``.
+        proposal: The centroids to assess next.
+        plain: What they would be without momentum.
+        streak: The steps in a row that have had momentum.
+        active: Which centroids are in use.
+        loss_at_vain_search: The loss when a search last found no relocation.
     """
 
     centroids: Array
     labels: Array
     mass: Array
     loss: Array
-    plain: Array
     proposal: Array
+    plain: Array
     streak: Array
     active: Array
-    loss_with_no_move: Array
+    loss_at_vain_search: Array
+
+
+def lloyd(
+    rows: Rows, start: Array, active: Array, limits: Limits, valid: Array, settings: Settings
+) -> Outcome[State]:
+    """Assign and average until no row changes cluster and no centroid moves."""
+    k = settings.k
+    cosine = settings.cosine
+    eps = epsilon(start)
+    # An error that no tolerance accepts, for a step after which the centroids jump.
+    unfinished = jnp.maximum(1, 2 * limits.tol)
+
+    def step(old: State, i: Array) -> tuple[State, Progress]:
+        centroids = old.proposal
+        found = assign(rows, centroids, old.active, cosine)
+        means, _ = centres(centroids, found.mass, found.pull, cosine)
+
+        labels_settled = inner(rows.weights, found.labels != old.labels) == 0
+        at_fixed_point = labels_settled & within_rounding(centroids, means, found.mass, found.error)
+        fall = jnp.where(i == 0, 1, 1 - found.loss / or_one(old.loss))
+        # The error stays above 0, so that with tol=0 only a fixed point ends the loop.
+        error = jnp.where(at_fixed_point, 0, jnp.maximum(fall, eps**2))
+
+        proposal = means
+        active = old.active
+        empty = active & (found.mass == 0)
+        if settings.drop_empty:
+            active &= ~empty
+        else:
+            proposal, repaired = _with_repair(rows, found, means, empty, cosine)
+            error = jnp.where(repaired, 1, error)
+
+        loss_at_vain_search = old.loss_at_vain_search
+        if settings.relocate:
+            is_slow = error <= jnp.maximum(limits.tol, _SLOW_FALL / k)
+            has_changed = found.loss < (1 - _FALL_BETWEEN_SEARCHES / k) * loss_at_vain_search
+            searched = is_slow & has_changed
+            proposal, moved = if_any_lane(
+                searched,
+                lambda: relocate(rows, centroids, active, found, cosine),
+                otherwise=(proposal, jnp.array(False)),
+            )
+            loss_at_vain_search = jnp.where(searched & ~moved, found.loss, loss_at_vain_search)
+            error = jnp.where(moved, unfinished, error)
+
+        # A true fall can be smaller than the rounding of the sum, which must not show as a rise.
+        rise_is_rounding = (found.loss > old.loss) & (found.loss <= (1 + 8 * eps) * old.loss)
+        loss = jnp.where(rise_is_rounding, old.loss, found.loss)
+        new = State(
+            centroids=centroids,
+            labels=found.labels,
+            mass=found.mass,
+            loss=loss,
+            proposal=proposal,
+            plain=proposal,
+            streak=old.streak,
+            active=active,
+            loss_at_vain_search=loss_at_vain_search,
+        )
+        if settings.seeded:
+            drifting = (i > 0) & ~labels_settled & jnp.all(proposal == means)
+            new, overshot = _with_momentum(old, new, drifting, cosine)
+            error = jnp.where(overshot, unfinished, error)
+        return new, Progress(nan_where(~jnp.isfinite(loss), error), limits.tol)
+
+    first = State(
+        centroids=start,
+        labels=jnp.full(len(rows.weights), -1, jnp.int32),
+        mass=jnp.zeros(k, start.dtype),
+        loss=jnp.array(jnp.nan, start.dtype),
+        proposal=start,
+        plain=start,
+        streak=jnp.zeros((), start.dtype),
+        active=active,
+        loss_at_vain_search=jnp.array(jnp.inf, start.dtype),
+    )
+    return iterate(step, first, limits.max_iter, valid, lambda state: state.loss, settings.history)
 
 
 def within_rounding(old: Array, new: Array, mass: Array, error: Array) -> Array:
     """Whether no centroid has moved by more than its mean's rounding."""
     radius = jnp.sqrt(error / or_one(mass))[:, None]
-    return jnp.all(jnp.abs(new - old) <= epsilon(old) * (2 * jnp.abs(old) + 256 * radius))
+    rounding = epsilon(old) * (2 * jnp.abs(old) + 256 * radius)
+    return jnp.all(jnp.abs(new - old) <= rounding)
+
+
+def coincidence(eps: float, cosine: bool) -> float:
+    """The squared distance up to which a row is its centroid. Scaling to length 1 rounds."""
+    return (4 * eps) ** 2 if cosine else 0.0
+
+
+def _with_repair(
+    rows: Rows, found: Assignment, means: Array, empty: Array, cosine: bool
+) -> tuple[Array, Array]:
+    """The means, with the first empty cluster's moved to the farthest row; and whether one was."""
+    distances = jnp.where(rows.weights > 0, found.distances, 0)
+    farthest = in_space(one_row(rows.X, distances.argmax()), cosine)
+    has_spare_row = distances.max() > coincidence(epsilon(means), cosine)
+    first_empty = empty.argmax()
+    repaired = empty[first_empty] & has_spare_row
+    is_replaced = repaired & (jnp.arange(len(means)) == first_empty)
+    return jnp.where(is_replaced[:, None], farthest, means), repaired
 
 
 def _with_momentum(old: State, new: State, drifting: Array, cosine: bool) -> tuple[State, Array]:
@@ -65,75 +152,12 @@ def _with_momentum(old: State, new: State, drifting: Array, cosine: bool) -> tup
     A step that overshot, raising the distortion, is taken back and replaced by the plain one.
     """
     velocity = new.plain - old.plain
-    downhill = inner(new.mass[:, None] * (new.plain - new.centroids), velocity) > 0
+    descent = new.mass[:, None] * (new.plain - new.centroids)
+    downhill = inner(descent, velocity) > 0
     streak = jnp.where(drifting & downhill, old.streak + 1, 0)
-    ahead = new.plain + streak / (streak + 2) * velocity
-    ahead = jnp.where(streak > 0, unit_rows(ahead) if cosine else ahead, new.plain)
+    ahead = projected(new.plain + streak / (streak + 2) * velocity, cosine)
+    extrapolated = new._replace(proposal=jnp.where(streak > 0, ahead, new.plain), streak=streak)
+
     overshot = (old.streak > 0) & (new.loss > old.loss)
-    back = old._replace(proposal=old.plain, streak=jnp.zeros_like(streak))
-    return select(overshot, back, new._replace(proposal=ahead, streak=streak)), overshot
-
-
-def lloyd(
-    rows: Rows, start: Array, active: Array, limits: Limits, valid: Array, plan: Plan
-) -> Outcome[State]:
-    """Assign and average until no row changes cluster and no centroid moves."""
-    eps, live = epsilon(start), rows.weights > 0
-
-    def step(old: State, i: Array) -> tuple[State, Progress]:
-        centroids, active = old.proposal, old.active
-        found = assign(rows, centroids, active, plan.cosine)
-        proposal, _ = centres(centroids, found.mass, found.pull, plan.cosine)
-        means, settled = proposal, inner(rows.weights, found.labels != old.labels) == 0
-        fixed = settled & within_rounding(centroids, proposal, found.mass, found.error)
-        fall = jnp.where(i == 0, 1, 1 - found.loss / or_one(old.loss))
-        error = jnp.where(fixed, 0, jnp.maximum(fall, eps**2))
-
-        empty = active & (found.mass == 0)
-        if plan.drop:
-            active &= ~empty
-        else:
-            distances = found.distances * live
-            farthest = in_space(one_row(rows.X, distances.argmax()), plan.cosine)
-            slot = empty.argmax()
-            repair = empty[slot] & (distances.max() > plan.cosine * (4 * eps) ** 2)
-            place = repair & (jnp.arange(plan.k) == slot)
-            proposal = jnp.where(place[:, None], farthest, proposal)
-            error = jnp.where(repair, 1, error)
-
-        loss_with_no_move = old.loss_with_no_move
-        if plan.relocate:
-            # Look when progress is slow, and not again until the clusters have changed.
-            slow = error <= jnp.maximum(limits.tol, 0.3 / plan.k)
-            look = slow & (found.loss < (1 - 0.1 / plan.k) * loss_with_no_move)
-            proposal, moved = if_any_lane(
-                look,
-                lambda: relocate(rows, centroids, active, found, plan.cosine),
-                (proposal, jnp.array(False)),
-            )
-            loss_with_no_move = jnp.where(look & ~moved, found.loss, loss_with_no_move)
-            error = jnp.where(moved, jnp.maximum(1, 2 * limits.tol), error)
-
-        # A true fall can be smaller than the rounding of the sum, which must not show as a rise.
-        rise_is_rounding = (found.loss > old.loss) & (found.loss <= (1 + 8 * eps) * old.loss)
-        loss = jnp.where(rise_is_rounding, old.loss, found.loss)
-        assessed = (centroids, found.labels, found.mass, loss)
-        new = State(*assessed, proposal, proposal, old.streak, active, loss_with_no_move)
-        if plan.init != "given":
-            drifting = (i > 0) & ~settled & jnp.all(proposal == means)
-            new, overshot = _with_momentum(old, new, drifting, plan.cosine)
-            error = jnp.where(overshot, jnp.maximum(1, 2 * limits.tol), error)
-        return new, Progress(error + 0 * loss, limits.tol)
-
-    first = State(
-        centroids=start,
-        labels=jnp.full(len(live), -1, jnp.int32),
-        mass=jnp.zeros(plan.k, start.dtype),
-        loss=jnp.array(jnp.nan, start.dtype),
-        plain=start,
-        proposal=start,
-        streak=jnp.zeros((), start.dtype),
-        active=active,
-        loss_with_no_move=jnp.array(jnp.inf, start.dtype),
-    )
-    return iterate(step, first, limits.max_iter, valid, lambda state: state.loss, plan.history)
+    taken_back = old._replace(proposal=old.plain, streak=jnp.zeros_like(streak))
+    return select(overshot, taken_back, extrapolated), overshot

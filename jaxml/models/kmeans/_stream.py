@@ -1,39 +1,95 @@
 """k-means on data larger than memory."""
 
-import functools
 import os
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxml.core import checks
-from jaxml.core.fit import Fit, Status, report
+from jaxml.core import checks, programs
+from jaxml.core.fit import Fit, Status, warn_of
 from jaxml.core.inputs import Data, as_choice, as_count, as_key, as_option
 from jaxml.core.rows import Rows
+from jaxml.core.types import PyTree, ScalarLike, TableLike, VectorLike
 from jaxml.models import kmeans
-from jaxml.models.kmeans._clusters import assign, centres, in_space
-from jaxml.models.kmeans._lloyd import within_rounding
+from jaxml.models.kmeans._clusters import assign, centres, in_space, projected
+from jaxml.models.kmeans._lloyd import coincidence, within_rounding
+from jaxml.models.kmeans._settings import DISTANCES, as_centroids, sample_size, start_checks
+from jaxml.stream.batches import StreamLike
 from jaxml.stream.descent import Shuffler
 from jaxml.stream.passes import Position, Requirements, run, sample
 from jaxml.stream.source import Chunk, Source
 
+_MOST_FULL_PASSES = 1000
+
+
+class _Sums(NamedTuple):
+    """Of a chunk, on the device, or of a pass, on the host. Checkpoints hold the fields by name.
+
+    Attributes:
+        mass, pull, error: As in ``Assignment``.
+        far_row, far_distance: The row farthest from its centroid, and its squared distance.
+        centroids: Where a chunk leaves them. A pass has None.
+    """
+
+    mass: Array
+    pull: Array
+    error: Array
+    far_row: Array
+    far_distance: Array
+    centroids: Array
+
+    @classmethod
+    def empty(cls, centroids: np.ndarray) -> "_Sums":
+        """Of no rows. The host adds chunks up in float64."""
+        k, d = centroids.shape
+        return cls._make([np.zeros(k), np.zeros((k, d)), np.zeros(k), centroids[0], 0.0, None])
+
+    def joined(self, part: "_Sums") -> "_Sums":
+        """With one more chunk's."""
+        farther = part if part.far_distance > self.far_distance else self
+        return self._replace(
+            mass=self.mass + part.mass,
+            pull=self.pull + part.pull,
+            error=self.error + part.error,
+            far_row=farther.far_row,
+            far_distance=farther.far_distance,
+        )
+
+
+class _State(NamedTuple):
+    """The progress of a fit. Checkpoints hold the fields by name.
+
+    Attributes:
+        sums: Of this pass so far.
+        held: The weight that each centroid has been given in all passes.
+        occupied: Which clusters had rows in the last pass.
+        status: How the fit ended, once it has.
+    """
+
+    centroids: np.ndarray
+    sums: _Sums
+    held: np.ndarray
+    occupied: np.ndarray
+    history: np.ndarray
+    status: int
+
 
 def fit_stream(
-    X: Any,
+    X: StreamLike,
     *,
     k: int | None = None,
     key: Array | None = None,
-    weights: Any = None,
-    init: Any = "k-means++",
+    weights: VectorLike | None = None,
+    init: "str | TableLike | kmeans.Params | Fit[kmeans.Params]" = "k-means++",
     distance: str = "euclidean",
     batch_size: int | None = None,
-    tol: Any = 0.0,
+    tol: ScalarLike = 0.0,
     max_iter: int | None = None,
     checkpoint: str | os.PathLike | None = None,
-) -> Fit:
+) -> "Fit[kmeans.Params]":
     """Cluster data that need not fit in memory, by full passes or by mini-batches.
 
     ``X``, or each batch of it, has shape ``(n, d)``.
@@ -55,158 +111,206 @@ def fit_stream(
         A fit whose ``info`` holds ``"history"``, the distortion in each pass, ``"n_clusters"`` and
         ``"n_rows"``. Mini-batches end as ``COMPLETED``, and measure the distortion as they go.
     """
-    cosine = as_choice("distance", distance, kmeans.DISTANCES) == "cosine"
-    shuffler = (
-        None if batch_size is None else Shuffler.of(key, as_count("batch_size", batch_size, 1))
-    )
-    limit = as_count("max_iter", (1 if shuffler else 1000) if max_iter is None else max_iter, 1)
-    source = Source(X, None, weights, False, *(shuffler or ()))
-    tol, requirements = as_option("tol", tol, float), Requirements(directions=cosine)
-    checks.explain([checks.non_negative("tol", tol)])
-    if shuffler and tol:
+    cosine = as_choice("distance", distance, DISTANCES) == "cosine"
+    shuffler = None
+    if batch_size is not None:
+        shuffler = Shuffler.of(key, as_count("batch_size", batch_size, 1))
+    if max_iter is None:
+        max_iter = 1 if shuffler else _MOST_FULL_PASSES
+    limit = as_count("max_iter", max_iter, 1)
+    least_fall = as_option("tol", tol, float)
+    checks.explain([checks.non_negative("tol", least_fall)])
+    if shuffler and least_fall:
         raise ValueError("tol is for full passes. Mini-batches run all max_iter passes.")
-    if not shuffler or limit > 1:
-        source.refuse_one_shot(
-            "full passes read it many times" if not shuffler else "max_iter is not 1"
-        )
-    start = _start(source, requirements, k, key, init, distance)
 
-    def launch(state: _State, chunk: Chunk, at: Position) -> _Sums:
+    if shuffler:
+        source = Source(X, None, weights, False, seed=shuffler.seed, multiple=shuffler.size)
+        if limit > 1:
+            source.refuse_one_shot("max_iter is not 1")
+    else:
+        source = Source(X, None, weights, supervised=False)
+        source.refuse_one_shot("full passes read it many times")
+    requirements = Requirements(directions=cosine)
+    if isinstance(init, str):
+        start = _seeded_start(source, requirements, k, key, init, distance)
+    else:
+        start = _given_start(as_centroids(init, k, source.first.data), cosine)
+
+    full_batch = programs.repeated(_sums)
+    mini_batches = programs.repeated(_mini_batches)
+
+    def launch(state: _State, chunk: Chunk, position: Position) -> _Sums:
         if shuffler is None:
-            return _sums(state.centroids, chunk.data, cosine)
+            return full_batch(state.centroids, chunk.data, cosine)
         held = state.held.astype(start.dtype)
-        return _mini_batches(state.centroids, held, chunk.data, shuffler.batches(chunk, at), cosine)
+        batches = shuffler.batches(chunk, position)
+        return mini_batches(state.centroids, held, chunk.data, batches, cosine)
 
-    def absorb(state: _State, part: _Sums) -> _State:
-        part = jax.device_get(part)
-        moved = state._replace(centroids=part.centroids, held=state.held + part.mass)
-        return moved._replace(sums=state.sums.joined(part))
-
-    def end_pass(state: _State, at: Position) -> tuple[_State, bool]:
-        history = np.append(state.history, state.sums.error.sum() / at.weight)
-        state = state._replace(history=history, occupied=state.sums.mass > 0)
+    def end_pass(state: _State, position: Position) -> tuple[_State, bool]:
+        distortion = state.sums.error.sum() / position.weight
+        history = np.append(state.history, distortion)
+        state = state._replace(history=history, occupied=np.asarray(state.sums.mass > 0))
         if shuffler:
-            status = Status.COMPLETED if at.passes >= limit else None
+            status = Status.COMPLETED if position.passes >= limit else None
         else:
-            state, status = _lloyd_step(state, float(tol), at.passes > limit, cosine)
-        return state._replace(sums=_Sums.none(start), status=status or 0), status is not None
+            state, status = _lloyd_step(state, float(least_fall), position.passes > limit, cosine)
+        state = state._replace(sums=_Sums.empty(start), status=status or 0)
+        return state, status is not None
 
-    nothing = np.zeros(len(start))
-    first = _State(start, _Sums.none(start), nothing, nothing > 0, np.zeros(0), 0)
-    job = {"model": "kmeans", "the start": start, "distance": distance, "tol": tol}
-    job |= {"key or batch_size": shuffler, "max_iter": limit}
-    end, at = run(source, requirements, first, launch, absorb, end_pass, checkpoint, **job)
-
-    # As from fit, clusters with no rows come last and repeat the first.
-    kept = end.centroids[end.occupied]
-    centroids = np.concatenate([kept, np.repeat(kept[:1], len(start) - len(kept), axis=0)])
-    history = end.history.astype(start.dtype)
-    leaves = centroids, history[-1], np.int32(at.passes - (not shuffler)), np.int32(end.status)
-    centroids, loss, n_iter, status = jax.device_put(leaves)
-    info = jax.device_put({"history": history, "n_clusters": np.int32(len(kept))})
-    fit = Fit(kmeans.Params(centroids, distance), loss, n_iter, status, info | {"n_rows": at.rows})
-    shortfall = f"found {len(kept)} clusters, not {len(start)}; lower k" * (len(kept) < len(start))
-    return report("kmeans.fit_stream", fit, lambda: None, lambda: shortfall)
-
-
-class _Sums(NamedTuple):
-    """Sums as in ``Assignment``, the farthest row and its distance, and the latest centroids."""
-
-    mass: Any
-    pull: Any
-    error: Any
-    far_row: Any
-    far_distance: Any
-    centroids: Any
-
-    @classmethod
-    def none(cls, like: np.ndarray) -> "_Sums":
-        # The host adds chunks up in float64.
-        zeros = np.zeros(like.shape)
-        return cls(zeros[:, 0], zeros, zeros[:, 0], like[0], 0.0, None)
-
-    def joined(self, part: "_Sums") -> "_Sums":
-        farther = part if part.far_distance > self.far_distance else self
-        totals = self.mass + part.mass, self.pull + part.pull, self.error + part.error
-        return _Sums(*totals, farther.far_row, farther.far_distance, None)
+    first = _State(
+        centroids=start,
+        sums=_Sums.empty(start),
+        held=np.zeros(len(start)),
+        occupied=np.zeros(len(start), bool),
+        history=np.zeros(0),
+        status=0,
+    )
+    job: dict[str, PyTree] = {
+        "model": "kmeans",
+        "the start": start,
+        "distance": distance,
+        "tol": least_fall,
+        "key or batch_size": shuffler,
+        "max_iter": limit,
+    }
+    last, end = run(source, requirements, first, launch, _absorb, end_pass, checkpoint, **job)
+    # The first full pass only assesses the start.
+    n_iter = end.passes if shuffler else end.passes - 1
+    return _reported_fit(last, n_iter, end.rows, source, distance)
 
 
-class _State(NamedTuple):
-    """``sums`` are of this pass so far, ``held`` of all passes, and ``occupied`` of the last."""
-
-    centroids: np.ndarray
-    sums: _Sums
-    held: np.ndarray
-    occupied: np.ndarray
-    history: np.ndarray
-    status: int
+def _given_start(centroids: Array, cosine: bool) -> np.ndarray:
+    checks.explain_unless(_is_valid(centroids, cosine), lambda: start_checks(centroids, cosine))
+    # Checkpoints know a start by its bits, which fusing these steps in a program would change.
+    return np.array(projected(centroids, cosine))
 
 
-def _start(
-    source: Source, requirements: Requirements, k: Any, key: Any, init: Any, distance: str
-) -> Any:
-    data = source.first.data
-    if not isinstance(init, str):
-        start = kmeans.as_centroids(init, k, None, data)
-        checks.explain(kmeans.start_checks(start, requirements.directions))
-        return np.asarray(in_space(start, requirements.directions))
-    k, rng = as_count("k", k, 1), np.random.default_rng(Shuffler.of(key, 1).seed)
-    X, weights = sample(source, requirements, max(4096, 64 * k), rng)
-    if (found := np.count_nonzero(weights)) < k:
-        raise ValueError(f"k is {k}, but the sample to start from has only {found} rows.")
-    return np.asarray(_seeded(X, weights, as_key(key), k, init, distance))
+@programs.program
+def _is_valid(start: Array, cosine: bool) -> Array:
+    return checks.passes(start_checks(start, cosine))
 
 
-@functools.partial(jax.jit, static_argnums=(3, 4, 5))
-def _seeded(X: Array, weights: Array, key: Array, k: int, init: str, distance: str) -> Array:
+def _seeded_start(
+    source: Source,
+    requirements: Requirements,
+    k: int | None,
+    key: Array | None,
+    init: str,
+    distance: str,
+) -> np.ndarray:
+    k = as_count("k", k, 1)
+    rng = np.random.default_rng(Shuffler.of(key, 1).seed)
+    X, weights = sample(source, requirements, sample_size(k), rng)
+    rows = np.count_nonzero(weights)
+    if rows < k:
+        raise ValueError(f"k is {k}, but the sample to start from has only {rows} rows.")
+    return np.asarray(_centroids_of_sample(X, weights, as_key(key), k, init, distance))
+
+
+# Inside a program the fit is traced, and so gives no warning about what is only a sample.
+@programs.program
+def _centroids_of_sample(
+    X: np.ndarray, weights: np.ndarray, key: Array, k: int, init: str, distance: str
+) -> Array:
     fit = kmeans.fit(X, weights=weights, key=key, k=k, init=init, distance=distance)
     return fit.params.centroids
 
 
-@functools.partial(jax.jit, static_argnums=2)
 def _sums(centroids: Array, data: Data, cosine: bool) -> _Sums:
     rows = Rows.of(data)._replace(shift=centroids[0])
     found = assign(rows, centroids, jnp.ones(len(centroids), bool), cosine)
-    distances = found.distances * (rows.weights > 0)
-    far = in_space(data.X[distances.argmax()], cosine)
-    sums = (x * rows.unit for x in (found.mass, found.pull, found.error))
-    return _Sums._make([*sums, far, distances.max(), centroids])
+    distances = jnp.where(rows.weights > 0, found.distances, 0)
+    # Each chunk has its own unit of weight, so the sums go back to the user's.
+    return _Sums(
+        mass=found.mass * rows.unit,
+        pull=found.pull * rows.unit,
+        error=found.error * rows.unit,
+        far_row=in_space(data.X[distances.argmax()], cosine),
+        far_distance=distances.max(),
+        centroids=centroids,
+    )
 
 
-@functools.partial(jax.jit, static_argnums=4)
 def _mini_batches(centroids: Array, held: Array, data: Data, batches: Array, cosine: bool) -> _Sums:
     """Sculley's steps (2010), whose rate for a centroid is one over the weight that it has held."""
 
     def one_batch(i: Array, total: _Sums) -> _Sums:
-        index = batches[i]
-        batch = Data(data.X[index], None, data.weights[index] * (index >= 0))
-        part = _sums(total.centroids, batch, cosine)
+        places = batches[i]
+        weights = jnp.where(places >= 0, data.weights[places], 0)
+        part = _sums(total.centroids, data._replace(X=data.X[places], weights=weights), cosine)
         mass = total.mass + part.mass
         moved, _ = centres(total.centroids, held + mass, part.pull, cosine)
         return total._replace(mass=mass, error=total.error + part.error, centroids=moved)
 
     zeros = jnp.zeros_like(centroids)
-    first = _Sums(zeros[:, 0], zeros, zeros[:, 0], zeros[0], zeros[0, 0], centroids)
-    return lax.fori_loop(0, (batches[:, 0] >= 0).sum(), one_batch, first)
+    first = _Sums(
+        mass=zeros[:, 0],
+        pull=zeros,
+        error=zeros[:, 0],
+        far_row=zeros[0],
+        far_distance=zeros[0, 0],
+        centroids=centroids,
+    )
+    real_batches = jnp.count_nonzero(batches[:, 0] >= 0)
+    return lax.fori_loop(0, real_batches, one_batch, first)
+
+
+def _absorb(state: _State, part: _Sums) -> _State:
+    part = jax.device_get(part)
+    held = state.held + np.asarray(part.mass)
+    return state._replace(
+        centroids=np.asarray(part.centroids), held=held, sums=state.sums.joined(part)
+    )
 
 
 def _lloyd_step(
-    state: _State, tol: float, last: bool, cosine: bool
+    state: _State, tol: float, is_last: bool, cosine: bool
 ) -> tuple[_State, Status | None]:
     """The next centroids; or, when it is time to stop, those just assessed and the status."""
-    old, sums, history = state.centroids, state.sums, state.history
-    means, fixed = _means(old, *(x.astype(old.dtype) for x in sums[:3]), cosine)
-    means, eps = np.array(means), np.finfo(old.dtype).eps
-    repair = not state.occupied.all() and sums.far_distance > cosine * (4 * eps) ** 2
-    if repair:
+    sums = state.sums
+    dtype = state.centroids.dtype
+    totals = [total.astype(dtype) for total in (sums.mass, sums.pull, sums.error)]
+    means, at_fixed_point = jax.device_get(_means(jax.device_put(state.centroids), totals, cosine))
+
+    has_spare_row = sums.far_distance > coincidence(float(np.finfo(dtype).eps), cosine)
+    repaired = has_spare_row and not state.occupied.all()
+    if repaired:
+        means = means.copy()
         means[state.occupied.argmin()] = sums.far_row
-    slow = tol > 0 and len(history) > 1 and history[-1] >= (1 - tol) * history[-2]
-    if not repair and (fixed or slow):
+
+    history = state.history
+    is_slow = tol > 0 and len(history) > 1 and history[-1] >= (1 - tol) * history[-2]
+    if not repaired and (at_fixed_point or is_slow):
         return state, Status.CONVERGED
-    return (state, Status.MAX_ITER) if last else (state._replace(centroids=means), None)
+    if is_last:
+        return state, Status.MAX_ITER
+    return state._replace(centroids=means), None
 
 
-@functools.partial(jax.jit, static_argnums=4)
-def _means(old: Array, mass: Array, pull: Array, error: Array, cosine: bool) -> tuple[Array, Array]:
+@programs.program
+def _means(old: Array, totals: list[Array], cosine: bool) -> tuple[Array, Array]:
+    mass, pull, error = totals
     means, _ = centres(old, mass, pull, cosine)
     return means, within_rounding(old, means, mass, error)
+
+
+def _reported_fit(
+    last: _State, n_iter: int, n_rows: int, source: Source, distance: str
+) -> "Fit[kmeans.Params]":
+    # As from fit, clusters with no rows come last and repeat the first.
+    k = len(last.centroids)
+    kept = last.centroids[last.occupied]
+    repeats = np.repeat(kept[:1], k - len(kept), axis=0)
+    centroids = np.concatenate([kept, repeats])
+    history = last.history.astype(centroids.dtype)
+
+    shortfall = f"found {len(kept)} clusters, not {k}; lower k" if len(kept) < k else ""
+    warn_of("kmeans.fit_stream", Status(int(last.status)), shortfall)
+    info = jax.device_put({"history": history, "n_clusters": np.int32(len(kept))})
+    return Fit(
+        params=kmeans.Params(jax.device_put(centroids), distance, column_names=source.columns),
+        loss=jax.device_put(history[-1]),
+        n_iter=jax.device_put(np.int32(n_iter)),
+        status=jax.device_put(np.int32(last.status)),
+        info=info | {"n_rows": n_rows},
+    )

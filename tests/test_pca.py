@@ -1,10 +1,12 @@
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.io import loadmat
 from sklearn import datasets
 from sklearn.decomposition import PCA
 
+import jaxml
 from jaxml.models import pca
 from tests.test_derivatives import check_to_second_order, summary
 from tests.truth import assert_close, f32
@@ -56,6 +58,32 @@ def test_whitening_leaves_empty_directions_at_zero(r):
         pca.transform(pca.fit(X, whiten=True).params, X).std(axis=0, ddof=1), [1, 0, 0], 1e-5
     )
     assert not pca.transform(pca.fit(np.ones((4, 2)), whiten=True).params, [[2, 3]]).any()
+
+
+def test_padding_changes_neither_the_default_k_nor_its_limit(r):
+    X = f32(r.normal(size=(40, 64)))
+    params = pca.fit(X).params
+    assert params.components.shape == (40, 64)
+    assert_close(params.variances, PCA().fit(np.float64(X)).explained_variance_, 1e-5)
+    with pytest.raises(ValueError, match="at most 40 components"):
+        jaxml.sweep(pca, X, grid={"retain": [0.5, 0.9]}, options={"k": 41})
+
+
+def test_a_wide_table_with_fewer_rows_compiles_nothing(compilations, r):
+    X = f32(r.normal(size=(40, 64)))
+    pca.fit(X, k=3)
+    with compilations() as seen:
+        params = pca.trim(pca.fit(X[:33], k=3))
+    assert seen == []
+    assert_close(params.components, PCA(3).fit(np.float64(X[:33])).components_, 1e-4)
+
+
+@pytest.mark.parametrize("fit", [pca.fit, pca.fit_stream])
+def test_names_outlast_trimming_and_are_not_asked_of_scores(fit, r):
+    frame = pd.DataFrame(r.normal(size=(50, 3)) * [3, 2, 1], columns=["a", "b", "c"])
+    params = pca.trim(fit(frame))
+    scores = pd.DataFrame(pca.transform(params, frame[["c", "a", "b"]]), columns=["b", "c", "a"])
+    assert_close(pca.inverse_transform(params, scores), frame.to_numpy(), 1e-5)
 
 
 def test_shares_are_lanes(r):

@@ -14,38 +14,25 @@ They are the leading eigenvectors of the covariance, each with its largest entry
 """
 
 import dataclasses
-import functools
-import os
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import ClassVar
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxml.core import checks
-from jaxml.core.containers import container
-from jaxml.core.fit import Fit, nan_where, report, stored
-from jaxml.core.implicit import differentiable
-from jaxml.core.inputs import (
-    Data,
-    as_count,
-    as_data,
-    as_flag,
-    as_matrix,
-    as_numbers,
-    as_option,
-    as_training_data,
-    cast,
-    refuse_stacked,
-)
+from jaxml.core import checks, door, padding
+from jaxml.core.cells import Layout, Numbers
+from jaxml.core.fit import Fit, params_of
+from jaxml.core.inputs import Data, refuse_stacked
 from jaxml.core.linalg import einsum, epsilon, matmul, or_one
+from jaxml.core.options import Flag, Number
+from jaxml.core.reading import read_params
 from jaxml.core.rows import Rows, weigh
-from jaxml.models.pca import _spectrum
-from jaxml.models.pca._spectrum import Spectrum
-from jaxml.stream.source import Source
-from jaxml.stream.summary import summary_of
+from jaxml.core.spec import Spec, Target
+from jaxml.core.types import ScalarLike, TableLike, VectorLike
+from jaxml.models.pca import _fitting, _options
+from jaxml.models.pca._params import Params
+from jaxml.models.pca._stream import fit_stream
 
 __all__ = [
     "STATIC_OPTIONS",
@@ -59,77 +46,68 @@ __all__ = [
     "trim",
 ]
 
-STATIC_OPTIONS = ("k", "whiten")
 
-
-@container("pca.Params")
-@dataclasses.dataclass(frozen=True)
-class Params:
-    """A projection.
-
-    Attributes:
-        components: Shape ``(k, d)``. Those past a share to ``retain`` are rows of zeros.
-        mean: Shape ``(d,)``.
-        variances: Along each component, shape ``(k,)``.
-        whiten: Static: whether scores are scaled to unit variance.
-    """
-
-    components: Array
-    mean: Array
-    variances: Array
-    whiten: bool = dataclasses.field(default=False, metadata={"static": True})
-
-
-def transform(params: Params, X: Any) -> Array:
+def transform(params: Params | Fit[Params], X: TableLike) -> Array:
     """The scores ``(X - mean) @ components.T``, shape ``(n, k)``.
 
     Whitened, a component whose variance is only rounding has a score of 0.
     """
-    return _apply(_transform, params, X, axis=1)
+    return door.run_predict(SPEC, _transform, params, X)
 
 
-def inverse_transform(params: Params, X: Any) -> Array:
+def inverse_transform(params: Params | Fit[Params], X: TableLike) -> Array:
     """The rows, shape ``(n, d)``, that have the scores ``X`` of ``(n, k)``."""
-    return _apply(_inverse_transform, params, X, axis=0)
+    return door.run_predict(_INVERSE, _inverse_transform, params, X)
 
 
-def trim(params: Params) -> Params:
+def trim(params: Params | Fit[Params]) -> Params:
     """Without the components past the share retained. It changes shapes, so it cannot be traced.
 
     The ``components`` that are left have shape ``(kept, d)``.
     """
-    components = checks.concrete(_as_params(params).components)
+    components = checks.concrete(read_params(SPEC, params).components)
     if components is None:
         raise ValueError("trim changes shapes, so it cannot be traced. Call it on the result.")
-    kept = np.s_[: np.count_nonzero(components.any(axis=1))]
-    return Params(params.components[kept], params.mean, params.variances[kept], params.whiten)
+    kept = int(np.count_nonzero(components.any(axis=1)))
+
+    def shortened(leaf: Array) -> Array:
+        # On the host it compiles nothing, but there a derivative would be lost.
+        on_host = isinstance(leaf, Array) and padding.can_pad(leaf)
+        return padding.trim(leaf, kept) if on_host else leaf[:kept]
+
+    whole = params_of(params)
+    return dataclasses.replace(
+        whole, components=shortened(whole.components), variances=shortened(whole.variances)
+    )
 
 
-def loss(params: Params, X: Any, *, weights: Any = None) -> Array:
+def loss(params: Params | Fit[Params], X: TableLike, *, weights: VectorLike | None = None) -> Array:
     """The mean squared reconstruction error ``J``, a scalar.
 
     ``X`` has shape ``(n, d)``.
     """
-    return checks.run_checked(_loss, _checks, *_scored(params, X, weights), table=X)
+    return door.run_loss(SPEC, _loss, params, X, None, weights)
 
 
-def gradient(params: Params, X: Any, *, weights: Any = None) -> Params:
+def gradient(
+    params: Params | Fit[Params], X: TableLike, *, weights: VectorLike | None = None
+) -> Params:
     """The gradient of :func:`loss`, derived by hand and shaped like ``params``.
 
     With scores ``z = r @ C.T`` and errors ``e = r - z @ C``, it is the weighted mean of
     ``-2 (outer(z, e) + outer(C @ e, r))`` for ``C``, and of ``-2 (e - e @ C.T @ C)`` for ``mean``.
     """
-    return checks.run_checked(_gradient, _checks, *_scored(params, X, weights), table=X)
+    return door.run_gradient(SPEC, _gradient, params, X, None, weights)
 
 
 def fit(
-    X: Any,
+    X: TableLike,
     *,
     k: int | None = None,
-    retain: Any = None,
-    weights: Any = None,
+    retain: ScalarLike | None = None,
+    weights: VectorLike | None = None,
     whiten: bool = False,
-    ddof: Any = 1,
+    ddof: ScalarLike = 1,
 ) -> Fit[Params]:
     """Find the principal components.
 
@@ -147,176 +125,103 @@ def fit(
         are distinct. ``info`` holds ``"explained_variance_ratio"``, shape ``(k,)``, and
         ``"n_components"``, the number retained.
     """
-    data = as_training_data(X, None, weights)
-    k, options = _as_options(k, data.X.shape, data.X.dtype, retain, ddof)
-    result = _fit(data, options, k, as_flag("whiten", whiten))
-    return report("pca.fit", result, lambda: checks.explain(_fit_checks(data, options), X))
+    return door.run_fit(SPEC, X, None, weights, k=k, retain=retain, whiten=whiten, ddof=ddof)
 
 
-def fit_stream(
-    X: Any,
-    *,
-    k: int | None = None,
-    retain: Any = None,
-    weights: Any = None,
-    whiten: bool = False,
-    ddof: Any = 1,
-    checkpoint: str | os.PathLike | None = None,
-) -> Fit[Params]:
-    """The answer of :func:`fit`, from one pass over data that need not fit in memory.
-
-    ``X``, or each batch of it, has shape ``(n, d)``.
-
-    Args:
-        X, weights: Tables such as ``np.memmap``; or ``X`` alone, an iterable of batches ``X`` or
-            ``(X, None, weights)`` of any sizes.
-        k, retain, whiten, ddof: As for :func:`fit`.
-        checkpoint: A file in which to keep the progress, and from which to resume.
-    """
-    source, whiten = Source(X, None, weights, supervised=False), as_flag("whiten", whiten)
-    dtype, d = source.first.data.X.dtype, source.first.data.X.shape[1]
-    checks.explain(_as_options(k, (d, d), dtype, retain, ddof)[1].checks(np.inf))
-    summary, n_rows = summary_of(source, True, checkpoint, model="pca")
-    k, options = _as_options(k, (n_rows, d), dtype, retain, ddof)
-    checks.explain(options.checks(summary.weight))
-    R, mean, weight = (np.asarray(x, dtype) for x in (*summary.centred(), summary.weight))
-    result = _of_triangle(R, mean, weight, options, k, whiten)
-    return dataclasses.replace(result, info=result.info | {"n_rows": n_rows})
-
-
-class _Options(NamedTuple):
-    retain: Array | None
-    ddof: Array
-
-    def checks(self, weight: Any) -> list[checks.Check]:
-        remedy = "it must be at least 0, and less than the sum of the weights. Try ddof=0"
-        found = [checks.Check("ddof", self.ddof, (self.ddof >= 0) & (self.ddof < weight), remedy)]
-        if (share := self.retain) is not None:
-            remedy = "it must be a share above 0 and at most 1"
-            found.append(checks.Check("retain", share, (share > 0) & (share <= 1), remedy))
-        return found
-
-
-def _gain(params: Params) -> Array:
+def _whitening(params: Params) -> Array:
+    """What each score is multiplied by."""
     if not params.whiten:
         return jnp.ones_like(params.variances)
     # Rounding in a column is in proportion to that column's own spread.
-    size = matmul(params.components**2, matmul(params.variances, params.components**2))
-    real = params.variances > (16 * epsilon(size)) ** 2 * size
-    return jnp.where(real, lax.rsqrt(or_one(params.variances)), 0)
+    squares = params.components**2
+    column_variances = matmul(params.variances, squares)
+    rounding = (16 * epsilon(squares)) ** 2 * matmul(squares, column_variances)
+    return jnp.where(params.variances > rounding, lax.rsqrt(or_one(params.variances)), 0)
 
 
 def _transform(params: Params, X: Array) -> Array:
-    return einsum("nd,kd->nk", X - params.mean, params.components) * _gain(params)
+    scores = einsum("nd,kd->nk", X - params.mean, params.components)
+    return scores * _whitening(params)
 
 
 def _inverse_transform(params: Params, X: Array) -> Array:
-    return matmul(X / or_one(_gain(params)), params.components) + params.mean
+    scores = X / or_one(_whitening(params))
+    return matmul(scores, params.components) + params.mean
+
+
+def _centred_rows(params: Params, data: Data) -> Rows:
+    return Rows.of(data)._replace(shift=params.mean)
 
 
 def _loss(params: Params, data: Data) -> Array:
-    def block(r: Array, _: None, w: Array) -> Array:
-        error = r - matmul(matmul(r, params.components.T), params.components)
-        return weigh(w, jnp.sum(error**2, axis=1)).sum()
+    C = params.components
 
-    value = Rows.of(data)._replace(shift=params.mean).mean(block)
-    return nan_where(~checks.passes(_checks(params, data)), value)
+    def of_block(r: Array, _: Array, w: Array) -> Array:
+        scores = matmul(r, C.T)
+        errors = r - matmul(scores, C)
+        return weigh(w, jnp.sum(errors**2, axis=1)).sum()
+
+    return _centred_rows(params, data).mean(of_block)
 
 
 def _gradient(params: Params, data: Data) -> Params:
     C = params.components
 
-    def block(r: Array, _: None, w: Array) -> tuple[Array, Array]:
-        z = matmul(r, C.T)
-        e = w[:, None] * (r - matmul(z, C))
-        return matmul(z.T, e) + matmul(matmul(C, e.T), r), e.sum(axis=0)
+    def of_block(r: Array, _: Array, w: Array) -> tuple[Array, Array]:
+        scores = matmul(r, C.T)
+        errors = w[:, None] * (r - matmul(scores, C))
+        outer_products = matmul(scores.T, errors) + matmul(matmul(C, errors.T), r)
+        return outer_products, errors.sum(axis=0)
 
-    by_components, e = Rows.of(data)._replace(shift=params.mean).mean(block)
-    slopes = -2 * by_components, -2 * (e - matmul(matmul(C, e), C)), 0 * params.variances
-    return nan_where(~checks.passes(_checks(params, data)), Params(*slopes, params.whiten))
-
-
-@functools.partial(jax.jit, static_argnums=(2, 3))
-def _fit(data: Data, options: _Options, k: int, whiten: bool) -> Fit[Params]:
-    frozen, limits = checks.opaque(lax.stop_gradient((data, options)))
-    valid = checks.passes(_fit_checks(frozen, limits))
-    found = _spectrum.of_rows(Rows.of(frozen), lambda values: _count(values, limits, k), valid)
-    result = _result(found, frozen.weights.sum(), limits, k, whiten)
-
-    def live(found: tuple[Spectrum, Array], inputs: tuple[Data, _Options]) -> Any:
-        (spectrum, count), (data, options) = found, inputs
-        components, values, mean, total = _spectrum.rebuild(spectrum, Rows.of(data), count, k)
-        weight = data.weights.sum()
-        params = Params(components, mean, values * weight / (weight - options.ddof), whiten)
-        return params, total - values.sum(), values / total
-
-    ratio, count = result.info["explained_variance_ratio"], result.info["n_components"]
-    answer = nan_where(~valid, (result.params, result.loss, ratio))
-    params, value, ratio = differentiable(live, answer, valid, (found, count), (data, options))
-    info = result.info | {"explained_variance_ratio": ratio}
-    return dataclasses.replace(stored(params, valid, value.dtype), loss=value, info=info)
+    outer_products, error = _centred_rows(params, data).mean(of_block)
+    return Params(
+        components=-2 * outer_products,
+        mean=-2 * (error - matmul(matmul(C, error), C)),
+        variances=0 * params.variances,  # Unlike zeros_like, this keeps a failed fit's NaN.
+        whiten=params.whiten,
+    )
 
 
-@functools.partial(jax.jit, static_argnums=(4, 5))
-def _of_triangle(
-    R: Array, mean: Array, weight: Array, options: _Options, k: int, whiten: bool
-) -> Fit[Params]:
-    return _result(_spectrum.of_factor(R, mean), weight, options, k, whiten)
+def _layout(params: Params) -> Layout:
+    components = params.components
+    shapes_agree = components.shape == params.variances.shape + params.mean.shape
+    refuse_stacked(
+        components.ndim == 2 and shapes_agree,
+        components=components,
+        mean=params.mean,
+        variances=params.variances,
+    )
+    return Layout(components.shape[1])
 
 
-def _count(values: Array, options: _Options, k: int) -> Array:
-    """How many components to keep. The tail is summed from its small end, so that it is exact."""
-    if options.retain is None:
-        return jnp.int32(k)
-    tails = jnp.cumsum(values[::-1])[::-1]
-    return jnp.clip(jnp.sum(tails > (1 - options.retain) * tails[0], dtype=jnp.int32), 1, k)
+@dataclasses.dataclass(frozen=True)
+class _Scores(Numbers):
+    """What ``transform`` gives. Its columns are not those that were fitted."""
+
+    matches_names: ClassVar[bool] = False
 
 
-def _result(found: Spectrum, weight: Array, options: _Options, k: int, whiten: bool) -> Fit[Params]:
-    count = _count(found.values, options, k)
-    kept = jnp.arange(len(found.values)) < count
-    values = (found.values * kept)[:k]
-    variances = values * (weight / (weight - options.ddof))
-    params = Params((found.vectors * kept[:, None])[:k], found.mean, variances, whiten)
-    info = {"explained_variance_ratio": values / or_one(found.values.sum()), "n_components": count}
-    fit = stored(params, jnp.array(True), values.dtype)
-    return dataclasses.replace(fit, loss=jnp.sum(found.values * ~kept), info=info)
+def _layout_of_scores(params: Params) -> Layout:
+    columns = _layout(params).columns
+    return Layout(len(params.components), features=columns)
 
 
-def _checks(params: Params | None, data: Data) -> list[checks.Check]:
-    return checks.weighted_rows(data.X, data.weights)
+SPEC = Spec(
+    name="pca",
+    target=Target.NONE,
+    options={
+        "k": _options.ComponentCount(optional=True),
+        "retain": Number(check=None, optional=True),
+        "whiten": Flag(),
+        "ddof": Number(check=None),
+    },
+    solve=_fitting.solve,
+    layout=_layout,
+    plan=_options.plan,
+    fit_checks=_options.fit_checks,
+    needs_fallback=_fitting.needs_fallback,
+    most_rows=_options.most_rows,
+)
+STATIC_OPTIONS = SPEC.static_options
 
-
-def _fit_checks(data: Data, options: _Options) -> list[checks.Check]:
-    return [*_checks(None, data), *options.checks(data.weights.sum())]
-
-
-def _as_options(k: Any, shape: Any, dtype: Any, retain: Any, ddof: Any) -> tuple[int, _Options]:
-    if isinstance(k, float) and 0 < k < 1:
-        raise ValueError(f"k counts components. For a share of the variance, use retain={k}.")
-    if (k := as_count("k", min(shape) if k is None else k, 1)) > min(shape):
-        raise ValueError(f"k is {k}, but X has at most {min(shape)} components.")
-    retain = None if retain is None else as_option("retain", retain, dtype)
-    return k, _Options(retain, as_option("ddof", ddof, dtype))
-
-
-def _as_params(params: Params) -> Params:
-    leaves = [
-        as_numbers(name, getattr(params, name)) for name in ("components", "mean", "variances")
-    ]
-    single = leaves[0].ndim == 2 and leaves[0].shape == leaves[2].shape + leaves[1].shape
-    refuse_stacked(single, components=leaves[0], mean=leaves[1], variances=leaves[2])
-    return Params(leaves[0], leaves[1], leaves[2], params.whiten)
-
-
-def _apply(function: Callable[[Params, Array], Array], params: Params, X: Any, axis: int) -> Array:
-    params = _as_params(params)
-    rows = as_matrix(X, params.components, params.components.shape[axis])
-    params = jax.tree.map(lambda leaf: cast(leaf, rows.dtype), params)
-    return checks.run_checked(function, checks.new_rows, params, rows, table=X)
-
-
-def _scored(params: Params, X: Any, weights: Any) -> tuple[Params, Data]:
-    params = _as_params(params)
-    data = as_data(X, None, weights, params.components, params.components.shape[1])
-    return jax.tree.map(lambda leaf: cast(leaf, data.X.dtype), params), data
+_INVERSE = dataclasses.replace(SPEC, cells=_Scores(), layout=_layout_of_scores)

@@ -1,25 +1,21 @@
-"""The covariance's eigenvalues and eigenvectors, and their derivatives.
+"""The covariance's eigenvalues and eigenvectors.
 
 The matrix of products is quick, but its rounding is in proportion to the largest eigenvalue. When a
 much smaller one matters, the answer comes instead from the singular values of a factor.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxml.core.checks import clean
-from jaxml.core.implicit import root
-from jaxml.core.lanes import lane_by_lane
 from jaxml.core.linalg import einsum, matmul, or_one
-from jaxml.core.rows import Rows, weigh
+from jaxml.core.rows import Rows
 from jaxml.core.triangle import quick_triangle
 
 # The products serve for an eigenvalue of at least this share of the largest.
-_RESOLVED = 1e-3
+_LEAST_RESOLVED_SHARE = 1e-3
 
 
 class Spectrum(NamedTuple):
@@ -30,42 +26,39 @@ class Spectrum(NamedTuple):
     mean: Array
 
 
-def of_rows(rows: Rows, count: Callable[[Array], Array], valid: Array) -> Spectrum:
-    """Accurate in the first ``count(values)`` components, and in the sum of the other values."""
-    n, d = rows.X.shape
-    rows = rows.shifted()
-    if d <= n:
-        mean, products = rows.mean(_moments)
-        values, columns = jnp.linalg.eigh(products - jnp.outer(mean, mean))
-        vectors, mean, offset = columns.T, rows.shift + mean, jnp.sum(mean**2)
-    else:
-        (table, mean), offset = _scaled_table(rows), jnp.zeros_like(rows.total)
-        values, columns = jnp.linalg.eigh(einsum("id,jd->ij", table, table))
-        vectors = matmul(columns.T, table)
+def by_products(rows: Rows) -> tuple[Spectrum, Array]:
+    """The quick answer, and the least eigenvalue that it resolves. The rows must be shifted."""
+    if _is_wide(rows):
+        table, mean = _centred_table(rows)
+        # The rows' products have the covariance's eigenvalues, in a smaller matrix.
+        values, row_mixes = jnp.linalg.eigh(einsum("id,jd->ij", table, table))
+        vectors = matmul(row_mixes.T, table)
         vectors = vectors / or_one(jnp.linalg.norm(vectors, axis=1, keepdims=True))
-    values = jnp.maximum(values[::-1], 0)
-    quick = Spectrum(values, _signed(vectors[::-1]), mean)
-
-    kept = jnp.arange(len(values)) < count(values)
-    least, rest = jnp.where(kept, values, jnp.inf).min(), jnp.sum(values * ~kept)
-    floor = _RESOLVED * jnp.maximum(values[0], offset)
-    resolved = (least > floor) & (kept.all() | (rest > floor))
-    return lane_by_lane(valid & ~resolved, _carefully, quick, rows)
-
-
-def _moments(x: Array, _: None, w: Array) -> tuple[Array, Array]:
-    return matmul(w, x), einsum("ni,nj->ij", x * w[:, None], x)
+        cancelled = jnp.zeros_like(rows.total)
+    else:
+        offset, products = rows.mean(_moments)
+        values, columns = jnp.linalg.eigh(products - jnp.outer(offset, offset))
+        vectors = columns.T
+        mean = rows.shift + offset
+        cancelled = jnp.sum(offset**2)
+    falling = jnp.maximum(values[::-1], 0)
+    resolution = _LEAST_RESOLVED_SHARE * jnp.maximum(falling[0], cancelled)
+    return Spectrum(falling, _signed(vectors[::-1]), mean), resolution
 
 
-def _scaled_table(rows: Rows) -> tuple[Array, Array]:
-    shares, moved = rows.weights / rows.total, clean(rows.X) - rows.shift
-    mean = matmul(shares, moved)
-    return (moved - mean) * jnp.sqrt(shares)[:, None], rows.shift + mean
+def is_resolved(values: Array, count: Array, resolution: Array) -> Array:
+    """Whether each of the first ``count`` values is accurate, and so is the sum of the others."""
+    kept = jnp.arange(len(values)) < count
+    least_kept = jnp.where(kept, values, jnp.inf).min()
+    others = jnp.where(kept, 0, values).sum()
+    return (least_kept > resolution) & (kept.all() | (others > resolution))
 
 
-def _carefully(rows: Rows) -> Spectrum:
-    if rows.X.shape[1] > rows.X.shape[0]:
-        return of_factor(*_scaled_table(rows))
+def by_factor(rows: Rows) -> Spectrum:
+    """The accurate answer. The rows must be shifted."""
+    if _is_wide(rows):
+        return of_factor(*_centred_table(rows))
+    # The triangle's first row belongs to a column of ones, and so holds the mean.
     R, shift = quick_triangle(rows, centre=True)
     return of_factor(R[1:, 1:], shift + R[0, 1:] / R[0, 0])
 
@@ -74,41 +67,30 @@ def of_factor(factor: Array, mean: Array) -> Spectrum:
     """From any matrix for which ``factor.T @ factor`` is the covariance."""
     # With the longest columns first, rounding does not swamp the short ones.
     order = jnp.argsort(-jnp.sum(factor**2, axis=0))
-    columns, singular, _ = jnp.linalg.svd(factor[:, order].T, full_matrices=False)
-    return Spectrum(singular**2, _signed(columns[jnp.argsort(order)].T), mean)
+    columns, singular_values, _ = jnp.linalg.svd(factor[:, order].T, full_matrices=False)
+    vectors = columns[jnp.argsort(order)].T
+    return Spectrum(singular_values**2, _signed(vectors), mean)
+
+
+def _is_wide(rows: Rows) -> bool:
+    n, d = rows.X.shape
+    return d > n
+
+
+def _moments(x: Array, _: Array, w: Array) -> tuple[Array, Array]:
+    return matmul(w, x), einsum("ni,nj->ij", x * w[:, None], x)
+
+
+def _centred_table(rows: Rows) -> tuple[Array, Array]:
+    """The rows, centred and scaled into a factor of the covariance; and their mean."""
+    shares = rows.weights / rows.total
+    shifted = clean(rows.X) - rows.shift
+    offset = matmul(shares, shifted)
+    return (shifted - offset) * jnp.sqrt(shares)[:, None], rows.shift + offset
 
 
 def _signed(vectors: Array) -> Array:
-    largest = jnp.take_along_axis(vectors, jnp.abs(vectors).argmax(axis=1, keepdims=True), axis=1)
+    """Each row with its largest entry positive."""
+    places = jnp.abs(vectors).argmax(axis=1, keepdims=True)
+    largest = jnp.take_along_axis(vectors, places, axis=1)
     return jnp.where(largest < 0, -vectors, vectors)
-
-
-def rebuild(found: Spectrum, rows: Rows, count: Array, k: int) -> tuple[Array, Array, Array, Array]:
-    """The kept vectors and values, the mean and the total variance, differentiable in ``rows``.
-
-    Each vector is a stationary point of Rayleigh's quotient. Unlike the derivative of ``eigh``,
-    that does not mind if the values that were dropped repeat.
-    """
-    rows = rows._replace(shift=found.mean)
-    rows = rows._replace(shift=found.mean + rows.mean(lambda x, _, w: matmul(w, x)))
-    kept, top = (jnp.arange(k) < count)[:, None], or_one(found.values[0])
-
-    def variances(vectors: Array) -> Array:
-        return rows.mean(lambda x, _, w: weigh(w, matmul(vectors, x.T) ** 2).sum(axis=1), k)
-
-    def quotients(vectors: Array) -> Array:
-        lengths = jnp.sum(vectors**2, axis=1)
-        return jnp.sum(variances(vectors) / or_one(lengths) / 2 + top * (lengths - 1) ** 2 / 8)
-
-    def solve(_: Callable, b: Array) -> Array:
-        own = jnp.eye(k, len(found.values), dtype=bool) | ~kept
-        gaps = jnp.where(own, top, found.values - found.values[:k, None])
-        along = matmul(b, found.vectors.T)
-        inside = matmul(jnp.where(along == 0, 0, along / gaps), found.vectors)
-        if len(found.vectors) == b.shape[1]:
-            return inside
-        return inside - (b - matmul(along, found.vectors)) / or_one(found.values[:k, None])
-
-    vectors = root(lambda v: kept * jax.grad(quotients)(v), found.vectors[:k], solve)
-    total = rows.mean(lambda x, _, w: weigh(w, jnp.sum(x * x, axis=1)).sum())
-    return kept * vectors, kept[:, 0] * variances(vectors), rows.shift, total

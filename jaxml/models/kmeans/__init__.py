@@ -224,8 +224,7 @@ def _solve(
 ) -> Fit[Params]:
     rows = Rows.of(lax.stop_gradient(data)).shifted_together()
     limits = checks.opaque(lax.stop_gradient(limits))
-    slots = np.arange(settings.k, dtype=np.int32)
-    active = slots < limits.n_active
+    active = _first(limits.n_active, settings.k)
     if settings.seeded:
         start, restart_losses = best_start(rows, start, active, limits, valid, settings)
     else:
@@ -238,14 +237,14 @@ def _solve(
     occupied_first = end.state.centroids[jnp.argsort(~occupied)]
 
     def as_params(centroids: Array, n_clusters: Array) -> Params:
-        used = slots < n_clusters
+        used = _first(n_clusters, settings.k)
         return Params(jnp.where(used[:, None], centroids, centroids[0]), settings.distance)
 
     # While no row changes cluster, each centroid is a weighted mean: a smooth function.
     def rebuild(found: tuple[Array, Array], data: Data) -> tuple[Params, Array]:
         centroids, n_clusters = found
         rows = Rows.of(data).shifted_together()
-        used = slots < n_clusters
+        used = _first(n_clusters, settings.k)
         sums = assign(rows, centroids, used, settings.cosine)
         means, _ = centres(centroids, sums.mass, sums.pull, settings.cosine)
         return as_params(means, n_clusters), assign(rows, means, used, settings.cosine).loss
@@ -262,6 +261,11 @@ def _solve(
     if settings.history:
         info["history"] = end.history
     return Fit(params, distortion, end.n_iter, end.status, info)
+
+
+def _first(count: Array, k: int) -> Array:
+    """Which of ``k`` centroids are among the first ``count``."""
+    return jnp.arange(k) < count
 
 
 def _caveat(fit: Fit[Params], data: Data, limits: Limits, settings: Settings, **_: PyTree) -> str:

@@ -1,21 +1,26 @@
 """Tables with categories as whole numbers, and NaN for a missing cell."""
 
-from typing import Any
+from collections.abc import Iterable
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxml.core import checks
 from jaxml.core.inputs import as_count
+from jaxml.core.types import Counts, VectorLike
 
 MOST_CATEGORIES = 2**16
 
 
-def as_categories(n_categories: Any, columns: int, numeric: bool) -> tuple[int, ...]:
+def as_categories(n_categories: VectorLike, columns: int, numeric: bool) -> Counts:
     """A static count for each column. If ``numeric`` columns are allowed, theirs is 0."""
-    listed = isinstance(n_categories, list | tuple) or getattr(n_categories, "ndim", 0) > 0
-    given = list(n_categories) if listed else [n_categories] * columns
+    is_listed = isinstance(n_categories, list | tuple) or getattr(n_categories, "ndim", 0) > 0
+    if is_listed and isinstance(n_categories, Iterable):
+        given = list(n_categories)
+    else:
+        given = [n_categories] * columns
     if len(given) != columns:
         raise ValueError(f"n_categories has {len(given)} counts, but X has {columns} columns.")
     counts = tuple(as_count("n_categories", count, 0) for count in given)
@@ -31,22 +36,22 @@ def as_categories(n_categories: Any, columns: int, numeric: bool) -> tuple[int, 
     return counts
 
 
-def columns_of(counts: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+def columns_of(counts: Counts) -> tuple[np.ndarray, np.ndarray]:
     """The places of the numeric columns, and of the categorical ones."""
     return np.flatnonzero(np.equal(counts, 0)), np.flatnonzero(counts)
 
 
-def category_columns(counts: tuple[int, ...]) -> np.ndarray:
+def category_columns(counts: Counts) -> np.ndarray:
     """With all columns' categories listed end to end, the column of each."""
     return np.repeat(np.arange(len(counts), dtype=np.int32), counts)
 
 
-def category_codes(counts: tuple[int, ...]) -> np.ndarray:
+def category_codes(counts: Counts) -> np.ndarray:
     """In that list, the code of each within its column."""
     return np.concatenate([np.arange(count, dtype=np.int32) for count in counts])
 
 
-def first_categories(counts: tuple[int, ...]) -> np.ndarray:
+def first_categories(counts: Counts) -> np.ndarray:
     """In that list, the place of each column's first."""
     return np.cumsum([0, *counts[:-1]], dtype=np.int32)
 
@@ -56,21 +61,36 @@ def take_columns(X: Array, places: np.ndarray) -> Array:
     return X if len(places) == X.shape[1] else X[:, places]
 
 
-def is_category(X: Array, counts: Any) -> Array:
+def is_category(X: Array, counts: Counts | ArrayLike) -> Array:
     """Which cells are whole numbers below their column's count."""
     return (X >= 0) & (jnp.asarray(counts, X.dtype) > X) & (jnp.floor(X) == X)
 
 
 def cell_checks(
-    X: Array, counts: tuple[int, ...], weights: Array | None = None, gaps: bool = True
+    X: Array, counts: Counts, weights: Array | None = None, gaps: bool = True
 ) -> list[checks.Check]:
     """In each row that has weight, each cell suits its column or, with ``gaps``, is NaN."""
-    ok = checks.usable(X)
-    remedies = [f"finite and at most {checks.largest_value(X.dtype):g} in size"] * (0 in counts)
+    good = checks.usable(X)
     if any(counts):
-        ok = jnp.where(np.equal(counts, 0), ok, is_category(X, counts))
-        remedies.append("whole numbers from 0 to one less than a column's n_categories")
-    remedy = "values must be " + ", or ".join(remedies + ["NaN if missing"] * gaps)
-    remedy += "" if gaps else ". Fill in any that is missing"
-    remedy += ". jaxml.preprocessing.TableEncoder encodes text" * any(counts)
-    return [checks.each_cell("X", X, ok | jnp.isnan(X) if gaps else ok, weights, remedy)]
+        is_numeric = np.equal(counts, 0)
+        good = jnp.where(is_numeric, good, is_category(X, counts))
+    if gaps:
+        good |= jnp.isnan(X)
+    return [checks.each_cell("X", X, good, weights, _remedy(X.dtype, counts, gaps))]
+
+
+def _remedy(dtype: np.dtype, counts: Counts, gaps: bool) -> str:
+    allowed = []
+    if 0 in counts:
+        allowed.append(f"finite and at most {checks.largest_value(dtype):g} in size")
+    if any(counts):
+        allowed.append("whole numbers from 0 to one less than a column's n_categories")
+    if gaps:
+        allowed.append("NaN if missing")
+
+    sentences = ["values must be " + ", or ".join(allowed)]
+    if not gaps:
+        sentences.append("Fill in any that is missing")
+    if any(counts):
+        sentences.append("jaxml.preprocessing.TableEncoder encodes text")
+    return ". ".join(sentences)

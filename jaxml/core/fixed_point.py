@@ -3,13 +3,23 @@
 import jax.numpy as jnp
 from jax import Array
 
+# One is the sign. The others leave room for rounding, and for adding two totals.
+_SPARE_BITS = 3
+# A higher power of two would come near the largest float32.
+_HIGHEST_EXPONENT = 120
+
 
 def unit(total: Array) -> Array:
     """The power of two that makes sums up to ``total`` the largest safe integers."""
-    exponent = jnp.minimum(8 * total.dtype.itemsize - 3 - jnp.frexp(total)[1], 120)
+    _, bits_of_total = jnp.frexp(total)
+    exponent = jnp.minimum(_bits(total) - _SPARE_BITS - bits_of_total, _HIGHEST_EXPONENT)
     return jnp.ldexp(jnp.ones_like(total), exponent)
 
 
 def whole(x: Array) -> Array:
     """The nearest integers, as wide as the floats."""
-    return jnp.round(x).astype(f"int{8 * x.dtype.itemsize}")
+    return jnp.round(x).astype(f"int{_bits(x)}")
+
+
+def _bits(x: Array) -> int:
+    return 8 * x.dtype.itemsize

@@ -1,41 +1,62 @@
 """Columns of text, categories and gaps, as Python values on the host."""
 
 import numbers
-from typing import Any
+from collections.abc import Hashable
+from typing import Any, TypeAlias
 
 import numpy as np
 
+# A value in a raw table, such as a number, a word, a date or None.
+Cell: TypeAlias = Hashable
+# A list, an array, or a pandas or polars column. They share no type, and neither is imported.
+Column: TypeAlias = Any
 
-def plain(cell: Any) -> Any:
+
+def plain(cell: Cell) -> Cell:
     """A NumPy scalar as Python's."""
     return cell.item() if isinstance(cell, np.generic) else cell
 
 
-def cells_of(column: Any) -> list[Any]:
+def cells_of(column: Column) -> list[Cell]:
     """A column of any kind as a list."""
-    cells = column.to_list() if hasattr(column, "to_list") else column
-    cells = np.asarray(cells, object) if hasattr(cells, "shape") else np.fromiter(cells, object)
+    if hasattr(column, "to_list"):
+        column = column.to_list()
+    # Unlike asarray, fromiter leaves a tuple in a list as one cell.
+    is_array = hasattr(column, "shape")
+    cells = np.asarray(column, object) if is_array else np.fromiter(column, object)
     if cells.ndim != 1:
         raise ValueError(f"one value for each row is needed, not shape {cells.shape}.")
     return [plain(cell) for cell in cells]
 
 
-def is_gap(cell: Any, marks: tuple[Any, ...]) -> bool:
+def is_gap(cell: Cell, marks: tuple[Cell, ...]) -> bool:
     """Whether a cell is None, NaN, pandas's NA or one of the ``marks``."""
-    return cell is None or type(cell).__name__ == "NAType" or cell != cell or cell in marks
+    # This comes first, as comparing pandas's NA gives neither True nor False.
+    if cell is None or type(cell).__name__ == "NAType":
+        return True
+    is_nan = cell != cell
+    return is_nan or cell in marks
 
 
-def declared_order(column: Any) -> Any:
+def declared_order(column: Column) -> Column | None:
     """The values of a pandas category or a polars Enum, in their order."""
     dtype = getattr(column, "dtype", None)
-    return dtype.categories if type(dtype).__name__ in ("CategoricalDtype", "Enum") else None  # type: ignore[union-attr]
+    if type(dtype).__name__ in ("CategoricalDtype", "Enum"):
+        return column.dtype.categories
+    return None
 
 
-def distinct(column: Any, gaps: tuple[Any, ...]) -> tuple[Any, ...]:
+def distinct(column: Column, gaps: tuple[Cell, ...]) -> tuple[Cell, ...]:
     """A column's values, sorted unless its dtype gives them an order."""
     declared = declared_order(column)
-    cells = dict.fromkeys(cells_of(column if declared is None else declared))
-    values = [cell for cell in cells if not is_gap(cell, gaps)]
-    if declared is None:
-        values.sort(key=lambda x: (0, x) if isinstance(x, numbers.Real) else (1, str(x)))
-    return tuple(values)
+    if declared is not None:
+        return tuple(_without_repeats(declared, gaps))
+    return tuple(sorted(_without_repeats(column, gaps), key=_numbers_first))
+
+
+def _without_repeats(column: Column, gaps: tuple[Cell, ...]) -> list[Cell]:
+    return [cell for cell in dict.fromkeys(cells_of(column)) if not is_gap(cell, gaps)]
+
+
+def _numbers_first(cell: Cell) -> tuple[int, numbers.Real | str]:
+    return (0, cell) if isinstance(cell, numbers.Real) else (1, str(cell))

@@ -2,16 +2,18 @@
 
 import dataclasses
 import numbers
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import cast
 
 import numpy as np
 
-from jaxml.core.containers import container
+from jaxml.core.columns import ColumnNames
+from jaxml.core.containers import STATIC, container
 from jaxml.core.inputs import as_choice
-from jaxml.core.labels import cells_of, declared_order, distinct, is_gap, plain
-
-_STATIC = {"static": True}
+from jaxml.core.labels import Cell, Column, cells_of, distinct, is_gap
+from jaxml.core.types import Counts, TableLike, VectorLike
+from jaxml.preprocessing import _raw
+from jaxml.preprocessing._raw import RawTable, Values
 
 
 @container("TableEncoder")
@@ -31,22 +33,22 @@ class TableEncoder:
     (2, 0) [[ 1. 20.]]
     """
 
-    columns: tuple[Any, ...] = dataclasses.field(metadata=_STATIC)
-    categories: tuple[tuple[Any, ...] | None, ...] = dataclasses.field(metadata=_STATIC)
-    classes: tuple[Any, ...] | None = dataclasses.field(default=None, metadata=_STATIC)
-    missing: tuple[Any, ...] = dataclasses.field(default=(), metadata=_STATIC)
-    unseen: str = dataclasses.field(default="missing", metadata=_STATIC)
-    ordinal: tuple[Any, ...] = dataclasses.field(default=(), metadata=_STATIC)
+    columns: ColumnNames = dataclasses.field(metadata=STATIC)
+    categories: tuple[Values | None, ...] = dataclasses.field(metadata=STATIC)
+    classes: Values | None = dataclasses.field(default=None, metadata=STATIC)
+    missing: Values = dataclasses.field(default=(), metadata=STATIC)
+    unseen: str = dataclasses.field(default="missing", metadata=STATIC)
+    ordinal: tuple[Cell, ...] = dataclasses.field(default=(), metadata=STATIC)
 
     @classmethod
     def fit(
         cls,
-        X: Any,
-        y: Any = None,
+        X: RawTable,
+        y: VectorLike | None = None,
         *,
-        missing: Any = (),
-        categories: Mapping[Any, Iterable[Any] | None] | None = None,
-        ordinal: Mapping[Any, Iterable[Any] | None] | None = None,
+        missing: Cell | Iterable[Cell] = (),
+        categories: Mapping[Cell, Iterable[Cell] | None] | None = None,
+        ordinal: Mapping[Cell, Iterable[Cell] | None] | None = None,
         unseen: str = "missing",
     ) -> "TableEncoder":
         """Read the schema. Text, boolean and category columns are categorical.
@@ -60,53 +62,74 @@ class TableEncoder:
             ordinal: The same, for columns whose codes are then to count as numbers.
             unseen: Whether a new category is ``"missing"`` or an ``"error"``.
         """
-        columns, chosen = _columns(X), {**(categories or {}), **(ordinal or {})}
-        if strangers := [name for name in chosen if name not in columns]:
-            raise ValueError(f"categories or ordinal names {strangers[0]!r}, not a column of X.")
-        gaps = tuple(
-            cells_of(missing if np.iterable(missing) and not _is_text(missing) else [missing])
+        columns = _raw.split_columns(X)
+        chosen = {**(categories or {}), **(ordinal or {})}
+        for name in chosen:
+            if name not in columns:
+                raise ValueError(f"categories or ordinal names {name!r}, not a column of X.")
+        is_several = np.iterable(missing) and not _raw.is_text(missing)
+        gaps = tuple(cells_of(missing if is_several else [missing]))
+
+        def categories_of(name: Cell) -> Values | None:
+            if name not in chosen:
+                return _raw.inferred_categories(name, columns[name], gaps)
+            if chosen[name] is None:
+                return distinct(columns[name], gaps)
+            return tuple(dict.fromkeys(cells_of(chosen[name])))
+
+        return cls(
+            columns=cast(ColumnNames, tuple(columns)),
+            categories=tuple(map(categories_of, columns)),
+            classes=None if y is None else distinct(y, gaps),
+            missing=gaps,
+            unseen=as_choice("unseen", unseen, ("missing", "error")),
+            ordinal=tuple(ordinal or ()),
         )
-        found = tuple(_categories(name, column, chosen, gaps) for name, column in columns.items())
-        classes = None if y is None else distinct(y, gaps)
-        unseen = as_choice("unseen", unseen, ("missing", "error"))
-        return cls(tuple(columns), found, classes, gaps, unseen, tuple(ordinal or ()))
 
     @property
-    def n_categories(self) -> tuple[int, ...]:
+    def n_categories(self) -> Counts:
         """Each column's count of categories, and 0 for a numeric one, as models take it."""
-        pairs = zip(self.columns, self.categories, strict=True)
-        return tuple(0 if x is None or name in self.ordinal else len(x) or 1 for name, x in pairs)
+
+        def count(name: Cell, known: Values | None) -> int:
+            if known is None or name in self.ordinal:
+                return 0
+            # A categorical column that holds only gaps must not pass for a numeric one.
+            return max(len(known), 1)
+
+        return tuple(map(count, self.columns, self.categories))
 
     @property
     def n_classes(self) -> int:
         """The count of labels, and at least 2, as models take it."""
         return max(len(self._classes()), 2)
 
-    def encode(self, X: Any) -> np.ndarray:
+    def encode(self, X: RawTable) -> np.ndarray:
         """Float64 of shape ``(n, d)``. Named columns are matched by name, and others ignored."""
-        columns = _columns(X)
-        if not _has_names(X) and len(columns) != len(self.columns):
-            raise ValueError(f"X has {len(columns)} columns, not {len(self.columns)}.")
-        if not _has_names(X):
+        columns = _raw.split_columns(X)
+        if not _raw.has_names(X):
+            if len(columns) != len(self.columns):
+                raise ValueError(f"X has {len(columns)} columns, not {len(self.columns)}.")
             columns = dict(zip(self.columns, columns.values(), strict=True))
-        if absent := [name for name in self.columns if name not in columns]:
-            raise ValueError(f"X lacks the column {absent[0]!r}.")
+        for name in self.columns:
+            if name not in columns:
+                raise ValueError(f"X lacks the column {name!r}.")
         pairs = zip(self.columns, self.categories, strict=True)
         return np.column_stack([self._encoded(name, columns[name], known) for name, known in pairs])
 
-    def decode(self, X: Any) -> dict[Any, np.ndarray]:
+    def decode(self, X: TableLike) -> dict[Cell, np.ndarray]:
         """The columns of an encoded table ``(n, d)``, by name. A missing category is None."""
         table = np.asarray(X, float)
         if table.shape[1:] != (len(self.columns),):
             raise ValueError(f"X has shape {table.shape}, not (rows, {len(self.columns)}).")
-        return {
-            name: cells if known is None else _named(np.nan_to_num(cells, nan=-1), known)
-            for name, known, cells in zip(self.columns, self.categories, table.T, strict=True)
-        }
+        decoded: dict[Cell, np.ndarray] = {}
+        for name, known, cells in zip(self.columns, self.categories, table.T, strict=True):
+            decoded[name] = cells if known is None else _decoded(cells, known)
+        return decoded
 
-    def encode_labels(self, y: Any) -> np.ndarray:
+    def encode_labels(self, y: VectorLike) -> np.ndarray:
         """Whole numbers of shape ``(n,)``."""
-        cells, codes = cells_of(y), {label: code for code, label in enumerate(self._classes())}
+        cells = cells_of(y)
+        codes = {label: code for code, label in enumerate(self._classes())}
         for row, cell in enumerate(cells):
             if is_gap(cell, self.missing) or cell not in codes:
                 raise ValueError(
@@ -115,102 +138,50 @@ class TableEncoder:
                 )
         return np.array([codes[cell] for cell in cells], np.int32)
 
-    def decode_labels(self, codes: Any) -> np.ndarray:
+    def decode_labels(self, codes: VectorLike) -> np.ndarray:
         """The labels, as objects. A code that is no class, such as -1, gives None."""
-        classes, codes = self._classes(), np.asarray(codes)
-        if codes.dtype.kind not in "iu":
-            raise ValueError(f"codes must be whole numbers, as from predict, not {codes.dtype}.")
-        return _named(codes, classes)
+        classes = self._classes()
+        given = np.asarray(codes)
+        if given.dtype.kind not in "iu":
+            raise ValueError(f"codes must be whole numbers, as from predict, not {given.dtype}.")
+        return _decoded(given, classes)
 
-    def _classes(self) -> tuple[Any, ...]:
+    def _classes(self) -> Values:
         if self.classes is None:
             raise ValueError("this encoder knows no classes. Pass y to TableEncoder.fit.")
         return self.classes
 
-    def _encoded(self, name: Any, column: Any, known: tuple[Any, ...] | None) -> np.ndarray:
-        if known is None and _holds_numbers(column):
+    def _encoded(self, name: Cell, column: Column, known: Values | None) -> np.ndarray:
+        if known is None and _raw.holds_numbers(column):
             values = np.asarray(column, float)
-            marks = [float(mark) for mark in self.missing if isinstance(mark, numbers.Real)]
-            return np.where(np.isin(values, marks), np.nan, values)
+            marks = [mark for mark in self.missing if isinstance(mark, numbers.Real)]
+            return np.where(np.isin(values, np.array(marks, float)), np.nan, values)
+
         cells = cells_of(column)
         codes = {value: float(code) for code, value in enumerate(known or ())}
-        for cell in dict.fromkeys(cells):
+        if_unseen = np.nan if self.unseen == "missing" else None
+
+        def number_for(cell: Cell) -> float:
             if is_gap(cell, self.missing):
-                codes[cell] = np.nan
-            elif known is None and (number := _number(cell)) is not None:
-                codes[cell] = number
-            elif known is None or (cell not in codes and self.unseen == "error"):
+                return np.nan
+            number = _raw.as_number(cell) if known is None else codes.get(cell, if_unseen)
+            if number is None:
                 wanted = "a number" if known is None else "one of its categories"
                 raise ValueError(
                     f"X is {cell!r} in row {cells.index(cell)}, column {name!r}, which is not "
                     f"{wanted}. If it marks a gap, pass missing={cell!r} to TableEncoder.fit."
                 )
-        return np.array([codes.get(cell, np.nan) for cell in cells], float)
+            return number
+
+        # A long column has few distinct cells, and each is read once.
+        read = {cell: number_for(cell) for cell in dict.fromkeys(cells)}
+        return np.array([read[cell] for cell in cells], float)
 
 
-def _named(codes: np.ndarray, values: tuple[Any, ...]) -> np.ndarray:
-    places = np.where((codes >= 0) & (codes < len(values)), codes, -1).astype(int)
-    return np.fromiter([*values, None], object)[places]
-
-
-def _has_names(X: Any) -> bool:
-    return hasattr(X, "columns") or isinstance(X, Mapping)
-
-
-def _columns(X: Any) -> dict[Any, Any]:
-    if _has_names(X):
-        names = list(getattr(X, "columns", X))
-        if len(set(names)) < len(names):
-            twice = next(name for name in names if names.count(name) > 1)
-            raise ValueError(f"X has two columns named {twice!r}. Rename one.")
-        columns = {plain(name): X[name] for name in names}
-    else:
-        rows = np.asarray(X, object if isinstance(X, Sequence) else None)
-        if rows.ndim != 2:
-            raise ValueError(f"X must be a table of shape (rows, columns), not {rows.shape}.")
-        columns = dict(enumerate(rows.T))
-    if len({len(column) for column in columns.values()}) != 1:
-        raise ValueError("X needs one or more columns, all of one length.")
-    return columns
-
-
-def _holds_numbers(column: Any) -> bool:
-    return hasattr(column, "dtype") and np.asarray(column).dtype.kind in "iuf"
-
-
-def _is_text(cell: Any) -> bool:
-    return isinstance(cell, str | bytes)
-
-
-def _number(cell: Any) -> float | None:
-    try:
-        return float(cell)
-    except (TypeError, ValueError):
-        return None
-
-
-def _categories(
-    name: Any, column: Any, chosen: dict[Any, Any], gaps: tuple[Any, ...]
-) -> tuple[Any, ...] | None:
-    if chosen.get(name) is not None:
-        return tuple(dict.fromkeys(cells_of(chosen[name])))
-    if name in chosen or declared_order(column) is not None:
-        return distinct(column, gaps)
-    if _holds_numbers(column):
-        return None
-    values = distinct(column, gaps)
-    if values and all(isinstance(value, bool) for value in values):
-        return (False, True)
-    for value in values:
-        if not _is_text(value) and _number(value) is None:
-            raise ValueError(
-                f"column {name!r} holds {value!r}, which is neither a number nor text. Convert it."
-            )
-    words = [value for value in values if _number(value) is None]
-    # Digits among a few words are codes, as in "2", "4", "more". Many are measurements.
-    if words and len(values) - len(words) > max(8, 4 * len(words)):
-        raise ValueError(
-            f"column {name!r} holds numbers, but also {words[0]!r}. If that marks a gap, pass "
-            f"missing={words[0]!r}; if these are categories, pass categories={{{name!r}: None}}."
-        )
-    return values if words else None
+def _decoded(codes: np.ndarray, values: Values) -> np.ndarray:
+    """The value that each code stands for. NaN, or a code out of range, gives None."""
+    values_then_none = np.fromiter([*values, None], object)
+    in_range = (codes >= 0) & (codes < len(values))
+    places = np.full(codes.shape, len(values))
+    places[in_range] = codes[in_range]
+    return values_then_none[places]

@@ -10,6 +10,7 @@ import scipy.sparse
 from jaxml import Status
 from jaxml.core import blocks, lanes
 from jaxml.core.inputs import as_training_data
+from jaxml.core.lanes import vmap_from_compact, vmap_to_compact
 from jaxml.core.loop import Progress, iterate
 from jaxml.core.rows import pick_rows
 from jaxml.models import kmeans
@@ -117,3 +118,20 @@ def test_masked_cells_and_none_are_missing():
 def test_float64_noise_on_a_constant_is_not_taken_for_lost_variation(r):
     shares = r.dirichlet([1, 1, 1], 100)
     assert (as_training_data(shares.sum(axis=1, keepdims=True), None, None).X == 1).all()
+
+
+def test_what_no_lane_changes_is_held_once_and_shared_again():
+    table = np.arange(6, dtype=np.float32).reshape(3, 2)
+    rates, shifts = np.float32([1, 2, 3, 4]), np.float32([10, 20])
+
+    def by_shift(rate):
+        return vmap_to_compact(lambda shift: (table, rate, shift, rate + shift), shifts)
+
+    compact = vmap_to_compact(by_shift, rates)
+    assert [leaf.shape for leaf in compact] == [(1, 1, 3, 2), (4, 1), (1, 2), (4, 2)]
+
+    def total(table, rate, shift, both):
+        return table.sum() + rate * shift + both
+
+    totals = vmap_from_compact(lambda *setting: vmap_from_compact(total, *setting), *compact)
+    np.testing.assert_array_equal(totals, 15 + np.outer(rates, shifts) + rates[:, None] + shifts)

@@ -9,7 +9,7 @@ import pytest
 
 import jaxml
 from jaxml.experiment._contract import Model
-from jaxml.models import linear, logistic
+from jaxml.models import linear, logistic, svm
 from jaxml.preprocessing import scale
 from tests.truth import assert_close, f32
 
@@ -159,11 +159,14 @@ def test_pipelines_built_in_a_loop_are_equal_and_share_their_programs(compilatio
     assert seen == []
 
 
-def test_another_value_or_metric_does_not_compile_the_fit(compilations, fresh_programs):
+@pytest.mark.parametrize(("model", "option"), [(logistic, "lam"), (svm, "C")], ids=["lam", "C"])
+def test_another_value_or_metric_does_not_compile_the_fit(
+    model, option, compilations, fresh_programs
+):
     labels = np.arange(50) % 2
-    jaxml.sweep(logistic, X, labels, grid={"lam": [1, 2, 3]})
+    jaxml.sweep(model, X, labels, grid={option: [1, 2, 3]})
     with compilations() as seen:
-        jaxml.sweep(logistic, X, labels, grid={"lam": [1, 2, 3, 4]})
+        jaxml.sweep(model, X, labels, grid={option: [1, 2, 3, 4]})
         assert seen == []
-        jaxml.sweep(logistic, X, labels, grid={"lam": [1, 2, 3]}, metric="accuracy")
+        jaxml.sweep(model, X, labels, grid={option: [1, 2, 3]}, metric="accuracy")
     assert seen == ["jit(_score_lanes)"]

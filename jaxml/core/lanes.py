@@ -132,6 +132,46 @@ def join_chunks(chunks: Array, size: int) -> Array:
     return jnp.concatenate([whole, chunks[-1, overlap:]])
 
 
+def vmap_to_compact(function: Callable[..., T], *lanes: PyTree) -> T:
+    """``vmap(function)(*lanes)``, in which a leaf that no lane changes has a first axis of 1.
+
+    A table that passes through to the result is then not repeated for each lane.
+    """
+    varies: list[bool] = []
+
+    @custom_vmap
+    def note_what_varies(lane: PyTree, leaves: list[Array]) -> tuple[()]:
+        return ()
+
+    @note_what_varies.def_vmap
+    def noted(size: int, batched: list[PyTree], *_: PyTree) -> tuple[tuple[()], tuple[()]]:
+        varies.extend(batched[1])
+        return (), ()
+
+    def one_lane(*lane: PyTree) -> T:
+        result = function(*lane)
+        # With the lane among its arguments, it is this vmap that calls the rule, not an outer one.
+        note_what_varies(lane, jax.tree.leaves(result))
+        return result
+
+    leaves, structure = jax.tree.flatten(jax.vmap(one_lane)(*lanes))
+    kept = [leaf if whole else leaf[:1] for leaf, whole in zip(leaves, varies, strict=True)]
+    return structure.unflatten(kept)
+
+
+def vmap_from_compact(function: Callable[..., T], *lanes: PyTree) -> T:
+    """``vmap(function)(*lanes)``, where all lanes share each leaf whose first axis is 1."""
+    leaves, structure = jax.tree.flatten(lanes)
+    size = max(map(len, leaves), default=1)
+    axes = [None if len(leaf) == 1 else 0 for leaf in leaves]
+    operands = [leaf[0] if len(leaf) == 1 else leaf for leaf in leaves]
+
+    def one_lane(*leaves: Array) -> T:
+        return function(*structure.unflatten(leaves))
+
+    return jax.vmap(one_lane, axes, axis_size=size)(*operands)
+
+
 def select(condition: Array, chosen: T, otherwise: T) -> T:
     """``jnp.where`` over two pytrees."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)

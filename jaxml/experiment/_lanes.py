@@ -10,6 +10,7 @@ from jax import Array
 from jaxml.core import programs
 from jaxml.core.devices import Devices, map_lanes
 from jaxml.core.fit import Fit
+from jaxml.core.lanes import vmap_from_compact, vmap_to_compact
 from jaxml.core.spec import FoldFits, Options
 from jaxml.core.types import PyTree
 from jaxml.experiment._contract import Model
@@ -33,7 +34,10 @@ class Task:
 
 
 class Lanes(NamedTuple):
-    """Results with the leading axes ``(settings, folds)``; ``last_fit`` has only the first."""
+    """Results with the leading axes ``(settings, folds)``; ``last_fit`` has only the first.
+
+    In a chunk, an axis has the size 1 where a leaf is the same all along it.
+    """
 
     score: PyTree
     train_score: PyTree
@@ -66,16 +70,13 @@ class Inputs(NamedTuple):
 class ChunkProgram:
     """Fits and scores chunks of one shape. It gives the lanes, and which settings to trust.
 
-    Where it can, it scores in a second program, so that another metric does not compile the fit
-    again. Rows that a model keeps would come out of the first once for each lane, and so might
-    those of a user's model, so these are scored where they are fitted.
+    On one device it scores in a second program, so that another metric does not compile the fit.
     """
 
     def __init__(self, task: Task, scorer: Scorer, inputs: Inputs) -> None:
         self._keep_params = task.keep_params
         self._score = None
-        light = all(spec and not spec.keeps_rows for spec in task.model.specs)
-        if not light or task.devices:
+        if task.devices:
             self._fit = programs.compiled(fit_lanes, task, scorer, inputs)
             return
         self._fit = programs.compiled(
@@ -129,7 +130,10 @@ def fit_lanes(task: Task, scorer: Scorer | None, inputs: Inputs) -> tuple[Lanes,
         return Lanes(score, train_score, fits.status, params, last_fit), jnp.all(trusted)
 
     shared = inputs._replace(varying={}, repeat=None)
-    return map_lanes(one_setting, (inputs.varying, inputs.repeat), shared, task.devices)
+    settings = (inputs.varying, inputs.repeat)
+    if task.devices:
+        return map_lanes(one_setting, settings, shared, task.devices)
+    return vmap_to_compact(lambda setting: one_setting(setting, shared), settings)
 
 
 def _fit_folds(model: Model, scorer: Scorer | None, inputs: Inputs, options: Options) -> FoldFits:
@@ -145,14 +149,13 @@ def _fit_folds(model: Model, scorer: Scorer | None, inputs: Inputs, options: Opt
             train_score, score = _score_folds(scorer, fold_fits.fits.params, rows)
             return fold_fits._replace(train_loss=train_score, test_loss=score)
 
-    # In one function, rows that a model keeps stay one array for all the folds.
     def scored_fit(train: Array, test: Array) -> tuple[Fit, PyTree]:
         fit = model.fit(*data, weights=train, **options)
         if scorer is None:
             return fit, (None, None)
         return fit, _score_fold(scorer, fit.params, rows._replace(train=train, test=test))
 
-    fits, (train_score, score) = jax.vmap(scored_fit)(inputs.train, inputs.test)
+    fits, (train_score, score) = vmap_to_compact(scored_fit, inputs.train, inputs.test)
     return FoldFits(fits, train_score, score, trusted=jnp.array(True))
 
 
@@ -168,12 +171,14 @@ def _rows_of(inputs: Inputs) -> _ScoredRows:
 
 
 def _score_lanes(scorer: Scorer, params: PyTree, rows: _ScoredRows) -> tuple[Array, Array]:
-    return jax.vmap(lambda setting: _score_folds(scorer, setting, rows))(params)
+    return vmap_from_compact(lambda setting: _score_folds(scorer, setting, rows), params)
 
 
 def _score_folds(scorer: Scorer, params: PyTree, rows: _ScoredRows) -> tuple[Array, Array]:
-    by_fold = _ScoredRows(None, None, 0, 0)  # type: ignore[arg-type]
-    return jax.vmap(lambda *fold: _score_fold(scorer, *fold), (0, by_fold))(params, rows)
+    def one_fold(params: PyTree, train: Array, test: Array) -> tuple[Array, Array]:
+        return _score_fold(scorer, params, rows._replace(train=train, test=test))
+
+    return vmap_from_compact(one_fold, params, rows.train, rows.test)
 
 
 def _score_fold(scorer: Scorer, params: PyTree, rows: _ScoredRows) -> tuple[Array, Array]:

@@ -161,3 +161,14 @@ def test_a_wide_ridge_is_right_by_either_route(fit_intercept, r):
             mirrored = (np.r_[X, -X], np.r_[y, -y], 2 * lam)
             expected = ridge(X, y, lam) if fit_intercept else ridge(*mirrored)
             assert_close(solved(X, y, lam=lam, fit_intercept=fit_intercept), expected, 1e-4)
+
+
+def test_fit_folds_can_be_called_under_strict_promotion(r):
+    X = f32(r.normal(size=(12, 2)))
+    y = f32(r.normal(size=12))
+    test = f32(np.repeat(np.eye(2), 6, axis=1))
+    with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
+        found = linear.fit_folds(X, y, 1 - test, test, np.arange(12).reshape(2, 6), lam=1)
+    coef, intercept = ridge(X[6:], y[6:], 1)
+    assert_close(found.fits[0].params, linear.Params(coef, intercept), 1e-5)
+    assert_close(found.test_loss[0], np.mean((X[:6] @ coef + intercept - y[:6]) ** 2) / 2, 1e-5)

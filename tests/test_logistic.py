@@ -171,3 +171,14 @@ def test_lanes_do_not_copy_the_table():
 
     program = jax.jit(lanes).lower(X, weights, np.ones(25, f32)).compile()
     assert program.memory_analysis().temp_size_in_bytes < 0.75 * X.nbytes
+
+
+def test_newton_steps_are_compiled_only_for_a_fit_that_needs_them(fresh_programs, compilations, r):
+    X = f32(r.normal(size=(400, 90)))
+    y = X[:, 0] + r.logistic(size=400) > 0
+    easy = logistic.fit(X, y, lam=1.0)
+    with compilations() as seen, pytest.warns(jaxml.ConvergenceWarning, match="STALLED"):
+        endless = logistic.fit(X, y, lam=1.0, tol=0)
+    assert len(seen) == 1
+    assert list(easy.info) == list(endless.info) == ["separable"]
+    assert_close(endless.params.coef, peer(1).fit(np.float64(X), y).coef_[0], 1e-5)

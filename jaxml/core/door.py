@@ -178,14 +178,17 @@ def _solved(spec: Spec[P], job: Job) -> Fit[P]:
     if spec.needs_fallback is None or "fallback" in job.planned:
         return programs.run(_solve, spec, job)
     # Only a concrete fit can be looked at and run again.
-    if not programs.is_traced(job):
-        fit = programs.run(_solve, spec, job, fallback=False)
-        if not spec.needs_fallback(fit):
-            return fit
-    return programs.run(_solve, spec, job, fallback=True)
+    if programs.is_traced(job):
+        return programs.run(_solve, spec, job, fallback=True)
+    fit = programs.run(_solve, spec, job, fallback=False)
+    needs_fallback = spec.needs_fallback(fit)
+    route = {"fallback": True}
+    if "attempt" in fit.info:
+        route["attempt"] = fit.info.pop("attempt")
+    return programs.run(_solve, spec, job, **route) if needs_fallback else fit
 
 
-def _solve(spec: Spec[P], job: Job, **route: bool) -> Fit[P]:
+def _solve(spec: Spec[P], job: Job, **route: PyTree) -> Fit[P]:
     job = dataclasses.replace(job, data=checks.opaque(job.data))
     valid = checks.passes(job_checks(spec, job))
     fit = spec.solve(job.data, valid, **job.planned, **route)

@@ -39,6 +39,11 @@ def max_norm(x: Array) -> Array:
     return jnp.where(jnp.isnan(x), jnp.inf, jnp.abs(x)).max()
 
 
+def diagonal_of(matrix: Array) -> Array:
+    """``jnp.diagonal`` of a square matrix as a slice, which needs no kernel of its own."""
+    return lax.slice_in_dim(matrix.ravel(), 0, None, stride=len(matrix) + 1)
+
+
 def or_one(x: Array) -> Array:
     """``x`` with 1 wherever it is not positive, ready to divide by."""
     return jnp.where(x > 0, x, 1)
@@ -53,8 +58,14 @@ def whitener(matrix: Array) -> Array:
 
     # LAPACK's solve leaves its threads spinning for 0.1 s, which halves the speed of what follows.
     def substitute(row: Array, inverse: Array) -> Array:
-        remainder = identity[row] - matmul(lower[row], inverse)
-        return inverse.at[row].set(remainder / lower[row, row])
+        # Unlike indexing, these compile no test of the index.
+        entries = lax.dynamic_index_in_dim(lower, row, keepdims=False, allow_negative_indices=False)
+        pivot = lax.dynamic_index_in_dim(entries, row, allow_negative_indices=False)
+        unit = (jnp.arange(len(matrix)) == row).astype(matrix.dtype)
+        solved = (unit - matmul(entries, inverse)) / pivot
+        return lax.dynamic_update_index_in_dim(
+            inverse, solved, row, 0, allow_negative_indices=False
+        )
 
     return lax.fori_loop(0, len(matrix), substitute, jnp.zeros_like(lower)).T
 
@@ -121,7 +132,7 @@ def penalised_inverse(covariance: Array, lam: Array) -> Inverse:
 
 def cholesky_inverse(covariance: Array, lam: Array) -> Inverse:
     """``penalised_inverse`` with a factor for each lane."""
-    absent = jnp.diagonal(covariance) + lam == 0
+    absent = diagonal_of(covariance) + lam == 0
     # An all-zero column gets a pivot of 1 so that the factor exists, and a gain of 0.
     added = jnp.where(absent, 1, lam)
     gain = jnp.where(absent, 0, 1).astype(lam.dtype)

@@ -1,10 +1,12 @@
 """A weighted table as solvers read it: cleaned and shifted, a block at a time."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxml.core.blocks import block_rows, row_sum
@@ -16,6 +18,8 @@ from jaxml.core.lanes import pool
 from jaxml.core.linalg import matmul, or_one
 
 T = TypeVar("T")
+
+_MOST_SCANNED_ROWS = 4096
 
 
 class Rows(NamedTuple):
@@ -74,8 +78,9 @@ class Rows(NamedTuple):
         """
         weights, values = lax.stop_gradient((self.weights, values))
         fractions = (jnp.arange(9, dtype=weights.dtype) + 0.5) / 9
-        sample = clean(values[pick_rows(weights, fractions)])
-        return middle(sample)
+        is_small = len(weights) <= _MOST_SCANNED_ROWS and shard_count(weights) == 1
+        pick = _pick_by_scanning if is_small else pick_rows
+        return middle(clean(values[pick(weights, fractions)]))
 
     def shifted(self) -> "Rows":
         """Shifted to this lane's own middle. Lanes that differ in weights then share no product."""
@@ -124,6 +129,18 @@ def pick_rows(weights: Array, fractions: Array, last: Array | int = -1) -> Array
         picked = jnp.minimum(picked, len(weights) - 1)
     # A parallel cumsum can rise by rounding at a row of weight 0, which must never be picked.
     return jnp.where(weights[picked] > 0, picked, weights.argmax())
+
+
+def _pick_by_scanning(weights: Array, fractions: Array) -> Array:
+    """``pick_rows`` for a small table, in a third of the kernels that cumsum and a search take."""
+    side = math.isqrt(len(weights) - 1) + 1
+    square = jnp.pad(weights, (0, side**2 - len(weights))).reshape(side, side)
+    up_to = np.triu(np.ones((side, side), weights.dtype))
+    within_lines = matmul(square, up_to)
+    before_lines = matmul(within_lines[:, -1], np.triu(up_to, 1))
+    cumulative = (before_lines[:, None] + within_lines).ravel()
+    reached = cumulative[: len(weights)] >= fractions[:, None] * cumulative[-1]
+    return jnp.argmax(reached & (weights > 0), axis=1)
 
 
 def weigh(weights: Array, values: Array) -> Array:

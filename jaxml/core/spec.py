@@ -69,6 +69,7 @@ class Spec(NamedOnce, Generic[P]):
             only on a concrete fit.
         needs_fallback: For a solver with a rare and costly second route. ``solve`` then takes
             ``fallback``, and runs without that route unless this says that its fit needed it.
+            What that fit holds in ``info["attempt"]`` is taken out, and passed on as ``attempt``.
         most_rows: ``((rows, columns), **options)`` to the most rows that padding may make, if more
             would change the route or the answer.
         reads_row_count: From options to whether ``plan`` tells the solver how many rows are real.

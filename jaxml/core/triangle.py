@@ -4,7 +4,7 @@
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -26,16 +26,18 @@ def row_triangle(rows: Rows, centre: bool) -> tuple[Array, Array]:
     column and the shift is 0. ``rows.y`` is a matrix, or None.
     """
     shift = _shift(rows, centre)
-    width = len(shift) + centre
+    width = _width(len(shift), centre)
 
-    def factor(v: Array) -> Array:
-        return jnp.linalg.qr(jnp.pad(v, ((0, max(width - len(v), 0)), (0, 0))), mode="r")
+    def factor(block: Array) -> Array:
+        missing_rows = max(width - len(block), 0)
+        return jnp.linalg.qr(jnp.pad(block, ((0, missing_rows), (0, 0))), mode="r")
 
     def merge(a: Array, b: Array) -> Array:
         return factor(jnp.concatenate([a, b]))
 
     size = max(block_rows(width), 8 * width)
-    return _over_blocks(factor, rows, shift, centre, size, merge) / jnp.sqrt(rows.total), shift
+    R = _over_blocks(factor, rows, shift, centre, size, merge)
+    return R / jnp.sqrt(rows.total), shift
 
 
 def quick_triangle(rows: Rows, centre: bool) -> tuple[Array, Array]:
@@ -45,39 +47,62 @@ def quick_triangle(rows: Rows, centre: bool) -> tuple[Array, Array]:
     then near the identity, and so lose nothing; their factor corrects the first.
     """
     shift = _shift(rows, centre)
-    size = block_rows(len(shift) + centre)
+    size = block_rows(_width(len(shift), centre))
 
-    def products(change: Callable[[Array], Array]) -> Array:
-        def block(v: Array) -> Array:
-            return einsum("ni,nj->ij", change(v), change(v))
+    def mean_products(transform: Callable[[Array], Array]) -> Array:
+        def of_block(block: Array) -> Array:
+            transformed = transform(block)
+            return einsum("ni,nj->ij", transformed, transformed)
 
-        return _over_blocks(block, rows, shift, centre, size, add_trees) / rows.total
+        return _over_blocks(of_block, rows, shift, centre, size, add_trees) / rows.total
 
-    first = products(lambda v: v)
-    absent = jnp.diag(jnp.diagonal(first) == 0)
-    white, rough = whitener(first + absent), jnp.linalg.cholesky(first + absent, upper=True)
-    second = products(lambda v: matmul(v, white)) + absent
-    quick = matmul(jnp.linalg.cholesky(second, upper=True), rough) * ~absent
+    products = mean_products(lambda block: block)
+    # A column of zeros gets a pivot of 1 so that the factors exist, and loses it at the end.
+    absent = jnp.diag(jnp.diagonal(products) == 0)
+    whitening = whitener(jnp.where(absent, 1, products))
+    rough = jnp.linalg.cholesky(jnp.where(absent, 1, products), upper=True)
+    whitened_products = mean_products(lambda block: matmul(block, whitening))
+    correction = jnp.linalg.cholesky(jnp.where(absent, 1, whitened_products), upper=True)
+    quick = jnp.where(absent, 0, matmul(correction, rough))
+
+    def by_householder(rows: Rows) -> Array:
+        R, _ = row_triangle(rows, centre)
+        return R
+
     # How far the first factor magnifies rounding. It is NaN if there was none.
-    magnification = jnp.sum(white**2 * jnp.diagonal(first)[:, None])
-    doubtful = ~(magnification * epsilon(first) < 0.01) | ~all_finite(quick)
-    exact = lane_by_lane(doubtful, lambda rows: row_triangle(rows, centre)[0], quick, rows)
-    return exact, shift
+    magnification = jnp.sum(whitening**2 * jnp.diagonal(products)[:, None])
+    trusted = (magnification * epsilon(products) < 0.01) & all_finite(quick)
+    return lane_by_lane(~trusted, by_householder, quick, rows), shift
+
+
+def _width(columns: int, centre: bool) -> int:
+    """With the column of ones, if there is one."""
+    return columns + 1 if centre else columns
 
 
 def _shift(rows: Rows, centre: bool) -> Array:
-    return jnp.concatenate([rows.typical(x) for x in (rows.X, rows.y) if x is not None]) * centre
+    typical = jnp.concatenate([rows.typical(x) for x in (rows.X, rows.y) if x is not None])
+    return typical if centre else jnp.zeros_like(typical)
 
 
 def _over_blocks(
-    function: Callable, rows: Rows, shift: Array, centre: bool, size: int, add: Callable
+    function: Callable[[Array], Array],
+    rows: Rows,
+    shift: Array,
+    centre: bool,
+    size: int,
+    add: Callable[[Array, Array], Array],
 ) -> Array:
-    def block(w: Array, *parts: Any) -> Array:
-        v = clean(jnp.concatenate([x for x in parts if x is not None], axis=1)) - shift
-        v = jnp.pad(v, ((0, 0), (int(centre), 0)), constant_values=1)
-        return function(v * jnp.sqrt(w)[:, None])
+    """Add up ``function`` of each block of the shifted, weighted rows."""
 
-    return row_sum(block, rows.weights, rows.X, rows.y, block=size, add=add)
+    def of_block(w: Array, x: Array, y: Array | None) -> Array:
+        block = x if y is None else jnp.concatenate([x, y], axis=1)
+        block = clean(block) - shift
+        if centre:
+            block = jnp.pad(block, ((0, 0), (1, 0)), constant_values=1)
+        return function(block * jnp.sqrt(w)[:, None])
+
+    return row_sum(of_block, rows.weights, rows.X, rows.y, block=size, add=add)
 
 
 class Summary(NamedTuple):
@@ -90,18 +115,20 @@ class Summary(NamedTuple):
     @classmethod
     def empty(cls, columns: int, centre: bool) -> "Summary":
         """Of no rows."""
-        return cls(np.zeros((columns + centre,) * 2), np.zeros(columns), 0.0)
+        width = _width(columns, centre)
+        return cls(np.zeros((width, width)), np.zeros(columns), 0.0)
 
     def joined(self, part: tuple[Array, Array, Array]) -> "Summary":
         """With one more chunk's ``summarise``."""
         R, shift, weight = (np.array(x, np.float64) for x in part)
         origin = self.shift if self.weight else shift
-        if len(R) > len(shift):
+        is_centred = len(R) > len(shift)
+        if is_centred:
+            # Only the row of the column of ones changes with the shift.
             R[0, 1:] += R[0, 0] * (shift - origin)
         stacked = np.concatenate([self.R, R * np.sqrt(weight)])
-        return Summary(
-            np.asarray(np.linalg.qr(stacked, mode="r")), origin, self.weight + float(weight)
-        )
+        merged = np.asarray(np.linalg.qr(stacked, mode="r"))
+        return Summary(merged, origin, self.weight + float(weight))
 
     def centred(self) -> tuple[np.ndarray, np.ndarray]:
         """The factor of the mean products about the mean, and the mean; about 0 if uncentred."""
@@ -114,5 +141,8 @@ class Summary(NamedTuple):
 @programs.program
 def summarise(data: Data, centre: bool) -> tuple[Array, Array, Array]:
     """One chunk's factor, shift and weight."""
-    rows = Rows.of(data._replace(y=None if data.y is None else data.y.reshape(len(data.y), -1)))
-    return *quick_triangle(rows, centre), rows.total * rows.unit
+    if data.y is not None:
+        data = data._replace(y=data.y.reshape(len(data.y), -1))
+    rows = Rows.of(data)
+    R, shift = quick_triangle(rows, centre)
+    return R, shift, rows.total * rows.unit

@@ -16,6 +16,7 @@ from jaxml.core.inputs import Data, as_numbers, cast, refuse_stacked
 from jaxml.core.linalg import einsum
 from jaxml.core.options import Option, Static
 from jaxml.core.rows import Rows, weigh
+from jaxml.core.types import PyTree
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,7 +66,11 @@ def as_params(params: A, several: bool) -> A:
 
 
 def as_start(
-    init: A | Fit[A] | None, kind: type[A], shape: tuple[int, ...], dtype: DTypeLike, **static: str
+    init: A | Fit[A] | None,
+    kind: type[A],
+    shape: tuple[int, ...],
+    dtype: DTypeLike,
+    **static: PyTree,
 ) -> A:
     """Parameters of this ``kind`` to descend from, whose ``coef`` has this shape."""
     if init is None:
@@ -82,6 +87,11 @@ def as_start(
 def start_checks(start: Affine) -> list[Check]:
     """The checks on ``init``."""
     return [finite("init.coef", start.coef), finite("init.intercept", start.intercept)]
+
+
+def zero_unless(fit_intercept: bool, value: Array) -> Array:
+    """``value``, which belongs to the intercept, or zeros for a fit that has none."""
+    return value if fit_intercept else jnp.zeros_like(value)
 
 
 def scores(params: Affine, X: Array) -> Array:

@@ -7,25 +7,29 @@ its steps instead works on centred columns of unit size, so that raw columns do 
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
+from jax.typing import ArrayLike
 
 from jaxml.core.fit import Fit
 from jaxml.core.inputs import Data
 from jaxml.core.linalg import einsum, epsilon, matmul, or_one, whitener
 from jaxml.core.rows import Rows, weigh
+from jaxml.models._affine import Affine, zero_unless
 from jaxml.models._likelihood import Terms
 from jaxml.optimize.problem import Minimisation, solve
 from jaxml.optimize.settings import Settings
+
+A = TypeVar("A", bound=Affine)
 
 # Past this many columns, their covariance costs more than the passes it saves.
 _WIDEST_WHITENED = 1024
 
 
-class Task(NamedTuple):
+class Formulation(NamedTuple):
     """What is static about a fit.
 
     Attributes:
@@ -40,83 +44,105 @@ class Task(NamedTuple):
     balance: bool = False
 
 
-class _Frame(NamedTuple):
-    """Coordinates ``u``, where ``coef = basis @ u`` and the rows are less ``shift``."""
+class _Coordinates(NamedTuple):
+    """Those of the descent: ``coef = basis @ u``, and the rows are less ``shift``.
+
+    Attributes:
+        basis: Upper triangular, or a vector that stands for a diagonal matrix.
+        gradient_unit: The size of a large gradient, if known.
+    """
 
     shift: Array
     basis: Array
-    gradient_unit: Array | None
+    gradient_unit: ArrayLike | None
 
-    def spread(self, u: Array, transposed: bool = False) -> Array:
+    def to_coef(self, u: Array) -> Array:
         if self.basis.ndim == 1:
             return (self.basis * u.T).T
-        return matmul(self.basis.T if transposed else self.basis, u)
+        return matmul(self.basis, u)
 
-    def gather(self, coef: Array) -> Array:
-        return (
-            (coef.T / self.basis).T if self.basis.ndim == 1 else solve_triangular(self.basis, coef)
-        )
+    def from_coef(self, coef: Array) -> Array:
+        if self.basis.ndim == 1:
+            return (coef.T / self.basis).T
+        return solve_triangular(self.basis, coef)
+
+    def gradient_in_u(self, by_coef: Array) -> Array:
+        """By the chain rule, it is the transpose of ``to_coef``."""
+        return self._replace(basis=self.basis.T).to_coef(by_coef)
 
 
 def fit(
-    task: Task,
-    start: Any,
+    formulation: Formulation,
+    start: A,
     data: Data,
     lam: Array,
     settings: Settings,
     valid: Array,
-    residual_unit: Any = 1.0,
-    options: tuple[Any, ...] = (),
-) -> Fit:
+    residual_unit: Array | float = 1.0,
+    options: tuple[Array | None, ...] = (),
+) -> Fit[A]:
     """Descend from the parameters ``start``. ``residual_unit`` is the size of a large residual."""
-    frozen, penalty, start, residual_unit = lax.stop_gradient((data, lam, start, residual_unit))
-    rows, zeros = Rows.of(frozen), jnp.zeros_like(frozen.X[0])
-    frame = _Frame(zeros, zeros + 1, None)
+    frozen_data, frozen_lam, start = lax.stop_gradient((data, lam, start))
+    fit_intercept = formulation.fit_intercept
+    rows = Rows.of(frozen_data)
     if settings.searches:
-        rows = rows.centred() if task.fit_intercept else rows
-        frame = _Frame(rows.shift, _basis(rows, rows.per_row(penalty), task), 0.1 * residual_unit)
-    middle = task.fit_intercept * (start.intercept + matmul(frame.shift, start.coef))
-    first = dataclasses.replace(start, coef=frame.gather(start.coef), intercept=middle)
-    formulate = functools.partial(_formulate, task)
-    return solve(formulate, (frame, data, lam, options), first, settings, valid)
+        if fit_intercept:
+            rows = rows.centred()
+        basis = _basis(rows, rows.per_row(frozen_lam), formulation.whiten)
+        coordinates = _Coordinates(rows.shift, basis, 0.1 * lax.stop_gradient(residual_unit))
+    else:
+        coordinates = _Coordinates(rows.shift, jnp.ones_like(rows.shift), None)
+    mean_score = zero_unless(fit_intercept, start.intercept + matmul(coordinates.shift, start.coef))
+    first = dataclasses.replace(start, coef=coordinates.from_coef(start.coef), intercept=mean_score)
+    formulate = functools.partial(_formulate, formulation)
+    return solve(formulate, (coordinates, data, lam, options), first, settings, valid)
 
 
-def _basis(rows: Rows, lam: Array, task: Task) -> Array:
+def _basis(rows: Rows, lam: Array, whiten: bool) -> Array:
     n, d = rows.X.shape
-    if not task.whiten or d > min(_WIDEST_WHITENED, n):
-        return lax.rsqrt(or_one(rows.mean(lambda x, _, w: matmul(w, x * x)) + lam))
+    if not whiten or d > min(_WIDEST_WHITENED, n):
+        mean_squares = rows.mean(lambda x, _, w: matmul(w, x * x))
+        return lax.rsqrt(or_one(mean_squares + lam))
     products = rows.mean(lambda x, _, w: einsum("ni,nj->ij", x * w[:, None], x))
     # Dependent columns must not get an endless step.
     ridge = or_one(lam + epsilon(lam) ** 0.5 * jnp.diagonal(products))
     return whitener(products + jnp.diag(ridge))
 
 
-def _formulate(task: Task, inputs: tuple[_Frame, Data, Array, tuple[Array, ...]]) -> Minimisation:
-    frame, data, lam, options = inputs
-    rows = Rows.of(data)._replace(shift=frame.shift)
+def _formulate(
+    formulation: Formulation, inputs: tuple[_Coordinates, Data, Array, tuple[Array | None, ...]]
+) -> Minimisation:
+    coordinates, data, lam, options = inputs
+    fit_intercept = formulation.fit_intercept
+    rows = Rows.of(data)._replace(shift=coordinates.shift)
     lam = rows.per_row(lam)
 
-    def objective(u: Any) -> tuple[Array, Any]:
-        coef, middle = frame.spread(u.coef), task.fit_intercept * u.intercept
+    def objective(u: Affine) -> tuple[Array, Affine]:
+        coef = coordinates.to_coef(u.coef)
+        mean_score = zero_unless(fit_intercept, u.intercept)
 
         def block(x: Array, y: Array, w: Array) -> tuple[Array, Array, Array]:
-            scores = einsum("d...,nd->...n", coef, x) + middle[..., None]
-            loss, residual = task.terms(jnp.atleast_2d(scores), y, *options)
-            r = weigh(w, residual.reshape(scores.shape))
-            return weigh(w, loss).sum(), einsum("...n,nd->...d", r, x), r.sum(axis=-1)
+            scores = einsum("d...,nd->...n", coef, x) + mean_score[..., None]
+            loss, residual = formulation.terms(jnp.atleast_2d(scores), y, *options)
+            weighted = weigh(w, residual.reshape(scores.shape))
+            return weigh(w, loss).sum(), einsum("...n,nd->...d", weighted, x), weighted.sum(axis=-1)
 
-        loss, slope, bias = rows.mean(block, width=middle.size)
-        pull = lam * coef.T
-        slope = frame.spread((slope + pull).T, transposed=True)
-        gradient = dataclasses.replace(u, coef=slope, intercept=task.fit_intercept * bias)
-        return loss + jnp.sum(pull * coef.T) / 2, gradient
+        loss, by_coef, by_intercept = rows.mean(block, width=mean_score.size)
+        penalty_gradient = lam * coef.T
+        by_u = coordinates.gradient_in_u((by_coef + penalty_gradient).T)
+        gradient = dataclasses.replace(
+            u, coef=by_u, intercept=zero_unless(fit_intercept, by_intercept)
+        )
+        return loss + jnp.sum(penalty_gradient * coef.T) / 2, gradient
 
-    def readout(u: Any, value: Array) -> tuple[Any, Array]:
-        coef = frame.spread(u.coef)
-        intercept = task.fit_intercept * u.intercept - matmul(frame.shift, coef)
-        if task.balance:
-            coef = coef - (lam == 0)[..., None] * coef.mean(axis=1, keepdims=True)
+    def readout(u: Affine, value: Array) -> tuple[Affine, Array]:
+        coef = coordinates.to_coef(u.coef)
+        intercept = zero_unless(fit_intercept, u.intercept) - matmul(coordinates.shift, coef)
+        if formulation.balance:
+            # A penalty balances its own columns.
+            is_unpenalised = (lam == 0)[..., None]
+            coef = coef - jnp.where(is_unpenalised, coef.mean(axis=1, keepdims=True), 0)
             intercept = intercept - intercept.mean()
         return dataclasses.replace(u, coef=coef, intercept=intercept), value
 
-    return Minimisation(objective, readout, frame.gradient_unit)
+    return Minimisation(objective, readout, coordinates.gradient_unit)

@@ -61,21 +61,27 @@ def _softmax_terms(scores: Array, y: Array) -> Terms:
     target = one_hot(y, len(scores))
     scores = scores - jax.lax.stop_gradient(scores).max(axis=0)
     odds = jnp.exp(scores)
-    own, rest = jnp.where(target, scores, 0).sum(axis=0), jnp.where(target, 0, odds).sum(axis=0)
-    total = jnp.exp(own) + rest
-    residual = jnp.where(target, -rest, odds) / total
-    return Terms(jnp.log1p(jnp.expm1(own) + rest) - own, residual)
+    own_score = jnp.where(target, scores, 0).sum(axis=0)
+    other_odds = jnp.where(target, 0, odds).sum(axis=0)
+    total_odds = jnp.exp(own_score) + other_odds
+    # Both are written so that nothing near 1 is subtracted from 1.
+    residual = jnp.where(target, -other_odds, odds) / total_odds
+    loss = jnp.log1p(jnp.expm1(own_score) + other_odds) - own_score
+    return Terms(loss, residual)
 
 
 def _softmax_hessian(scores: Array, x: Array, w: Array) -> Array:
     p = jax.nn.softmax(scores, axis=0)
-    classes, width = len(p), len(x)
-    spread = (p[:, None] * x).reshape(classes * width, -1)
-    same = jnp.eye(classes, dtype=x.dtype)[:, None, :, None]
-    across = einsum("in,jn->ij", spread * w, spread).reshape((classes, width) * 2)
-    across = across * (1 - same)
+    classes = len(p)
+    width = len(x)
+    size = classes * width
+    scaled_rows = (p[:, None] * x).reshape(size, -1)
+    products = einsum("in,jn->ij", scaled_rows * w, scaled_rows)
+    same_class = jnp.eye(classes, dtype=x.dtype)[:, None, :, None]
+    across = products.reshape(classes, width, classes, width) * (1 - same_class)
     # p (1 - p) is the sum of p q over the other classes, with no subtraction.
-    return (same * across.sum(axis=2, keepdims=True) - across).reshape(classes * width, -1)
+    within = same_class * across.sum(axis=2, keepdims=True)
+    return (within - across).reshape(size, size)
 
 
 SIGMOID = Likelihood(_sigmoid_terms, _sigmoid_hessian)

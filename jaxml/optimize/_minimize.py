@@ -126,7 +126,8 @@ def _host_function(
         why.add_note("Under jit, vmap or grad, minimize needs an f that JAX can trace.")
         raise why
     # To NumPy code, as to SciPy, a list of numbers means a vector.
-    if isinstance(start, list) and all(getattr(entry, "shape", None) == () for entry in start):
+    is_sequence = type(start) in (list, tuple)
+    if is_sequence and all(getattr(entry, "shape", None) == () for entry in start):
         start = np.array(start)
     try:
         return HostFunction(objective, start)

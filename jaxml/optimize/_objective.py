@@ -38,9 +38,10 @@ class Objective(NamedTuple):
         return _as_value(value), _as_gradient(gradient, params)
 
 
-def start_check(vector: Array | np.ndarray) -> Check:
+def start_check(vector: PyTree) -> Check:
     """The condition on the flattened start."""
-    return Check("params", vector, abs(vector) < np.inf, "start from finite values", "entry")  # type: ignore[arg-type]
+    is_finite = abs(vector) < np.inf
+    return Check("params", vector, is_finite, "start from finite values", "entry")
 
 
 def _as_pair(result: PyTree) -> tuple[PyTree, PyTree]:
@@ -69,10 +70,10 @@ def _as_value(value: PyTree) -> Array:
 
 def _as_gradient(gradient: PyTree, params: PyTree) -> PyTree:
     """In the shapes of ``params``. A vector may have come as a row, a column or a list."""
-    structure = jax.tree.structure(params)
     shapes = [np.shape(leaf) for leaf in jax.tree.leaves(params)]
     try:
-        parts = [_as_array(part) for part in structure.flatten_up_to(gradient)]
+        # Mapping over params keeps a list of numbers whole, where a leaf is wanted.
+        parts = jax.tree.leaves(jax.tree.map(lambda _, part: _as_array(part), params, gradient))
     except (TypeError, ValueError):
         parts = []
     given = [_without_ones(part.shape) for part in parts]
@@ -83,9 +84,8 @@ def _as_gradient(gradient: PyTree, params: PyTree) -> PyTree:
         )
     if not all(map(_is_real, parts)):
         raise ValueError(f"the gradient must hold real numbers, not {_described(gradient)}.")
-    return structure.unflatten(
-        [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
-    )
+    reshaped = [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
+    return jax.tree.unflatten(jax.tree.structure(params), reshaped)
 
 
 def _as_array(value: PyTree) -> Array:

@@ -10,7 +10,7 @@ from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
 from jaxml.core.lanes import select
-from jaxml.core.linalg import epsilon, inner, matmul, or_one
+from jaxml.core.linalg import diagonal_of, epsilon, inner, matmul, or_one
 from jaxml.optimize.descent import Method, Point
 
 # Wolfe's conditions. A quasi-Newton update needs only that the slope has risen.
@@ -104,7 +104,7 @@ def newton(hessian: Callable[[Array], Array], like: Array) -> Method:
     def turn(damping: Array, _: Point, new: Point) -> tuple[Array, Array]:
         matrix = hessian(new.x)
         gradient = new.gradient.ravel()
-        diagonal = or_one(jnp.diagonal(matrix))
+        diagonal = or_one(diagonal_of(matrix))
         damped = matrix + jnp.diag(damping * diagonal)
         lower = lax.linalg.cholesky(damped, symmetrize_input=False)
         step = cho_solve((lower, True), gradient)

@@ -173,7 +173,7 @@ class Monitor(NamedTuple):
         # A value or gradient that is not finite is divergence, whichever test is in use.
         error = nan_where(~jnp.isfinite(point.error), error)
         stalled = taken.stalled & (settings.stop is not None)
-        settled = select(taken.settled, point, old.settled)
+        settled = select(jnp.asarray(taken.settled), point, old.settled)
         new = Monitored(stepper_state, settled, largest, trend, best)
         return new, Progress(error, tol, stalled)
 

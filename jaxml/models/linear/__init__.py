@@ -20,16 +20,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxml.core import checks, door
+from jaxml.core import checks, door, programs
 from jaxml.core.cells import Layout
 from jaxml.core.containers import STATIC, container
 from jaxml.core.fit import Fit, Status, failed, nan_where, status_of
 from jaxml.core.implicit import differentiable
-from jaxml.core.inputs import Data
+from jaxml.core.inputs import Data, as_numbers, cast
 from jaxml.core.lanes import if_any_lane
 from jaxml.core.options import PENALTY, Flag, Number
 from jaxml.core.padding import same_route_up_to
-from jaxml.core.reading import job_checks, read_job
+from jaxml.core.reading import Job, job_checks, read_job
 from jaxml.core.rows import weigh
 from jaxml.core.spec import FoldFits, Options, Spec, Target
 from jaxml.core.types import MethodLike, PyTree, ScalarLike, TableLike, VectorLike
@@ -212,12 +212,19 @@ def fit_folds(
     """
     options = {"lam": lam, "fit_intercept": fit_intercept}
     job = read_job(_EXACT, X, y, test.sum(axis=0), options)
-    data = job.data
-    if descent or _solver.is_wide(data.X):
+    if descent or _solver.is_wide(job.data.X):
         return None
-    penalty = job.planned["lam"]
-    centred = job.planned["fit_intercept"]
-    rows, y_shift = _solver.prepare(data, centred)
+    dtype = job.data.X.dtype
+    train = cast(as_numbers("train", train), dtype)
+    test = cast(as_numbers("test", test), dtype)
+    return programs.run(_fit_folds, job, train, test, as_numbers("members", members))
+
+
+def _fit_folds(job: Job, train: Array, test: Array, members: Array) -> FoldFits:
+    data = job.data
+    lam = job.planned["lam"]
+    fit_intercept = job.planned["fit_intercept"]
+    rows, y_shift = _solver.prepare(data, fit_intercept)
     kept, held_out = _gram.fold_moments(rows, y_shift, members, len(train))
 
     def passes(fold: Data) -> Array:
@@ -229,13 +236,13 @@ def fit_folds(
         training = data._replace(weights=train)
         testing = data._replace(weights=test)
         valid = passes(training)
-        found = _solver.solve_fold(training, rows.shift, kept, penalty, valid, centred)
+        found = _solver.solve_fold(training, rows.shift, kept, lam, valid, fit_intercept)
         result = _as_fit(found, data.y, valid)
 
         # The held-out error comes from the fold's moments, unless they cancel too far.
         error, accurate = _gram.squared_error(held_out, found.coef, found.offset)
         needs_a_pass = ~failed(result.status) & test.any() & ~accurate
-        no_penalty = jnp.zeros((), penalty.dtype)
+        no_penalty = jnp.zeros((), lam.dtype)
         test_loss = if_any_lane(
             needs_a_pass, lambda: _loss(result.params, testing, no_penalty), error / 2
         )
@@ -275,12 +282,14 @@ def _by_descent(
     huber: Array | None,
     start: Params,
     settings: Settings,
-    task: _affine_descent.Task,
+    formulation: _affine_descent.Formulation,
 ) -> Fit[Params]:
-    rows, y_shift = _solver.prepare(lax.stop_gradient(data), task.fit_intercept)
+    rows, y_shift = _solver.prepare(lax.stop_gradient(data), formulation.fit_intercept)
     spread = jnp.sqrt(rows.mean(lambda _, y, w: weigh(w[:, None], (y - y_shift) ** 2).sum()))
     large_residual = spread if huber is None else jnp.minimum(spread, huber)
-    return _affine_descent.fit(task, start, data, lam, settings, valid, large_residual, (huber,))
+    return _affine_descent.fit(
+        formulation, start, data, lam, settings, valid, large_residual, (huber,)
+    )
 
 
 def _exactly(
@@ -336,7 +345,9 @@ def _plan(
         "huber": huber,
         "settings": Settings.of(dtype, "lbfgs" if method is None else method, **descent),
         "start": _affine.as_start(init, Params, (data.X.shape[1], *data.y.shape[1:]), dtype),
-        "task": _affine_descent.Task(error_terms, fit_intercept, whiten=method is None),
+        "formulation": _affine_descent.Formulation(
+            error_terms, fit_intercept, whiten=method is None
+        ),
         "fallback": False,
     }
 

@@ -5,6 +5,8 @@ With Hessian ``H``, the answer has zero gradient and, having the least norm, is 
 of the rows as they move.
 """
 
+from typing import NamedTuple
+
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -13,8 +15,17 @@ from jaxml.core.inputs import Data
 from jaxml.core.lanes import lane_by_lane
 from jaxml.core.linalg import cholesky_inverse, einsum, inner, matmul, or_one
 from jaxml.core.rows import Rows, weigh
+from jaxml.models._affine import zero_unless
 from jaxml.models.linear import _qr, _solver, _wide
 from jaxml.models.linear._gram import RidgeSolution
+
+
+class _Hessian(NamedTuple):
+    """Its pseudo-inverse, the projection on its null space, and whether it has one."""
+
+    inverse: Operator
+    null_part: Operator
+    singular: Array
 
 
 def rebuild(
@@ -23,9 +34,11 @@ def rebuild(
     """``coef``, ``intercept`` and the objective, differentiable in ``data`` and ``lam``."""
     rows, y_shift = _solver.prepare(data, fit_intercept)
     lam = rows.per_row(lam)
-    inverse, null_part, singular = _operators(found, *lax.stop_gradient((rows, lam)), fit_intercept)
-    means = rows.mean(lambda x, y, w: (matmul(w, x), matmul(w, y - y_shift)))
-    mean_x, mean_y = (mean * fit_intercept for mean in means)
+    frozen_rows, frozen_lam = lax.stop_gradient((rows, lam))
+    inverse, null_part, singular = _hessian(found, frozen_rows, frozen_lam, fit_intercept)
+    mean_x, mean_y = rows.mean(lambda x, y, w: (matmul(w, x), matmul(w, y - y_shift)))
+    mean_x = zero_unless(fit_intercept, mean_x)
+    mean_y = zero_unless(fit_intercept, mean_y)
 
     def centred(coef: Array, x: Array) -> Array:
         return einsum("td,nd->tn", coef, x) - matmul(coef, mean_x)[:, None]
@@ -37,17 +50,22 @@ def rebuild(
         coef, u = unknowns
 
         def block(x: Array, y: Array, w: Array) -> Array:
-            r = weigh(w, jnp.concatenate([residuals(coef, x, y), centred(u, x)]))
-            return matmul(r, x) - jnp.outer(r.sum(axis=1), mean_x)
+            weighted = weigh(w, jnp.concatenate([residuals(coef, x, y), centred(u, x)]))
+            return matmul(weighted, x) - jnp.outer(weighted.sum(axis=1), mean_x)
 
+        # One pass gives both the gradient at coef and H @ u.
         gradient, image = jnp.split(rows.mean(block) + lam * jnp.concatenate(unknowns), 2)
-        return jnp.stack([singular * coef - image, -gradient])
+        return jnp.stack([jnp.where(singular, coef, 0) - image, -gradient])
 
     def invert(b: Array) -> Array:
-        change = inverse(b[1])
-        return jnp.stack([null_part(b[0]) - change, -inverse(b[0] + singular * change)])
+        for_norm, for_gradient = b
+        change = inverse(for_gradient)
+        coef = null_part(for_norm) - change
+        u = -inverse(for_norm + jnp.where(singular, change, 0))
+        return jnp.stack([coef, u])
 
     def solve(matvec: Operator, b: Array) -> Array:
+        # One step of refinement on the rows makes up for the factor's rounding.
         x = invert(b)
         return x + invert(b - matvec(x))
 
@@ -58,38 +76,43 @@ def rebuild(
     return coef, intercept, (error + inner(lam * coef, coef)) / 2
 
 
-def _operators(
-    found: RidgeSolution, rows: Rows, lam: Array, fit_intercept: bool
-) -> tuple[Operator, Operator, Array]:
-    """The pseudo-inverse of ``H``, the projection on its null space, and whether it has one."""
+def _hessian(found: RidgeSolution, rows: Rows, lam: Array, fit_intercept: bool) -> _Hessian:
     if not _solver.is_wide(rows.X):
-        return _tall_operators(found, rows, lam, jnp.zeros_like(rows.shift), fit_intercept)
+        return _tall_hessian(found, rows, lam, jnp.zeros_like(rows.shift), fit_intercept)
     square, lam, floor, basis, factor = _wide.reduce(rows, lam)
-    inverse, null_part, _ = _tall_operators(found, square, lam, floor, fit_intercept)
+    in_span = _tall_hessian(found, square, lam, floor, fit_intercept)
+    singular = lam == 0
 
-    def outside(b: Array) -> Array:
-        return b - matmul(matmul(b, basis), basis.T)
+    def lifted(operator: Operator, b: Array) -> Array:
+        return matmul(operator(matmul(b, basis)), basis.T)
 
-    def lifted(operator: Operator, b: Array, outside_gain: Array) -> Array:
+    def outside_span(b: Array) -> Array:
         # The second projection removes the rounding of the first, which a small lam magnifies.
-        return matmul(operator(matmul(b, basis)), basis.T) + outside_gain * outside(outside(b))
+        for _ in range(2):
+            b = b - matmul(matmul(b, basis), basis.T)
+        return b
 
-    return (
-        lambda b: factor * lifted(inverse, factor * b, (lam > 0) / or_one(lam)),
-        lambda b: (lam == 0) * lifted(null_part, b, lam == 0),
-        lam == 0,
-    )
+    def inverse(b: Array) -> Array:
+        # Outside the span of the rows, only the penalty has any curvature.
+        outside_gain = jnp.where(singular, 0, 1 / or_one(lam))
+        b = factor * b
+        return factor * (lifted(in_span.inverse, b) + outside_gain * outside_span(b))
+
+    def null_part(b: Array) -> Array:
+        return jnp.where(singular, lifted(in_span.null_part, b) + outside_span(b), 0)
+
+    return _Hessian(inverse, null_part, singular)
 
 
-def _tall_operators(
+def _tall_hessian(
     found: RidgeSolution, rows: Rows, lam: Array, floor: Array, fit_intercept: bool
-) -> tuple[Operator, Operator, Array]:
+) -> _Hessian:
     basis, gain = cholesky_inverse(found.covariance, lam)
-    half, null = lane_by_lane(
-        found.used_qr,
-        _qr.pseudo_inverse,
-        (jnp.nan_to_num(basis * gain), jnp.zeros_like(basis)),
-        _qr.triangle_where(found.used_qr, rows, floor, fit_intercept),
-        lam,
+    by_cholesky = (jnp.nan_to_num(basis * gain), jnp.zeros_like(basis))
+    triangle = _qr.triangle_where(found.used_qr, rows, floor, fit_intercept)
+    half, null = lane_by_lane(found.used_qr, _qr.pseudo_inverse, by_cholesky, triangle, lam)
+    return _Hessian(
+        inverse=lambda b: matmul(matmul(b, half), half.T),
+        null_part=lambda b: matmul(b, null),
+        singular=jnp.any(null != 0),
     )
-    return lambda b: matmul(matmul(b, half), half.T), lambda b: matmul(b, null), jnp.any(null != 0)

@@ -5,7 +5,6 @@ rounding, corrects itself on the data if that is noticeable, and gives up if it 
 Coefficients here have shape ``(targets, d)``.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -15,15 +14,18 @@ from jax import Array, lax
 from jaxml.core.blocks import block_rows, row_sum
 from jaxml.core.checks import clean
 from jaxml.core.fit import Status
-from jaxml.core.linalg import einsum, epsilon, inner, matmul, or_one, penalised_inverse
+from jaxml.core.implicit import Operator
+from jaxml.core.linalg import diagonal_of, einsum, epsilon, inner, matmul, or_one, penalised_inverse
 from jaxml.core.loop import Progress, iterate
 from jaxml.core.rows import Rows, weigh
+from jaxml.models._affine import zero_unless
 
 # Rounding errors may be magnified this much and stand uncorrected.
 _HARMLESS = 250
 # Past this magnification times epsilon, a dependence between columns could go unnoticed.
 _HOPELESS = 2e-3
 _PROBES = 3
+_REFINEMENTS = 3
 _CORRECTIONS = 4
 
 
@@ -43,7 +45,13 @@ class Estimate(NamedTuple):
 
 
 class RidgeSolution(NamedTuple):
-    """An estimate in the user's terms, with what its derivative needs."""
+    """An estimate in the user's terms, with what its derivative needs.
+
+    Attributes:
+        coef, offset, error: As in an ``Estimate``.
+        intercept, objective: Of the rows as they were given, penalty included.
+        used_qr: Whether the Gram route could not be trusted.
+    """
 
     coef: Array
     offset: Array
@@ -87,7 +95,7 @@ def squared_error(moments: Moments, coef: Array, offset: Array) -> tuple[Array, 
     """The mean squared error, and whether enough of it survived cancellation."""
     v = jnp.concatenate([coef, -jnp.eye(len(coef), dtype=coef.dtype), offset[:, None]], axis=1)
     error = inner(matmul(v, moments.products), v)
-    size = inner(v * jnp.diagonal(moments.products), v)
+    size = inner(v * diagonal_of(moments.products), v)
     return error, size <= _HARMLESS * error
 
 
@@ -98,47 +106,52 @@ def solve(
 
     ``floor`` is the size of the values that each column was computed from, if it was.
     """
-    d, eps = rows.X.shape[1], epsilon(lam)
-    means = moments.products[-1, :-1] * fit_intercept
+    d = rows.X.shape[1]
+    eps = epsilon(lam)
+    means = zero_unless(fit_intercept, moments.products[-1, :-1])
+    mean_x = means[:d]
+    mean_y = means[d:]
     centred = moments.products[:-1, :-1] - jnp.outer(means, means)
-    covariance, mean_x = centred[:d, :d], means[:d]
-    square = jnp.diagonal(moments.products)[:d]
-    varies = square > 0
-    scale = varies * jnp.sqrt(jnp.maximum(square, eps**0.5 * floor**2) + lam)
-    factor = penalised_inverse(covariance, lam)
+    covariance = centred[:d, :d]
+    mean_squares = diagonal_of(moments.products)[:d]
+    varies = mean_squares > 0
+    scale = jnp.where(varies, jnp.sqrt(jnp.maximum(mean_squares, eps**0.5 * floor**2) + lam), 0)
+    approximate_inverse = penalised_inverse(covariance, lam)
 
     def inverse(b: Array) -> Array:
-        return varies * factor(varies * b)
+        return jnp.where(varies, approximate_inverse(jnp.where(varies, b, 0)), 0)
 
-    def length(x: Array) -> Array:
+    def lengths(x: Array) -> Array:
         return jnp.linalg.norm(x, axis=1)
 
     # Random right-hand sides, solved alongside, show how far the system magnifies an error.
     probes = np.random.default_rng(0).standard_normal((_PROBES, d)).astype(lam.dtype) * scale
     b = jnp.concatenate([probes, centred[d:, :d]])
 
-    def improve(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        x = state[0] + inverse(state[1])
+    def refine(_: int, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        x, residual = state
+        x = x + inverse(residual)
         return x, b - matmul(x, covariance) - lam * x
 
-    x, residual = lax.fori_loop(0, 3, improve, (jnp.zeros_like(b), b))
-    sizes = length(x * scale)
-    solved = jnp.all(length(residual / or_one(scale)) <= 10 * eps * d**0.5 * sizes)
+    x, residual = lax.fori_loop(0, _REFINEMENTS, refine, (jnp.zeros_like(b), b))
+    sizes = lengths(x * scale)
+    solved = jnp.all(lengths(residual / or_one(scale)) <= 10 * eps * d**0.5 * sizes)
     magnification = jnp.sqrt(jnp.mean(sizes[:_PROBES] ** 2))
     usable = valid & solved & (magnification <= min(_HOPELESS / eps, 1e8))
 
     coef = x[_PROBES:]
-    offset = means[d:] - matmul(coef, mean_x)
+    offset = mean_y - matmul(coef, mean_x)
     error, accurate = squared_error(moments, coef, offset)
-    rough = usable & ~(accurate & (magnification <= _HARMLESS))
+    needs_correction = usable & ~(accurate & (magnification <= _HARMLESS))
 
     def step(old: Estimate, _: Array) -> tuple[Estimate, Progress]:
         new = correct(rows, moments.y_shift, mean_x, lam, old, inverse, fit_intercept)
-        left = magnification * jnp.linalg.norm((new.coef - old.coef) * scale)
-        return new, Progress(left, _HARMLESS * jnp.linalg.norm(new.coef * scale))
+        error_left = magnification * jnp.linalg.norm((new.coef - old.coef) * scale)
+        return new, Progress(error_left, _HARMLESS * jnp.linalg.norm(new.coef * scale))
 
-    end = iterate(step, Estimate(coef, offset, error), _CORRECTIONS - 1, valid=rough)
-    return end.state, covariance, usable & (~rough | (end.status == Status.CONVERGED))
+    end = iterate(step, Estimate(coef, offset, error), _CORRECTIONS - 1, valid=needs_correction)
+    trusted = usable & (~needs_correction | (end.status == Status.CONVERGED))
+    return end.state, covariance, trusted
 
 
 def correct(
@@ -147,21 +160,21 @@ def correct(
     mean_x: Array,
     lam: Array,
     estimate: Estimate,
-    inverse: Callable[[Array], Array],
+    inverse: Operator,
     fit_intercept: bool,
 ) -> Estimate:
     """One Newton step, with the gradient taken from the rows and not from a factor of them."""
     coef, offset, _ = estimate
 
     def block(x: Array, y: Array, w: Array) -> tuple[Array, Array, Array]:
-        r = einsum("td,nd->tn", coef, x) + offset[:, None] - (y - y_shift).T
-        weighted = weigh(w, r)
-        return matmul(weighted, x), weighted.sum(axis=1), weigh(w, r * r).sum()
+        residuals = einsum("td,nd->tn", coef, x) + offset[:, None] - (y - y_shift).T
+        weighted = weigh(w, residuals)
+        return matmul(weighted, x), weighted.sum(axis=1), weigh(w, residuals * residuals).sum()
 
-    slope, bias, error = rows.mean(block)
-    bias = bias * fit_intercept
-    slope = slope - jnp.outer(bias, mean_x)
-    step = -inverse(slope + lam * coef)
+    by_coef, by_offset, error = rows.mean(block)
+    by_offset = zero_unless(fit_intercept, by_offset)
+    by_coef = by_coef - jnp.outer(by_offset, mean_x)
+    step = -inverse(by_coef + lam * coef)
     # The error is quadratic, so its new value follows without another pass.
-    error = error - inner(bias, bias) + inner(step, slope - lam * (coef + step))
-    return Estimate(coef + step, offset - bias - matmul(step, mean_x), jnp.maximum(error, 0))
+    error = error - inner(by_offset, by_offset) + inner(step, by_coef - lam * (coef + step))
+    return Estimate(coef + step, offset - by_offset - matmul(step, mean_x), jnp.maximum(error, 0))

@@ -42,9 +42,18 @@ class Triangle(NamedTuple):
 
 def triangle_where(needed: Array, rows: Rows, floor: Array, fit_intercept: bool) -> Triangle:
     """Factor the rows once for each set of weights that some lane needs; zeros elsewhere."""
-    d, targets = rows.X.shape[1], rows.y.shape[1]
-    shapes = (d, d), (d, targets), (d,), (d, d), (d + targets,), (d + targets,)
-    blank = Triangle(*(jnp.zeros(shape, floor.dtype) for shape in shapes))
+    d = rows.X.shape[1]
+    targets = rows.y.shape[1]
+    zeros = functools.partial(jnp.zeros, dtype=floor.dtype)
+    blank = Triangle(
+        R=zeros((d, d)),
+        z=zeros((d, targets)),
+        scale=zeros(d),
+        null=zeros((d, d)),
+        shift=zeros(d + targets),
+        mean=zeros(d + targets),
+    )
+    # Lanes that differ only in lam share one factor, so this flag must not vary among them.
     wanted = any_lane(needed) & (pool(needed.astype(floor.dtype), sharing=(rows, floor)) > 0)
     factor = functools.partial(_triangle, fit_intercept=fit_intercept)
     return lane_by_lane(wanted, factor, blank, rows, floor)
@@ -53,15 +62,24 @@ def triangle_where(needed: Array, rows: Rows, floor: Array, fit_intercept: bool)
 def _triangle(rows: Rows, floor: Array, fit_intercept: bool) -> Triangle:
     d = rows.X.shape[1]
     full, shift = row_triangle(rows, fit_intercept)
-    mean = full[0, 1:] / full[0, 0] if fit_intercept else jnp.zeros_like(shift)
-    first = int(fit_intercept)
-    R, z = full[first : first + d, first : first + d], full[first : first + d, first + d :]
-    scale = or_one(jnp.maximum(_column_lengths(full[:, first : first + d]), floor))
+    if fit_intercept:
+        # The first row and column belong to the column of ones.
+        mean = full[0, 1:] / full[0, 0]
+        uncentred = full[:, 1 : d + 1]
+        centred = full[1:, 1:]
+    else:
+        mean = jnp.zeros_like(shift)
+        uncentred = full[:, :d]
+        centred = full
+    R = centred[:d, :d]
+    z = centred[:d, d:]
+    scale = or_one(jnp.maximum(_column_lengths(uncentred), floor))
     null = _echelon(_null_projector(R / scale, floor.any()), scale)
     return Triangle(R, z, scale, null, shift, mean)
 
 
 def _column_lengths(matrix: Array) -> Array:
+    # Scaled first, so that no square overflows.
     largest = or_one(jnp.abs(matrix).max(axis=0))
     return largest * jnp.linalg.norm(matrix / largest, axis=0)
 
@@ -72,7 +90,7 @@ def _null_projector(scaled: Array, rotated: Array) -> Array:
     _, singular, directions = jnp.linalg.svd(scaled)
     cutoff = _RANK_CUTOFF * eps * jnp.maximum(singular[0], 1)
     null = singular <= cutoff
-    projector = matmul(directions.T * null, directions)
+    projector = matmul(jnp.where(null, directions.T, 0), directions)
     # In the user's units, noise on a small column would outweigh a dependence among large ones.
     noise = jnp.minimum(cutoff / jnp.where(null, 1, singular).min(), eps**0.5)
     involved = jnp.diagonal(projector) > noise**2
@@ -89,17 +107,19 @@ def _echelon(projector: Array, scale: Array) -> Array:
     """
 
     def add_row(i: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        basis, left = state
-        priority = jnp.where(left >= 1e-3 * left.max(), jnp.sqrt(left) / scale, -1)
-        pivot = priority.argmax()
-        row = (projector[pivot] - matmul(basis[:, pivot], basis)) * (left != 0)
-        row = row / jnp.sqrt(left[pivot])
+        basis, remaining = state
+        is_candidate = remaining >= 1e-3 * remaining.max()
+        pivot = jnp.where(is_candidate, jnp.sqrt(remaining) / scale, -1).argmax()
+        row = projector[pivot] - matmul(basis[:, pivot], basis)
         # An exact zero marks a column that is spent or was never involved.
-        less = jnp.maximum(left - row**2, epsilon(row) * left)
-        return basis.at[i].set(row), less.at[pivot].set(0)
+        row = jnp.where(remaining != 0, row, 0) / jnp.sqrt(remaining[pivot])
+        remaining = jnp.maximum(remaining - row**2, epsilon(row) * remaining)
+        return basis.at[i].set(row), remaining.at[pivot].set(0)
 
+    rank = jnp.trace(projector).round().astype(int)
     start = (jnp.zeros_like(projector), jnp.diagonal(projector))
-    return lax.fori_loop(0, jnp.trace(projector).round().astype(int), add_row, start)[0]
+    basis, _ = lax.fori_loop(0, rank, add_row, start)
+    return basis
 
 
 def positive_penalty(lam: Array) -> Array:
@@ -115,12 +135,17 @@ def _stack(triangle: Triangle, lam: Array, pinned: Array) -> tuple[Array, Array,
     root = jnp.broadcast_to(jnp.sqrt(lam), (d,))
     scale = jnp.hypot(triangle.scale, root)
     # At the least penalty, its gradient is orthogonal to every direction that the data ignore.
-    pins = pinned[:, None] * triangle.null * (triangle.scale.min() / triangle.scale)
-    pins = pins / or_one(jnp.abs(pins).max(axis=1, keepdims=True)) * positive_penalty(lam) / scale
-    pins = pins / or_one(jnp.abs(pins).max(axis=1, keepdims=True))
-    left = jnp.concatenate([jnp.diag(root / scale), triangle.R / scale, pins])
-    right = jnp.pad(triangle.z, ((d, d), (0, 0)))
-    return jnp.linalg.qr(jnp.concatenate([left, right], axis=1), mode="r")[:d], scale, pins
+    pins = jnp.where(pinned[:, None], triangle.null, 0) * (triangle.scale.min() / triangle.scale)
+    # Normalised between the products too, which might otherwise underflow.
+    pins = _normalised(_normalised(pins) * positive_penalty(lam) / scale)
+    design = jnp.concatenate([jnp.diag(root / scale), triangle.R / scale, pins])
+    targets = jnp.pad(triangle.z, ((d, d), (0, 0)))
+    factor = jnp.linalg.qr(jnp.concatenate([design, targets], axis=1), mode="r")
+    return factor[:d], scale, pins
+
+
+def _normalised(rows: Array) -> Array:
+    return rows / or_one(jnp.abs(rows).max(axis=1, keepdims=True))
 
 
 def solve(
@@ -136,7 +161,8 @@ def solve(
         return solve_triangular(upper, half).T / scale
 
     coef = solve_triangular(upper, factor[:, d:]).T / scale
-    (shift, y_shift), (mean_x, mean_y) = (jnp.split(x, [d]) for x in triangle[-2:])
+    shift, y_shift = jnp.split(triangle.shift, [d])
+    mean_x, mean_y = jnp.split(triangle.mean, [d])
     first = Estimate(coef, mean_y - matmul(coef, mean_x), jnp.zeros((), coef.dtype))
     best = correct(rows._replace(shift=shift), y_shift, mean_x, lam, first, inverse, fit_intercept)
     return best, y_shift - matmul(best.coef, shift) + best.offset
@@ -150,4 +176,5 @@ def pseudo_inverse(triangle: Triangle, lam: Array) -> tuple[Array, Array]:
     root = solve_triangular(factor[:, :d], jnp.eye(d, dtype=scale.dtype))
     pinned = matmul(pins, root)
     null_root = matmul(root, pinned.T) / scale[:, None]
-    return root / scale[:, None] - matmul(null_root, pinned), matmul(null_root, pins * scale)
+    half_inverse = root / scale[:, None] - matmul(null_root, pinned)
+    return half_inverse, matmul(null_root, pins * scale)

@@ -32,14 +32,18 @@ def solve(
     """Solve one problem of any shape. Without QR, an answer that says ``used_qr`` is unusable."""
     rows, y_shift = prepare(data, fit_intercept)
     lam = rows.per_row(lam)
-    tall = functools.partial(_solve_tall, valid=valid, fit_intercept=fit_intercept, qr=may_use_qr)
     if not is_wide(rows.X):
-        return tall(rows, _gram.moments(rows, y_shift), lam, jnp.zeros_like(rows.shift))
+        moments = _gram.moments(rows, y_shift)
+        floor = jnp.zeros_like(rows.shift)
+        return _solve_tall(rows, moments, lam, floor, valid, fit_intercept, may_use_qr)
     if not may_use_qr:
         return _wide.by_row_products(rows, y_shift, lam, valid, fit_intercept)
-    square, lam, floor, basis, factor = _wide.reduce(rows, lam)
-    found = tall(square, _gram.moments(square, y_shift), lam, floor)
-    coef = matmul(found.coef, basis.T) * factor
+    square = _wide.reduce(rows, lam)
+    moments = _gram.moments(square.rows, y_shift)
+    found = _solve_tall(
+        square.rows, moments, square.lam, square.floor, valid, fit_intercept, may_use_qr
+    )
+    coef = matmul(found.coef, square.basis.T) * square.factor
     return found._replace(coef=coef, intercept=found.intercept - matmul(coef, rows.shift))
 
 
@@ -47,9 +51,11 @@ def solve_fold(
     data: Data, shift: Array, moments: Moments, lam: Array, valid: Array, fit_intercept: bool
 ) -> RidgeSolution:
     """Solve a tall problem whose moments about ``shift`` are known, without QR."""
-    rows = prepare(data, fit_intercept=False)[0]._replace(shift=shift)
+    unshifted, _ = prepare(data, fit_intercept=False)
+    rows = unshifted._replace(shift=shift)
     floor = jnp.zeros_like(shift)
-    return _solve_tall(rows, moments, rows.per_row(lam), floor, valid, fit_intercept, qr=False)
+    lam = rows.per_row(lam)
+    return _solve_tall(rows, moments, lam, floor, valid, fit_intercept, may_use_qr=False)
 
 
 def _solve_tall(
@@ -59,12 +65,12 @@ def _solve_tall(
     floor: Array,
     valid: Array,
     fit_intercept: bool,
-    qr: bool,
+    may_use_qr: bool,
 ) -> RidgeSolution:
-    quick, covariance, trusted = _gram.solve(rows, moments, lam, floor, valid, fit_intercept)
+    best, covariance, trusted = _gram.solve(rows, moments, lam, floor, valid, fit_intercept)
     use_qr = valid & ~trusted
-    best, intercept = quick, moments.y_shift - matmul(quick.coef, rows.shift) + quick.offset
-    if qr:
+    intercept = moments.y_shift - matmul(best.coef, rows.shift) + best.offset
+    if may_use_qr:
         triangle = _qr.triangle_where(use_qr, rows, floor, fit_intercept)
         by_qr = functools.partial(_qr.solve, fit_intercept=fit_intercept)
         best, intercept = lane_by_lane(use_qr, by_qr, (best, intercept), rows, triangle, lam)

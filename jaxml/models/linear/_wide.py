@@ -15,8 +15,11 @@ from jax.scipy.linalg import cho_solve
 from jaxml.core.checks import clean
 from jaxml.core.linalg import einsum, epsilon, inner, matmul
 from jaxml.core.rows import Rows
+from jaxml.models._affine import zero_unless
 from jaxml.models.linear._gram import RidgeSolution
 from jaxml.models.linear._qr import positive_penalty
+
+_REFINEMENTS = 3
 
 
 class Reduced(NamedTuple):
@@ -37,38 +40,66 @@ class Reduced(NamedTuple):
     factor: Array
 
 
+class _Dual(NamedTuple):
+    """The state of iterative refinement on ``(Z @ Z.T + I) a = y``.
+
+    Attributes:
+        a: Also each row's weighted error.
+        coef, change: ``a @ Z``, and its last step.
+        residual: What is left of ``y``.
+    """
+
+    a: Array
+    coef: Array
+    change: Array
+    residual: Array
+
+
 def by_row_products(
     rows: Rows, y_shift: Array, lam: Array, valid: Array, fit_intercept: bool
 ) -> RidgeSolution:
     """Ridge as ``coef = a @ Z``, with ``(Z @ Z.T + I) a = y``. If in doubt it says ``used_qr``."""
-    shares, x, y = rows.weights / rows.total, clean(rows.X) - rows.shift, rows.y - y_shift
-    mean_x, mean_y = (matmul(shares, part) * fit_intercept for part in (x, y))
-    roots, factor = jnp.sqrt(shares)[:, None], lax.rsqrt(lam)
-    Z, targets = roots * (x - mean_x) * factor, (roots * (y - mean_y)).T
+    shares = rows.weights / rows.total
+    x = clean(rows.X) - rows.shift
+    y = rows.y - y_shift
+    mean_x = zero_unless(fit_intercept, matmul(shares, x))
+    mean_y = zero_unless(fit_intercept, matmul(shares, y))
+    # Scaled like this, the rows have equal weights and every column a penalty of 1.
+    row_scale = jnp.sqrt(shares)[:, None]
+    column_scale = lax.rsqrt(lam)
+    Z = row_scale * (x - mean_x) * column_scale
+    targets = (row_scale * (y - mean_y)).T
     products = einsum("id,jd->ij", Z, Z) + jnp.eye(len(Z), dtype=Z.dtype)
     lower = lax.linalg.cholesky(products, symmetrize_input=False)
 
-    def refine(_: int, state: tuple[Array, ...]) -> tuple[Array, ...]:
-        a, scaled, left = state[0], state[1], state[3]
-        step = cho_solve((lower, True), left.T).T
+    def refine(_: int, dual: _Dual) -> _Dual:
+        step = cho_solve((lower, True), dual.residual.T).T
         change = matmul(step, Z)
-        a, scaled = a + step, scaled + change
-        return a, scaled, change, targets - a - einsum("td,nd->tn", scaled, Z)
-
-    def negligible(part: Array, whole: Array) -> Array:
-        part, whole = (jnp.linalg.norm(each, axis=1) for each in (part, whole))
-        return jnp.all((part <= 100 * epsilon(Z) * whole) & jnp.isfinite(whole))
+        a = dual.a + step
+        coef = dual.coef + change
+        return _Dual(a, coef, change, residual=targets - a - einsum("td,nd->tn", coef, Z))
 
     blank = jnp.zeros((len(targets), Z.shape[1]), Z.dtype)
-    errors, scaled, change, left = lax.fori_loop(0, 3, refine, (0 * targets, blank, blank, targets))
+    first = _Dual(jnp.zeros_like(targets), blank, blank, targets)
+    dual = lax.fori_loop(0, _REFINEMENTS, refine, first)
+    has_settled = _negligible(dual.change, dual.coef) & _negligible(dual.residual, targets)
     # Refinement cannot see the part of its own rounding that lies outside the rows' span.
-    trusted = negligible(change, scaled) & negligible(matmul(errors, Z) - scaled, scaled)
-    trusted &= negligible(left, targets)
-    coef, error = scaled * factor, inner(errors, errors)
+    is_in_span = _negligible(matmul(dual.a, Z) - dual.coef, dual.coef)
+    needs_qr = valid & ~(has_settled & is_in_span)
+
+    coef = dual.coef * column_scale
+    error = inner(dual.a, dual.a)
     offset = mean_y - matmul(coef, mean_x)
     intercept = y_shift - matmul(coef, rows.shift) + offset
-    objective = (error + inner(scaled, scaled)) / 2
-    return RidgeSolution(coef, offset, error, intercept, objective, products, valid & ~trusted)
+    objective = (error + inner(dual.coef, dual.coef)) / 2
+    return RidgeSolution(coef, offset, error, intercept, objective, products, needs_qr)
+
+
+def _negligible(part: Array, whole: Array) -> Array:
+    """Whether each row of ``part`` is mere rounding beside that of ``whole``."""
+    size = jnp.linalg.norm(whole, axis=1)
+    is_small = jnp.linalg.norm(part, axis=1) <= 100 * epsilon(whole) * size
+    return jnp.all(is_small & jnp.isfinite(size))
 
 
 def reduce(rows: Rows, lam: Array) -> Reduced:
@@ -79,13 +110,16 @@ def reduce(rows: Rows, lam: Array) -> Reduced:
     if lam.ndim:
         factor = factor / jnp.sqrt(positive_penalty(lam))
     pooled = rows.pooled().weights
-    table = (clean(rows.X) - rows.shift) * factor * (pooled > 0)[:, None]
+    table = jnp.where((pooled > 0)[:, None], (clean(rows.X) - rows.shift) * factor, 0)
     squares = table**2
     # With the largest first on both axes, QR's rounding does not swamp the small columns.
-    columns = jnp.argsort(-matmul(pooled, squares))
-    order = jnp.argsort(-squares.sum(axis=1))
-    basis, upper = jnp.linalg.qr(table[order][:, columns].T)
-    tails = jnp.cumsum(matmul(rows.weights, squares)[columns][::-1])[::-1]
-    square = rows._replace(X=upper.T[jnp.argsort(order)], shift=jnp.zeros(n, lam.dtype))
-    floor = jnp.sqrt(tails[:n] / rows.total)
-    return Reduced(square, (lam * factor**2).max(), floor, basis[jnp.argsort(columns)], factor)
+    column_order = jnp.argsort(-matmul(pooled, squares))
+    row_order = jnp.argsort(-squares.sum(axis=1))
+    basis, upper = jnp.linalg.qr(table[row_order][:, column_order].T)
+    square = rows._replace(X=upper.T[jnp.argsort(row_order)], shift=jnp.zeros(n, lam.dtype))
+    # Each new column is made from its own old one and all that are smaller.
+    column_squares = matmul(rows.weights, squares)[column_order]
+    smaller_squares = jnp.cumsum(column_squares[::-1])[::-1]
+    floor = jnp.sqrt(smaller_squares[:n] / rows.total)
+    scalar_lam = (lam * factor**2).max()
+    return Reduced(square, scalar_lam, floor, basis[jnp.argsort(column_order)], factor)

@@ -32,7 +32,7 @@ from jaxml.core.types import MethodLike, PyTree, ScalarLike, TableLike, VectorLi
 from jaxml.models import _affine
 from jaxml.models._likelihood import SIGMOID, SOFTMAX, Terms, likeliest, probabilities
 from jaxml.models.logistic import _fitting
-from jaxml.models.logistic._solver import Stopping, most_newton_rows
+from jaxml.models.logistic._solver import Attempt, Stopping, most_newton_rows
 from jaxml.models.logistic._stream import fit_stream
 from jaxml.optimize.settings import Settings, refuse_without_method
 
@@ -189,8 +189,7 @@ def fit(
 
 
 def _terms(params: Params, scores: Array, y: Array) -> Terms:
-    softmax = not params.binary and params.multiclass == "softmax"
-    likelihood = SOFTMAX if softmax else SIGMOID
+    likelihood = SOFTMAX if _fitting.is_softmax(params) else SIGMOID
     terms = likelihood.terms(jnp.atleast_2d(scores), y)
     return terms._replace(residual=terms.residual.reshape(scores.shape))
 
@@ -218,11 +217,17 @@ def _predict(params: Params, X: Array, threshold: Array) -> Array:
 
 
 def _solve(
-    data: Data, valid: Array, start: Params, lam: Array, limits: Stopping | Settings
+    data: Data,
+    valid: Array,
+    start: Params,
+    lam: Array,
+    limits: Stopping | Settings,
+    fallback: bool,
+    attempt: Attempt | None = None,
 ) -> Fit[Params]:
     if isinstance(limits, Settings):
         return _fitting.by_method(start, data, lam, limits, valid)
-    return _fitting.by_own_solver(start, data, lam, limits, valid)
+    return _fitting.by_own_solver(start, data, lam, limits, valid, fallback, attempt)
 
 
 def _plan(
@@ -233,7 +238,8 @@ def _plan(
     shape = (columns,) if n_classes == 2 else (columns, n_classes)
     start = _affine.as_start(init, Params, shape, dtype, multiclass=multiclass)
     if descent["method"] is not None:
-        return {"start": start, "lam": lam, "limits": Settings.of(dtype, **descent)}
+        settings = Settings.of(dtype, **descent)
+        return {"start": start, "lam": lam, "limits": settings, "fallback": False}
     refuse_without_method(descent["learning_rate"], descent["stop"], descent["history"])
     limits = Stopping.of(dtype, descent["tol"], descent["max_iter"])
     return {"start": start, "lam": lam, "limits": limits}
@@ -249,6 +255,10 @@ def _most_rows(shape: tuple[int, int], n_classes: int, multiclass: str, **_: PyT
     rows, columns = shape
     outputs = n_classes if n_classes > 2 and multiclass == "softmax" else 1
     return same_route_up_to(rows, most_newton_rows(outputs * (columns + 1)))
+
+
+def _is_unfinished(fit: Fit[Params]) -> bool:
+    return bool(checks.concrete(fit.info["attempt"].unfinished).any())
 
 
 def _caveat(fit: Fit[Params], data: Data, **_: PyTree) -> str:
@@ -283,6 +293,7 @@ SPEC = Spec(
     layout=_layout,
     plan=_plan,
     fit_checks=_fit_checks,
+    needs_fallback=_is_unfinished,
     most_rows=_most_rows,
     caveat=_caveat,
 )

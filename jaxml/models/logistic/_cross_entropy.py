@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxml.core.lanes import pool
-from jaxml.core.linalg import Inverse, Pencil, einsum, epsilon, inner, matmul, or_one
+from jaxml.core.linalg import Inverse, Pencil, diagonal_of, einsum, epsilon, inner, matmul, or_one
 from jaxml.core.rows import Rows
 from jaxml.models._likelihood import SIGMOID, SOFTMAX, Likelihood
 
@@ -37,8 +37,12 @@ class CrossEntropy(NamedTuple):
     @classmethod
     def of(cls, rows: Rows, lam: Array) -> "CrossEntropy":
         """Measure the columns. The measurements only choose coordinates, so they are frozen."""
-        frozen = lax.stop_gradient(rows)
-        return cls(rows, lam, *frozen.mean(lambda x, _, w: (matmul(w, x), matmul(w, x * x))))
+
+        def block(x: Array, _: Array, w: Array) -> tuple[Array, Array]:
+            return matmul(w, x), matmul(w, x * x)
+
+        centre, square = lax.stop_gradient(rows).mean(block)
+        return cls(rows, lam, centre, square)
 
     @property
     def scale(self) -> Array:
@@ -66,34 +70,39 @@ class CrossEntropy(NamedTuple):
 
     def evaluate(self, theta: Array) -> tuple[Array, Array, Array]:
         """The objective, its gradient and the rows' mean curvature, in one pass."""
-        scores, terms = self._scorer(theta), likelihood_of(theta).terms
+        scores = self._scorer(theta)
+        likelihood = likelihood_of(theta)
 
-        def block(x: Array, y: Array, w: Array) -> tuple[Array, ...]:
-            loss, residual = terms(scores(x), y)
-            r = w * residual
-            return inner(w, loss), matmul(r, x), r.sum(axis=1), jnp.abs(r).sum()
+        def block(x: Array, y: Array, w: Array) -> tuple[Array, Array, Array, Array]:
+            loss, residual = likelihood.terms(scores(x), y)
+            weighted = w * residual
+            misfit = jnp.abs(weighted).sum()
+            return inner(w, loss), matmul(weighted, x), weighted.sum(axis=1), misfit
 
-        loss, slope, bias, misfit = self.rows.mean(block, width=len(theta))
+        loss, by_coef, by_intercept, misfit = self.rows.mean(block, width=len(theta))
         coef = theta[:, :-1]
-        slope = slope - jnp.outer(bias, self.centre) + self.lam * coef
+        by_coef = by_coef - jnp.outer(by_intercept, self.centre) + self.lam * coef
         value = loss + inner(self.lam * coef, coef) / 2
         # For a calibrated model the mean of |p - y| is twice that of p (1 - p), and it is cheaper.
-        return value, jnp.column_stack([slope, bias]), misfit / (2 * max(len(theta) - 1, 1))
+        curvature = misfit / (2 * max(len(theta) - 1, 1))
+        return value, jnp.column_stack([by_coef, by_intercept]), curvature
 
     def hessian(self, theta: Array) -> Array:
         """The Hessian of the flattened ``theta``, with softmax's free direction pinned."""
-        scores, hessian = self._scorer(theta), likelihood_of(theta).hessian
+        scores = self._scorer(theta)
+        likelihood = likelihood_of(theta)
+        outputs = len(theta)
 
         def block(x: Array, _: Array, w: Array) -> Array:
             design = jnp.pad((x - self.centre).T, ((0, 1), (0, 0)), constant_values=1)
-            return hessian(scores(x), design, w)
+            return likelihood.hessian(scores(x), design, w)
 
         penalty = jnp.zeros_like(theta).at[:, :-1].set(self.lam)
         matrix = self.rows.mean(block, width=theta.size) + jnp.diag(penalty.ravel())
-        if len(theta) == 1:
+        if outputs == 1:
             return matrix
-        pin = jnp.diagonal(matrix).reshape(theta.shape).min(axis=0) / len(theta)
-        return matrix + jnp.tile(jnp.diag(pin), (len(theta), len(theta)))
+        pin = diagonal_of(matrix).reshape(theta.shape).min(axis=0) / outputs
+        return matrix + jnp.tile(jnp.diag(pin), (outputs, outputs))
 
     def preconditioner(self) -> Callable[[Array, Array], Array]:
         """``(curvature, b)`` to ``H^-1 b``, as if every row had the same curvature.
@@ -103,24 +112,33 @@ class CrossEntropy(NamedTuple):
         n, d = self.rows.X.shape
         if d > min(_WIDEST_PENCIL, n):
             variance = jnp.maximum(self.square - self.centre**2, 0.01 * self.square)
-            return lambda c, b: b / or_one(jnp.append(c * variance + self.lam, c))
+
+            def by_diagonal(curvature: Array, b: Array) -> Array:
+                return b / or_one(jnp.append(curvature * variance + self.lam, curvature))
+
+            return by_diagonal
 
         def block(x: Array, _: Array, w: Array) -> tuple[Array, Array]:
             return matmul(w, x), einsum("ni,nj->ij", x * w[:, None], x)
 
         mean, products = self.rows.pooled().mean(block)
         # Dependent columns must not get an endless step.
-        ridge = epsilon(mean) ** 0.5 * jnp.diagonal(products)
+        ridge = epsilon(mean) ** 0.5 * diagonal_of(products)
         log_lam = jnp.log(or_one(self.lam.mean() + 1e-5 * ridge.max()))
-        usual = 10 * jnp.exp(pool(log_lam, sharing=self.rows.X))
-        pencil = Pencil.of(products - jnp.outer(mean, mean) + jnp.diag(ridge), usual, usual)
-        penalty, varies = pencil.penalty(self.lam), (self.square > 0) | (self.lam > 0)
+        usual_lam = 10 * jnp.exp(pool(log_lam, sharing=self.rows.X))
+        covariance = products - jnp.outer(mean, mean) + jnp.diag(ridge)
+        pencil = Pencil.of(covariance, usual_lam, usual_lam)
+        penalty = pencil.penalty(self.lam)
+        # Nothing decides the coefficient of a constant column with no penalty, so it stays put.
+        is_determined = (self.square > 0) | (self.lam > 0)
 
-        def apply(c: Array, b: Array) -> Array:
-            inverse = Inverse(pencil.basis, 1 / or_one(c * pencil.curvature + penalty))
-            return jnp.column_stack([varies * inverse(varies * b[:, :-1]), b[:, -1] / or_one(c)])
+        def by_pencil(curvature: Array, b: Array) -> Array:
+            inverse = Inverse(pencil.basis, 1 / or_one(curvature * pencil.curvature + penalty))
+            for_coef = inverse(jnp.where(is_determined, b[:, :-1], 0))
+            for_intercept = b[:, -1] / or_one(curvature)
+            return jnp.column_stack([jnp.where(is_determined, for_coef, 0), for_intercept])
 
-        return apply
+        return by_pencil
 
 
 def likelihood_of(theta: Array) -> Likelihood:

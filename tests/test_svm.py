@@ -77,9 +77,9 @@ def test_one_vs_all_on_wine(kernel):
     np.testing.assert_array_equal(svm.predict(fit.params, X), peer.predict(X))
 
 
-def test_a_kernel_too_large_to_hold_gives_the_same_answer(r, monkeypatch):
+def test_a_kernel_too_large_to_hold_gives_the_same_answer(r, monkeypatch, fresh_programs):
     X, y = rings(r, 1501)
-    monkeypatch.setattr(_dual, "_MOST_STORED", 1500)
+    monkeypatch.setattr(_dual, "MOST_STORED", 1500)
     fit = svm.fit(X + f32(5000), y, gamma=0.3, C=5)
     moved = np.float64(X + f32(5000)) - 5000
     expected = SVC(gamma=0.3, C=5, tol=1e-7).fit(moved, y).decision_function(moved)
@@ -92,7 +92,7 @@ def test_memory_does_not_grow_as_the_square():
     assert program.memory_analysis().temp_size_in_bytes < 1e8
 
 
-def test_a_sweep_matches_a_grid_search_and_shares_its_distances(r, monkeypatch):
+def test_a_sweep_matches_a_grid_search_and_shares_its_distances(r, monkeypatch, fresh_programs):
     def counted(self, a, b):
         values = raw(self, a, b)
         jax.debug.callback(lambda x: tiles.append(x.shape), values[0, 0])
@@ -144,7 +144,8 @@ def test_more_columns_than_rows_and_a_single_class(r):
     peer = SVC(kernel="linear", tol=1e-7).fit(X, y)
     assert_close(svm.fit(X, y, kernel="linear").params.coef, peer.coef_[0], 2e-3)
     for kernel in ("linear", "rbf"):
-        fit = svm.fit(X[:, :2], np.ones(40), kernel=kernel)
+        with pytest.warns(jaxml.ConvergenceWarning, match="class 0 has no rows"):
+            fit = svm.fit(X[:, :2], np.ones(40), kernel=kernel)
         assert (svm.predict(fit.params, X[:, :2]) == 1).all()
 
 

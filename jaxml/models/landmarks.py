@@ -9,37 +9,31 @@ Each feature is a row's similarity to one landmark, ``exp(-gamma |x - landmark|^
 """
 
 import dataclasses
-import functools
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxml.core import checks
-from jaxml.core.containers import container
-from jaxml.core.fit import Fit, nan_where, report, stored
-from jaxml.core.inputs import (
-    Data,
-    as_count,
-    as_key,
-    as_matrix,
-    as_numbers,
-    as_training_data,
-    cast,
-    refuse_stacked,
-)
-from jaxml.core.kernels import Kernel, as_width, gamma_of, width_checks
-from jaxml.core.pairs import query_map
+from jaxml.core import checks, door, padding
+from jaxml.core.cells import Layout
+from jaxml.core.containers import Learned, container
+from jaxml.core.fit import Fit, nan_where, stored
+from jaxml.core.inputs import Data, as_key, refuse_stacked
+from jaxml.core.kernels import WIDTH, gamma_of, gaussian_squares, refuse_two_widths
+from jaxml.core.options import Count, Option
+from jaxml.core.pairs import is_tiny, padding_limit, query_map
+from jaxml.core.reading import good_rows, read_params
+from jaxml.core.shuffling import ignores_padding
+from jaxml.core.spec import Options, Spec, Target
+from jaxml.core.types import ScalarLike, TableLike, VectorLike
+from jaxml.models import _stored
 
 __all__ = ["STATIC_OPTIONS", "Params", "fit", "transform"]
-
-STATIC_OPTIONS = ("k",)
 
 
 @container("landmarks.Params")
 @dataclasses.dataclass(frozen=True)
-class Params:
+class Params(Learned):
     """Landmarks.
 
     Attributes:
@@ -54,11 +48,11 @@ class Params:
 
 
 def fit(
-    X: Any,
+    X: TableLike,
     *,
-    weights: Any = None,
-    gamma: Any = None,
-    sigma: Any = None,
+    weights: VectorLike | None = None,
+    gamma: ScalarLike | None = None,
+    sigma: ScalarLike | None = None,
     k: int | None = None,
     key: Array | None = None,
 ) -> Fit[Params]:
@@ -71,43 +65,99 @@ def fit(
             sum of the columns' variances.
         k, key: The size of a sample, and its seed.
     """
-    data = as_training_data(X, None, weights)
-    width = as_width(gamma, sigma, data.X.dtype)
-    if k is not None and (k := as_count("k", k, 1)) > len(data.X):
-        raise ValueError(f"k is {k}, but X has only {len(data.X)} rows.")
-    result = _fit(data, width, None if k is None else as_key(key), k)
-    return report("landmarks.fit", result, lambda: checks.explain(_checks(data, width), X))
+    return door.run_fit(SPEC, X, None, weights, gamma=gamma, sigma=sigma, k=k, key=key)
 
 
-def transform(params: Params, X: Any) -> Array:
+def transform(params: Params | Fit[Params], X: TableLike) -> Array:
     """Each row's similarity to each landmark, shape ``(n, k)``."""
-    params = jax.tree.map(lambda leaf: as_numbers("params", leaf), params)
-    refuse_stacked(params.landmarks.ndim == 2, landmarks=params.landmarks)
-    rows = as_matrix(X, params.landmarks, params.landmarks.shape[1])
-    params = jax.tree.map(lambda leaf: cast(leaf, rows.dtype), params)
-    return checks.run_checked(_transform, checks.new_rows, params, rows, table=X)
+    features = door.run_predict(SPEC, _transform, params, X)
+    # A landmark that is only padding makes a column too.
+    return padding.trim(features, len(read_params(SPEC, params).landmarks), axis=1)
 
 
 def _transform(params: Params, X: Array) -> Array:
-    def features(x: Array) -> Array:
-        squares = Kernel("rbf", params.gamma).raw(x, params.landmarks)
+    def of_block(x: Array) -> Array:
+        squares = gaussian_squares(x, params.landmarks, params.gamma)
         return params.active * jnp.exp(-params.gamma * squares)
 
-    known = checks.usable(X).all(axis=1, keepdims=True)
-    return nan_where(~known, query_map(features, checks.clean(X), len(params.landmarks)))
+    features = query_map(of_block, checks.clean(X), len(params.landmarks))
+    return nan_where(~good_rows(SPEC, params, X)[:, None], features)
 
 
-@functools.partial(jax.jit, static_argnums=3)
-def _fit(data: Data, width: dict[str, Array], key: Array | None, k: int | None) -> Fit[Params]:
-    data = checks.opaque(data)
-    X, weights, valid = checks.clean(data.X), data.weights, checks.passes(_checks(data, width))
-    if k is not None and key is not None:
-        luck = jax.random.gumbel(key, weights.shape, jnp.float32)
-        picked = lax.top_k(jnp.log(lax.stop_gradient(weights)) + luck, k)[1]
-        X, weights = X[picked], weights[picked]
-    active = nan_where(~valid, (weights > 0).astype(X.dtype))
-    return stored(Params(X, gamma_of(width, data), active), valid, X.dtype)
+def _solve(
+    data: Data,
+    valid: Array,
+    gamma: Array | None,
+    sigma: Array | None,
+    k: int | None,
+    key: Array,
+) -> Fit[Params]:
+    landmarks = checks.clean(data.X)
+    weights = data.weights
+    if k is not None:
+        # The k greatest of log-weights plus Gumbel noise are a weighted sample without repeats.
+        noise = jax.random.gumbel(key, weights.shape, jnp.float32)
+        _, picked = lax.top_k(jnp.log(lax.stop_gradient(weights)) + noise, k)
+        landmarks = landmarks[picked]
+        weights = weights[picked]
+    active = nan_where(~valid, (weights > 0).astype(landmarks.dtype))
+    params = Params(landmarks, gamma_of(gamma, sigma, data), active)
+    return stored(params, valid, landmarks.dtype)
 
 
-def _checks(data: Data, width: dict[str, Array]) -> list[checks.Check]:
-    return [*checks.weighted_rows(data.X, data.weights), *width_checks(width)]
+def _plan(
+    data: Data, gamma: Array | None, sigma: Array | None, k: int | None, key: Array | None
+) -> Options:
+    refuse_two_widths(gamma, sigma)
+    _stored.refuse_too_few_rows(k, data)
+    return {"gamma": gamma, "sigma": sigma, "k": k, "key": None if k is None else as_key(key)}
+
+
+def _most_rows(shape: tuple[int, int], k: int | None, key: Array | None, **_: object) -> int | None:
+    rows, _columns = shape
+    # A sweep does not say which key it will use.
+    if k is not None and (key is None or not ignores_padding(as_key(key))):
+        return rows
+    return _stored.most_rows(shape, k)
+
+
+def _layout(params: Params) -> Layout:
+    refuse_stacked(params.landmarks.ndim == 2, landmarks=params.landmarks)
+    return Layout(params.landmarks.shape[1])
+
+
+def _without_padding(fit: Fit[Params], rows: int) -> Fit[Params]:
+    return dataclasses.replace(fit, params=padding.trim(fit.params, rows))
+
+
+def _pad_params(params: Params, queries: int) -> Params:
+    count, columns = params.landmarks.shape
+    # Trimming their columns copies all the features, which only a tiny job can afford.
+    if not is_tiny(count, queries, pair_cost=columns):
+        return params
+    size = padding.padded_size(params.landmarks, params)
+    landmarks = padding.pad(params.landmarks, size)
+    active = padding.pad(params.active, size, fill=0)
+    return Params(landmarks, params.gamma, active)
+
+
+def _most_queries(params: Params, queries: int) -> int | None:
+    count, columns = params.landmarks.shape
+    return padding_limit(queries, count, pair_cost=columns)
+
+
+SPEC = Spec(
+    name="landmarks",
+    target=Target.NONE,
+    options={"gamma": WIDTH, "sigma": WIDTH, "k": Count(optional=True), "key": Option()},
+    solve=_solve,
+    layout=_layout,
+    plan=_plan,
+    most_rows=_most_rows,
+    trim=_without_padding,
+    needs_trim=lambda k, **_: k is None,
+    pad_params=_pad_params,
+    most_queries=_most_queries,
+    keeps_rows=True,
+)
+STATIC_OPTIONS = SPEC.static_options

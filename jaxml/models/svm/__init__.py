@@ -14,36 +14,28 @@ intercept``. Several classes are fitted each against the rest, and ``J`` is the 
 """
 
 import dataclasses
-import functools
-from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxml.core import checks
-from jaxml.core.containers import container
-from jaxml.core.fit import Fit, nan_where, report
-from jaxml.core.inputs import (
-    Data,
-    as_choice,
-    as_count,
-    as_data,
-    as_matrix,
-    as_numbers,
-    as_option,
-    as_training_data,
-    cast,
-    refuse_stacked,
-)
-from jaxml.core.kernels import Kernel, as_width, gamma_of, width_checks
+from jaxml.core import checks, door, padding
+from jaxml.core.cells import Layout
+from jaxml.core.containers import STATIC, ColumnTable, container, names_of, with_names
+from jaxml.core.fit import Fit, nan_where, params_of
+from jaxml.core.inputs import Data, as_choice, as_numbers, as_option, refuse_stacked
+from jaxml.core.kernels import WIDTH, Kernel, gamma_of, refuse_two_widths
 from jaxml.core.linalg import einsum
+from jaxml.core.options import N_CLASSES, Count, Number, Static
+from jaxml.core.pairs import PairFunction, padding_limit
+from jaxml.core.reading import good_rows, read_params
 from jaxml.core.rows import Rows, weigh
+from jaxml.core.spec import Options, Spec, Target
+from jaxml.core.types import ScalarLike, TableLike, VectorLike
 from jaxml.models import _affine
 from jaxml.models.svm import _fitting
-from jaxml.models.svm._dual import Stopping
+from jaxml.models.svm._box import Termination
 
 __all__ = [
     "STATIC_OPTIONS",
@@ -56,16 +48,18 @@ __all__ = [
     "trim",
 ]
 
-STATIC_OPTIONS = ("kernel", "degree", "n_classes")
-# An extra lane costs a whole fit, so a sweep refits only its winner.
-LANES_TAKE_TURNS = True
-
-_KERNELS = ("linear", "rbf", "poly", "precomputed")
+# Each kernel, with the options that it takes.
+_KERNELS = {
+    "linear": (),
+    "rbf": ("gamma", "sigma"),
+    "poly": ("gamma", "degree", "coef0"),
+    "precomputed": (),
+}
 
 
 @container("svm.Params")
 @dataclasses.dataclass(frozen=True)
-class Params:
+class Params(_affine.Affine):
     """A support vector machine.
 
     Attributes:
@@ -77,11 +71,9 @@ class Params:
         binary: Static, and inferred. It tells several classes from several stacked fits.
     """
 
-    coef: Array
-    intercept: Array
     kernel: Kernel = dataclasses.field(default_factory=Kernel)
-    rows: Any = None
-    binary: bool | None = dataclasses.field(default=None, metadata={"static": True})
+    rows: Array | None = None
+    binary: bool | None = dataclasses.field(default=None, metadata=STATIC)
 
     def __post_init__(self) -> None:
         if self.binary is None:
@@ -92,26 +84,45 @@ class Params:
         """The number of classes."""
         return 2 if self.binary else self.coef.shape[-1]
 
+    def by_column(self) -> ColumnTable | None:
+        return super().by_column() if self.kernel.name == "linear" else None
 
-def decision_function(params: Params, X: Any) -> Array:
+
+def decision_function(params: Params | Fit[Params], X: TableLike) -> Array:
     """The scores: ``(n,)`` for two classes, else ``(n, classes)``. The margin is at 1 and -1."""
-    return _apply(_decision_function, params, X)
+    return door.run_predict(SPEC, _decision_function, params, X)
 
 
-def predict(params: Params, X: Any) -> Array:
+def predict(params: Params | Fit[Params], X: TableLike) -> Array:
     """The class of each row, shape ``(n,)``; -1 where the scores are NaN."""
-    return _apply(_predict, params, X)
+    return door.run_predict(SPEC, _predict, params, X)
 
 
-def loss(params: Params, X: Any, y: Any, *, weights: Any = None, C: Any = None) -> Array:
+def loss(
+    params: Params | Fit[Params],
+    X: TableLike,
+    y: VectorLike,
+    *,
+    weights: VectorLike | None = None,
+    C: ScalarLike | None = None,
+) -> Array:
     """The objective ``J`` or, without ``C``, the mean hinge loss.
 
     A scalar, for ``X`` of shape ``(n, d)``.
     """
-    return checks.run_checked(_loss, _checks, *_scored(params, X, y, weights, C), table=X)
+    if C is not None:
+        _refuse_other_rows(read_params(SPEC, params), X)
+    return door.run_loss(SPEC, _loss, params, X, y, weights, C=C)
 
 
-def gradient(params: Params, X: Any, y: Any, *, weights: Any = None, C: Any = None) -> Params:
+def gradient(
+    params: Params | Fit[Params],
+    X: TableLike,
+    y: VectorLike,
+    *,
+    weights: VectorLike | None = None,
+    C: ScalarLike | None = None,
+) -> Params:
     """A subgradient of :func:`loss` for the linear kernel, derived by hand.
 
     It is shaped like ``params``.
@@ -119,25 +130,25 @@ def gradient(params: Params, X: Any, y: Any, *, weights: Any = None, C: Any = No
     With ``r = -s`` for the rows inside the margin and 0 for the rest, it is
     ``C X.T @ (weights r) + coef`` for ``coef`` and ``C sum(weights r)`` for ``intercept``.
     """
-    if params.kernel.name != "linear":
+    if read_params(SPEC, params).kernel.name != "linear":
         raise ValueError("gradient is for kernel='linear'. For another, use jax.grad(svm.loss).")
-    return checks.run_checked(_gradient, _checks, *_scored(params, X, y, weights, C), table=X)
+    return door.run_gradient(SPEC, _gradient, params, X, y, weights, C=C)
 
 
 def fit(
-    X: Any,
-    y: Any,
+    X: TableLike,
+    y: VectorLike,
     *,
-    weights: Any = None,
-    C: Any = 1.0,
-    kernel: Any = "rbf",
-    gamma: Any = None,
-    sigma: Any = None,
+    weights: VectorLike | None = None,
+    C: ScalarLike = 1.0,
+    kernel: str | PairFunction = "rbf",
+    gamma: ScalarLike | None = None,
+    sigma: ScalarLike | None = None,
     degree: int | None = None,
-    coef0: Any = None,
+    coef0: ScalarLike | None = None,
     n_classes: int = 2,
-    tol: Any = None,
-    max_iter: Any = None,
+    tol: ScalarLike | None = None,
+    max_iter: ScalarLike | None = None,
 ) -> Fit[Params]:
     """Minimise ``J``.
 
@@ -162,33 +173,42 @@ def fit(
         kernel's options. ``info`` holds ``"support"``, a mask of the support vectors;
         ``"dual_coef"``, each row's ``s alpha``; ``"margin"``, ``1 / |w|``; and ``"gap"``.
     """
-    data = as_training_data(X, as_numbers("y", y), weights)
-    checks.refuse_misshapen_labels(data.y)
-    dtype, n = data.X.dtype, len(data.X)
-    width = as_width(gamma, sigma, dtype)
-    chosen = _as_kernel(kernel, width, degree, coef0, data)
-    options = {
-        "C": C,
-        "tol": (1e-6 if dtype == np.float64 else 1e-3) if tol is None else tol,
-        "max_iter": 2000 + n if max_iter is None else max_iter,
-    }
-    options = {name: as_option(name, value, dtype) for name, value in options.items()}
-    inputs = (data, chosen, width, options, as_count("n_classes", n_classes, 2))
-    return report("svm.fit", _fit(*inputs), lambda: checks.explain(_fit_checks(*inputs), X))
+    return door.run_fit(
+        SPEC,
+        X,
+        y,
+        weights,
+        C=C,
+        kernel=kernel,
+        gamma=gamma,
+        sigma=sigma,
+        degree=degree,
+        coef0=coef0,
+        n_classes=n_classes,
+        tol=tol,
+        max_iter=max_iter,
+    )
 
 
-def trim(params: Params) -> Params:
+def trim(params: Params | Fit[Params]) -> Params:
     """With only the support vectors as ``rows``, to predict faster. It cannot be traced.
 
     Their shape is ``(support vectors, d)``.
     """
-    params = _as_params(params)
-    if (coef := checks.concrete(params.coef)) is None:
+    whole = with_names(read_params(SPEC, params), names_of(params_of(params)))
+    coef = checks.concrete(whole.coef)
+    if coef is None:
         raise ValueError("trim changes shapes, so it cannot be traced. Call it on the result.")
     support = np.flatnonzero(coef.reshape(len(coef), -1).any(axis=1))
-    if params.rows is None or not support.size:
-        return params
-    return dataclasses.replace(params, coef=params.coef[support], rows=params.rows[support])
+    if whole.rows is None or not support.size:
+        return whole
+
+    def of_support(leaf: Array) -> Array:
+        if not padding.can_pad(leaf):
+            return leaf[support]  # Under grad, the host would lose the derivative.
+        return padding.placed_like(np.asarray(leaf)[support], leaf)
+
+    return dataclasses.replace(whole, coef=of_support(whole.coef), rows=of_support(whole.rows))
 
 
 def _scores(params: Params, X: Array) -> Array:
@@ -199,7 +219,7 @@ def _scores(params: Params, X: Array) -> Array:
 
 
 def _decision_function(params: Params, X: Array) -> Array:
-    return nan_where(~checks.usable(X).all(axis=1), _scores(params, checks.clean(X))).T
+    return nan_where(~good_rows(SPEC, params, X), _scores(params, checks.clean(X))).T
 
 
 def _predict(params: Params, X: Array) -> Array:
@@ -211,126 +231,196 @@ def _predict(params: Params, X: Array) -> Array:
 
 def _loss(params: Params, data: Data, C: Array | None) -> Array:
     rows = Rows.of(data)
-    scores = _scores(params, checks.clean(data.X))
-    shortfall = 1 - _fitting.sides(rows.y, params.n_classes) * jnp.atleast_2d(scores)
-    value = weigh(rows.weights, jax.nn.relu(shortfall).sum(axis=0)).sum() / rows.total
-    if C is not None:
-        image = params.coef.T
-        if params.kernel.name != "linear":
-            own = checks.clean(data.X) if params.rows is None else params.rows
-            image = _scores(dataclasses.replace(params, intercept=0 * params.intercept), own)
-        value = C * rows.unit * rows.total * value + weigh(params.coef.T, image).sum() / 2
-    return nan_where(~checks.passes(_checks(params, data, C)), value)
+    X = checks.clean(data.X)
+    shortfall = 1 - _fitting.sides(rows.y, params.n_classes) * jnp.atleast_2d(_scores(params, X))
+    mean_hinge = weigh(rows.weights, jax.nn.relu(shortfall).sum(axis=0)).sum() / rows.total
+    if C is None:
+        return mean_hinge
+    return C * rows.unit * rows.total * mean_hinge + _squared_norm(params, X) / 2
+
+
+def _squared_norm(params: Params, X: Array) -> Array:
+    """``|w|^2``, which is ``coef @ K @ coef``. Only a precomputed kernel needs ``X``, as its K."""
+    coef = params.coef.T
+    if params.kernel.name == "linear":
+        return weigh(coef, coef).sum()
+    # The slice leaves out the padding.
+    training_rows = X[: len(params.coef)] if params.rows is None else params.rows
+    no_intercept = dataclasses.replace(params, intercept=jnp.zeros_like(params.intercept))
+    return weigh(coef, _scores(no_intercept, training_rows)).sum()
 
 
 def _gradient(params: Params, data: Data, C: Array | None) -> Params:
     def block(x: Array, y: Array, w: Array) -> tuple[Array, Array]:
         scores = _affine.scores(params, x)
-        s = _fitting.sides(y, params.n_classes).reshape(scores.shape)
-        r = -w * s * (s * scores < 1)
-        return einsum("...n,nd->d...", r, x), r.sum(axis=-1)
+        side = _fitting.sides(y, params.n_classes).reshape(scores.shape)
+        inside_margin = side * scores < 1
+        residuals = jnp.where(inside_margin, -w * side, 0)
+        return einsum("...n,nd->d...", residuals, x), residuals.sum(axis=-1)
 
     rows = Rows.of(data)
-    coef, intercept = rows.mean(block)
+    by_coef, by_intercept = rows.mean(block)
     if C is not None:
-        price = C * rows.unit * rows.total
-        coef, intercept = price * coef + params.coef, price * intercept
-    slopes = dataclasses.replace(params, coef=coef, intercept=intercept)
-    return nan_where(~checks.passes(_checks(params, data, C)), slopes)
+        total_cost = C * rows.unit * rows.total
+        by_coef = total_cost * by_coef + params.coef
+        by_intercept = total_cost * by_intercept
+    return dataclasses.replace(params, coef=by_coef, intercept=by_intercept)
 
 
-@functools.partial(jax.jit, static_argnums=4)
-def _fit(
-    data: Data, kernel: Kernel, width: dict[str, Array], options: dict[str, Array], n_classes: int
+def _solve(
+    data: Data,
+    valid: Array,
+    C: Array,
+    kernel: Kernel,
+    sigma: Array | None,
+    n_classes: int,
+    tol: Array,
+    max_iter: Array,
 ) -> Fit[Params]:
-    data = checks.opaque(data)
-    valid = checks.passes(_fit_checks(data, kernel, width, options, n_classes))
-    if kernel.name in ("rbf", "poly"):
-        kernel = dataclasses.replace(kernel, gamma=gamma_of(width, data))
-    stop = Stopping(options["tol"], options["max_iter"], valid)
-    fit = _fitting.solve(_fitting.Problem(data, options["C"], kernel), n_classes, stop)
+    kernel = _with_gamma(kernel, sigma, data)
+    problem = _fitting.SoftMargin(data, C, kernel)
+    fit = _fitting.solve(problem, n_classes, Termination(tol, max_iter, valid))
 
-    def by_class(x: Array) -> Array:
-        return x[0] if n_classes == 2 else x.T
+    def by_class(by_problem: Array) -> Array:
+        return by_problem[0] if n_classes == 2 else by_problem.T
 
     rows = None if kernel.name in ("linear", "precomputed") else checks.clean(data.X)
-    params = Params(by_class(fit.params[0]), by_class(fit.params[1]), kernel, rows)
-    dual, margin = fit.info["dual_coef"], by_class(fit.info["margin"])
-    info = fit.info | {"support": dual.any(axis=0), "dual_coef": by_class(dual), "margin": margin}
+    params = Params(by_class(fit.params.coef), by_class(fit.params.intercept), kernel, rows)
+    info = {
+        "support": fit.info["dual_coef"].any(axis=0),
+        "dual_coef": by_class(fit.info["dual_coef"]),
+        "margin": by_class(fit.info["margin"]),
+        "gap": fit.info["gap"],
+    }
     return Fit(params, fit.loss, fit.n_iter, fit.status, info)
 
 
-def _data_checks(data: Data, n_classes: int) -> list[checks.Check]:
-    labels = checks.labels_in_range(data.y, n_classes, data.weights)
-    return [*checks.weighted_rows(data.X, data.weights), labels]
+def _with_gamma(kernel: Kernel, sigma: Array | None, data: Data) -> Kernel:
+    if kernel.name not in ("rbf", "poly"):
+        return kernel
+    return dataclasses.replace(kernel, gamma=gamma_of(kernel.gamma, sigma, data))
 
 
-def _checks(params: Params, data: Data, C: Array | None) -> list[checks.Check]:
-    price = [] if C is None else [checks.positive("C", C)]
-    return _data_checks(data, params.n_classes) + price
+def _plan(
+    data: Data,
+    C: Array | None,
+    kernel: str | PairFunction,
+    n_classes: int,
+    tol: Array | None,
+    max_iter: Array | None,
+    **kernel_options: Array | int | None,
+) -> Options:
+    dtype = data.X.dtype
+    default_tol = 1e-6 if dtype == np.float64 else 1e-3
+    default_max_iter = 2000 + len(data.X)
+    return {
+        "C": as_option("C", C, dtype),  # This refuses None, which only loss and gradient take.
+        "kernel": _as_kernel(kernel, kernel_options, data.X),
+        "sigma": kernel_options["sigma"],
+        "n_classes": n_classes,
+        "tol": as_option("tol", default_tol if tol is None else tol, dtype),
+        "max_iter": as_option(
+            "max_iter", default_max_iter if max_iter is None else max_iter, dtype
+        ),
+    }
 
 
-def _fit_checks(
-    data: Data, kernel: Kernel, width: dict[str, Array], options: dict[str, Array], n_classes: int
-) -> list[checks.Check]:
-    found = [
-        *_data_checks(data, n_classes),
-        *width_checks(width),
-        checks.positive("C", options["C"]),
-    ]
-    found += [checks.non_negative(name, options[name]) for name in ("tol", "max_iter")]
-    if kernel.name in ("linear", "rbf"):
-        return found
-    X = checks.clean(data.X)
-    own = jnp.diagonal(X) if kernel.name == "precomputed" else None
-    if own is None:
-        kernel = dataclasses.replace(kernel, gamma=gamma_of(width, data))
-        own = jax.vmap(lambda x: kernel.of_raw(kernel.raw(x[None], x[None]))[0, 0])(X)
-    return [*found, checks.usable_rows("the kernel of a row with itself", own, data.weights)]
-
-
-def _as_kernel(name: Any, width: dict[str, Array], degree: Any, coef0: Any, data: Data) -> Kernel:
-    name = name if callable(name) else as_choice("kernel", name, _KERNELS)
-    takes = {"rbf": ("gamma", "sigma"), "poly": ("gamma", "degree", "coef0")}.get(name, ())
-    for option, value in (width | {"degree": degree, "coef0": coef0}).items():
+def _as_kernel(name: str | PairFunction, options: Options, X: Array) -> Kernel:
+    """Its ``gamma`` is None unless that was given."""
+    refuse_two_widths(options["gamma"], options["sigma"])
+    takes: tuple[str, ...] = ()
+    if not callable(name):
+        name = as_choice("kernel", name, _KERNELS)
+        takes = _KERNELS[name]
+    for option, value in options.items():
         if value is not None and option not in takes:
             raise ValueError(f"kernel={name!r} has no use for {option}.")
-    if name == "precomputed" and data.X.shape[0] != data.X.shape[1]:
-        raise ValueError(f"a precomputed kernel must be square, not {data.X.shape}.")
+    if name == "precomputed" and X.shape[0] != X.shape[1]:
+        raise ValueError(f"a precomputed kernel must be square, not {X.shape}.")
     if name != "poly":
-        return Kernel(name)
-    coef0 = as_option("coef0", 0 if coef0 is None else coef0, data.X.dtype)
-    return Kernel(name, None, coef0, as_count("degree", 3 if degree is None else degree, 1))
+        return Kernel(name, options["gamma"])
+    coef0 = 0 if options["coef0"] is None else options["coef0"]
+    degree = options["degree"] or 3
+    return Kernel(name, options["gamma"], as_option("coef0", coef0, X.dtype), degree)
 
 
-def _as_params(params: Params) -> Params:
-    params = _affine.as_params(params, not params.binary)
-    if params.rows is not None:
-        refuse_stacked(params.rows.shape[:-1] == params.coef.shape[:1], rows=params.rows)
-    return params
+def _fit_checks(data: Data, kernel: Kernel, sigma: Array | None, **_: object) -> list[checks.Check]:
+    if kernel.name in ("linear", "rbf"):
+        return []
+    X = checks.clean(data.X)
+    if kernel.name == "precomputed":
+        diagonal = jnp.diagonal(X)
+    else:
+        kernel = _with_gamma(kernel, sigma, data)
+        diagonal = jax.vmap(lambda x: kernel.between(x[None], x[None])[0, 0])(X)
+    return [checks.usable_rows("the kernel of a row with itself", diagonal, data.weights)]
 
 
-def _columns(params: Params) -> int:
-    return len(params.coef) if params.rows is None else params.rows.shape[1]
-
-
-def _in_dtype(params: Params, dtype: Any) -> Params:
-    return jax.tree.map(lambda leaf: cast(as_numbers("params", leaf), dtype), params)
-
-
-def _apply(function: Callable[[Params, Array], Array], params: Params, X: Any) -> Array:
-    params = _as_params(params)
-    rows = as_matrix(X, params.coef, _columns(params))
-    return checks.run_checked(
-        function, checks.new_rows, _in_dtype(params, rows.dtype), rows, table=X
-    )
-
-
-def _scored(params: Params, X: Any, y: Any, weights: Any, C: Any) -> tuple[Params, Data, Any]:
-    params = _as_params(params)
-    data = as_data(X, as_numbers("y", y), weights, params.coef, _columns(params))
-    checks.refuse_misshapen_labels(data.y)
-    if C is not None and params.kernel.name == "precomputed" and len(data.X) != len(params.coef):
+def _refuse_other_rows(params: Params, X: TableLike) -> None:
+    if (
+        params.kernel.name == "precomputed"
+        and as_numbers("X", X).shape[:1] != params.coef.shape[:1]
+    ):
         raise ValueError("with C and a precomputed kernel, X must be the training rows' matrix.")
-    C = None if C is None else as_option("C", C, data.X.dtype)
-    return _in_dtype(params, data.X.dtype), data, C
+
+
+def _layout(params: Params) -> Layout:
+    _affine.refuse_unless_single(params, several_outputs=not params.binary)
+    if params.rows is None:
+        return Layout(len(params.coef), params.n_classes)
+    refuse_stacked(params.rows.shape[:-1] == params.coef.shape[:1], rows=params.rows)
+    return Layout(params.rows.shape[1], params.n_classes)
+
+
+def _without_padding(fit: Fit[Params], rows: int) -> Fit[Params]:
+    params = fit.params
+    if params.rows is not None:
+        coef, kept = padding.trim((params.coef, params.rows), rows)
+        params = dataclasses.replace(params, coef=coef, rows=kept)
+    by_row = {name: padding.trim(fit.info[name], rows) for name in ("support", "dual_coef")}
+    return dataclasses.replace(fit, params=params, info=fit.info | by_row)
+
+
+def _pad_params(params: Params, queries: int) -> Params:
+    if params.rows is None:
+        return params
+    most = padding_limit(len(params.rows), queries, pair_cost=params.rows.shape[1])
+    size = padding.padded_size(params.rows, params, most=most)
+    coef = padding.pad(params.coef, size, fill=0)
+    return dataclasses.replace(params, coef=coef, rows=padding.pad(params.rows, size))
+
+
+def _most_queries(params: Params, queries: int) -> int | None:
+    if params.rows is None:
+        return None
+    return padding_limit(queries, len(params.rows), pair_cost=params.rows.shape[1])
+
+
+SPEC = Spec(
+    name="svm",
+    target=Target.LABELS,
+    options={
+        "C": Number(checks.positive, optional=True),
+        "kernel": Static(),
+        "gamma": WIDTH,
+        "sigma": WIDTH,
+        "degree": Count(optional=True),
+        "coef0": Number(check=None, optional=True),
+        "n_classes": N_CLASSES,
+        "tol": Number(optional=True),
+        "max_iter": Number(optional=True),
+    },
+    solve=_solve,
+    layout=_layout,
+    plan=_plan,
+    fit_checks=_fit_checks,
+    most_rows=_fitting.most_rows,
+    trim=_without_padding,
+    pad_params=_pad_params,
+    most_queries=_most_queries,
+    keeps_rows=True,
+    lanes_take_turns=True,
+)
+STATIC_OPTIONS = SPEC.static_options
+# A user's model that forwards its attributes to this one is read by these names.
+LANES_TAKE_TURNS = SPEC.lanes_take_turns

@@ -1,27 +1,29 @@
 """From the solvers' two-sided problems to a fit, and its derivative."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxml.core.checks import clean
-from jaxml.core.fit import Fit, Status, failed, nan_where
-from jaxml.core.implicit import differentiable, root, zero_if_bad
+from jaxml.core.fit import Fit, Status, failed, nan_where, worse_if
+from jaxml.core.implicit import Operator, differentiable, root, zero_if_bad
 from jaxml.core.inputs import Data
 from jaxml.core.kernels import Kernel
 from jaxml.core.linalg import conjugate_gradients, inner, matmul, or_one
+from jaxml.core.padding import same_route_up_to
+from jaxml.core.pairs import PairFunction, padding_limit
 from jaxml.core.rows import Rows, weigh
 from jaxml.models._likelihood import one_hot
 from jaxml.models.svm import _dual, _primal
-from jaxml.models.svm._dual import Box, Solution, Stopping
+from jaxml.models.svm._box import Box, DualSolution, Termination
 
 # Past this many columns, a Newton step costs more than it saves.
 _WIDEST_PRIMAL = 512
 
 
-class Problem(NamedTuple):
+class SoftMargin(NamedTuple):
     """All that the answer depends on."""
 
     data: Data
@@ -30,83 +32,142 @@ class Problem(NamedTuple):
 
     def boxes(self, n_classes: int) -> Box:
         """Class 1 against class 0, or each class against the rest."""
-        limits = zero_if_bad(self.C) * zero_if_bad(self.data.weights)
-        return jax.vmap(Box.of, (0, None))(sides(self.data.y, n_classes), limits)
+        costs = zero_if_bad(self.C) * zero_if_bad(self.data.weights)
+        return jax.vmap(Box.of, (0, None))(sides(self.data.y, n_classes), costs)
+
+
+class Machines(NamedTuple):
+    """Each field has a first axis of two-sided problems. ``coef`` is by row, or by column."""
+
+    coef: Array
+    intercept: Array
+
+
+class _Answer(NamedTuple):
+    """What has a derivative."""
+
+    machines: Machines
+    objective: Array
+    margin: Array
 
 
 def sides(y: Array, n_classes: int) -> Array:
     """1 or -1, shape ``(problems, n)``."""
-    return jnp.where(one_hot(y, n_classes)[n_classes == 2 :], 1, -1).astype(y.dtype)
+    is_member = one_hot(y, n_classes)
+    if n_classes == 2:
+        is_member = is_member[1:]
+    return jnp.where(is_member, 1, -1).astype(y.dtype)
 
 
-def solve(problem: Problem, n_classes: int, stop: Stopping) -> Fit[tuple[Array, Array]]:
-    """Its parameters are ``coef``, shape ``(problems, rows or columns)``, and the intercepts."""
+def _suits_primal(kernel: str | PairFunction, rows: int, columns: int) -> bool:
+    return kernel == "linear" and columns <= min(_WIDEST_PRIMAL, rows)
+
+
+def most_rows(shape: tuple[int, int], kernel: str | PairFunction, **_: object) -> int | None:
+    """The most rows that padding may make without changing the solver, or slowing it much."""
+    rows, columns = shape
+    if kernel == "precomputed":
+        return rows  # It has to stay square.
+    if _suits_primal(kernel, rows, columns):
+        return None
+    thresholds = [_dual.WORKING_SET, _dual.MOST_STORED]
+    if _suits_primal(kernel, columns, columns):
+        thresholds.append(columns - 1)
+    limits = [same_route_up_to(rows, *thresholds), padding_limit(rows, rows, pair_cost=columns)]
+    return min((limit for limit in limits if limit is not None), default=None)
+
+
+def solve(problem: SoftMargin, n_classes: int, stop: Termination) -> Fit[Machines]:
+    """One machine for each problem, with ``info`` by problem too."""
     frozen, stop = lax.stop_gradient((problem, stop))
-    (X, _, _), _, kernel = frozen
-    boxes, shift = frozen.boxes(n_classes), _shift(frozen)
-    if kernel.name == "linear" and X.shape[1] <= min(_WIDEST_PRIMAL, len(X)):
+    boxes = frozen.boxes(n_classes)
+    found, machines = _solve_each(frozen, boxes, stop)
+    objective = _objective(boxes, found)
+    status = worse_if(~jnp.isfinite(objective), Status.DIVERGED, found.status.max())
+    answer = nan_where(failed(status), _Answer(machines, objective, lax.rsqrt(found.squared_norm)))
+
+    def rebuild(optimum: tuple[Array, Array], problem: SoftMargin) -> _Answer:
+        dual_coef, free = optimum
+        rebuild_each = jax.vmap(_rebuild, (None, 0, 0, 0))
+        each = rebuild_each(problem, problem.boxes(n_classes), dual_coef, free)
+        return each._replace(objective=each.objective.sum())
+
+    optimum = (found.coef, boxes.free(found.coef))
+    answer = differentiable(rebuild, answer, status == Status.CONVERGED, optimum, problem)
+    info = {"dual_coef": found.coef, "margin": answer.margin, "gap": found.gap.max()}
+    return Fit(answer.machines, answer.objective, found.n_iter.max(), status, info)
+
+
+def _solve_each(
+    problem: SoftMargin, boxes: Box, stop: Termination
+) -> tuple[DualSolution, Machines]:
+    X = problem.data.X
+    kernel = problem.kernel
+    shift = _shift(problem)
+    if _suits_primal(kernel.name, *X.shape):
         found, coef = jax.vmap(lambda box: _primal.solve(X, shift, box, stop))(boxes)
     else:
         rows = clean(X) - shift
-        found = jax.vmap(_dual.solver(kernel, rows), (0, None))(boxes, stop)
-        coef = matmul(found.coef, rows) if kernel.name == "linear" else found.coef
-    intercept = found.intercept - (matmul(coef, shift) if kernel.name == "linear" else 0)
-    value = _objective(boxes, found.scores + found.intercept[:, None], found.norm)
-    status = jnp.maximum(found.status.max(), ~jnp.isfinite(value) * Status.DIVERGED)
-
-    def live(found: tuple[Solution, Array], problem: Problem) -> Any:
-        solution, free = found
-        each = jax.vmap(lambda *x: _rebuild(problem, *x))
-        coef, intercept, value, margin = each(problem.boxes(n_classes), solution.coef, free)
-        return (coef, intercept), value.sum(), margin
-
-    answer = nan_where(failed(status), ((coef, intercept), value, lax.rsqrt(found.norm)))
-    kept = (found, boxes.free(found.coef))
-    params, value, margin = differentiable(live, answer, status == Status.CONVERGED, kept, problem)
-    info = {"dual_coef": found.coef, "margin": margin, "gap": found.gap.max()}
-    return Fit(params, value, found.n_iter.max(), status.astype(jnp.int32), info)
+        solve_one = _dual.solver(kernel, rows, Rows.of(problem.data).pooled().weights)
+        found = jax.vmap(solve_one, (0, None))(boxes, stop)
+        if kernel.name != "linear":
+            return found, Machines(found.coef, found.intercept)
+        coef = matmul(found.coef, rows)
+    return found, Machines(coef, found.intercept - matmul(coef, shift))
 
 
-def _shift(problem: Problem) -> Array:
+def _shift(problem: SoftMargin) -> Array:
     """Only the linear kernel gains by a shift and is not changed by one."""
-    rows = Rows.of(problem.data._replace(y=None))
-    return rows.shifted_together().shift if problem.kernel.name == "linear" else rows.shift
+    if problem.kernel.name != "linear":
+        return jnp.zeros_like(problem.data.X[0])
+    return Rows.of(problem.data).shifted_together().shift
 
 
-def _objective(box: Box, scores: Array, norm: Array) -> Array:
-    return weigh(box.high - box.low, jnp.maximum(1 - box.y * scores, 0)).sum() + norm.sum() / 2
+def _objective(boxes: Box, found: DualSolution) -> Array:
+    scores = found.scores + found.intercept[:, None]
+    hinge = jnp.maximum(1 - boxes.side * scores, 0)
+    return weigh(boxes.costs, hinge).sum() + found.squared_norm.sum() / 2
 
 
-def _rebuild(problem: Problem, box: Box, found: Array, free: Array) -> tuple[Array, ...]:
+def _rebuild(problem: SoftMargin, box: Box, found: Array, free: Array) -> _Answer:
     """While no row leaves the margin or joins it, those on it solve a linear system."""
-    kernel, shift = problem.kernel, _shift(lax.stop_gradient(problem))
-    rows, count = clean(problem.data.X) - shift, or_one(free.sum(dtype=found.dtype))
+    kernel = problem.kernel
+    shift = _shift(lax.stop_gradient(problem))
+    rows = clean(problem.data.X) - shift
+    free_count = or_one(free.sum(dtype=found.dtype))
 
-    def times(coef: Array) -> Array:
+    def kernel_times(coef: Array) -> Array:
         if kernel.name == "linear":
             return matmul(rows, matmul(coef, rows))
-        return (
-            matmul(rows, coef) if kernel.name == "precomputed" else kernel.times(rows, rows, coef)
-        )
+        if kernel.name == "precomputed":
+            return matmul(rows, coef)
+        return kernel.times(rows, rows, coef)
 
-    def along_margin(x: Array) -> Array:
-        return jnp.where(free, x - jnp.where(free, x, 0).sum() / count, 0)
+    def along_margin(change: Array) -> Array:
+        """The nearest change that moves only free rows, and sums to 0."""
+        mean = jnp.where(free, change, 0).sum() / free_count
+        return jnp.where(free, change - mean, 0)
 
-    base = jnp.where(free, found, jnp.where(found == 0, 0, box.low + box.high))
-    base -= free * base.sum() / count
+    # As the bounds move, the free rows keep the sum at 0.
+    feasible = box.on_bounds(found, free)
+    feasible -= jnp.where(free, feasible.sum() / free_count, 0)
 
-    def condition(z: Array) -> Array:
-        return along_margin(times(base + along_margin(z)) - box.y) + z - along_margin(z)
+    def condition(change: Array) -> Array:
+        dual_gradient = kernel_times(feasible + along_margin(change)) - box.side
+        # The last two terms hold every other direction at 0, so that the system is not singular.
+        return along_margin(dual_gradient) + change - along_margin(change)
 
-    z = root(condition, 0 * found, lambda matvec, b: conjugate_gradients(matvec, b, lambda r: r))
-    coef = base + along_margin(z)
-    scores = times(coef)
+    def linear_solve(matvec: Operator, b: Array) -> Array:
+        return conjugate_gradients(matvec, b, lambda residual: residual)
+
+    coef = feasible + along_margin(root(condition, jnp.zeros_like(found), linear_solve))
+    scores = kernel_times(coef)
     frozen = lax.stop_gradient(box)
-    at_bounds = jnp.where(free, found, jnp.where(found == 0, 0, frozen.low + frozen.high))
-    intercept, norm = frozen.intercept(at_bounds, box.y - scores), inner(coef, scores)
+    intercept = frozen.intercept(frozen.on_bounds(found, free), box.side - scores)
+    squared_norm = inner(coef, scores)
     # By duality, and unlike the hinge, this is smooth on the margin.
-    value = inner(box.y, coef) - norm / 2
+    objective = inner(box.side, coef) - squared_norm / 2
     if kernel.name == "linear":
         coef = matmul(coef, rows)
         intercept -= inner(coef, shift)
-    return coef, intercept, value, lax.rsqrt(norm)
+    return _Answer(Machines(coef, intercept), objective, lax.rsqrt(squared_norm))

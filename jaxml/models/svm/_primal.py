@@ -1,27 +1,33 @@
 """The linear kernel on many rows, by Newton steps on an augmented Lagrangian.
 
-With ``u = 1 - y score``, the multipliers ``alpha = clip(anchor + C u / width, 0, C)`` round off the
-hinge's corner. Once that smooth problem is solved, they become the anchor and the width shrinks.
-At the fixed point the rounding is gone. A step costs one product of the columns, at any scale.
+With ``shortfall = 1 - side * score``, the multipliers ``alpha = C clip(anchor + shortfall / width,
+0, 1)`` round off the hinge's corner. Once that smooth problem is solved, they become the anchor and
+the width shrinks. At the fixed point the rounding is gone. A step costs one product of the columns,
+at any scale.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
+from jax.typing import DTypeLike
 
 from jaxml.core.blocks import block_rows, row_map, row_sum
 from jaxml.core.checks import clean
 from jaxml.core.fit import Status
 from jaxml.core.linalg import einsum, epsilon, inner, matmul, max_norm
 from jaxml.core.loop import Progress, iterate
-from jaxml.models.svm._dual import Box, Solution, Stopping
+from jaxml.models.svm._box import Box, DualSolution, Termination
 from jaxml.optimize.descent import Point, StallDetector
 
+_FIRST_WIDTH = 4
+# After this many steps with no gain, the smooth problem is as solved as rounding allows.
+_IDLE_STEPS = 10
 
-class _State(NamedTuple):
+
+class _LagrangianState(NamedTuple):
     """``theta`` is the coefficients and then the intercept. ``share`` is ``alpha / C``."""
 
     theta: Array
@@ -31,67 +37,92 @@ class _State(NamedTuple):
     records: StallDetector
 
 
-def solve(X: Array, shift: Array, box: Box, stop: Stopping) -> tuple[Solution, Array]:
+def solve(X: Array, shift: Array, box: Box, stop: Termination) -> tuple[DualSolution, Array]:
     """The solution for the rows less ``shift``, and the coefficient of each column."""
-    d, eps, limits = X.shape[1], epsilon(X), box.high - box.low
-    block, live = block_rows(d + 1), limits > 0
+    columns = X.shape[1]
+    block = block_rows(columns + 1)
+    eps = epsilon(X)
+    costs = box.costs
+    weighted = costs > 0
     narrowest = jnp.maximum(stop.tol / 4, 1000 * eps)
-    penalised = jnp.append(jnp.ones(d, X.dtype), 0)
+    penalised = jnp.append(jnp.ones(columns, X.dtype), 0)
 
     def scores_of(theta: Array) -> Array:
         scores = row_map(lambda x: matmul(clean(x) - shift, theta[:-1]), X, block=block)
-        return jnp.where(live, scores + theta[-1], 0)
+        return jnp.where(weighted, scores + theta[-1], 0)
 
-    def sums(w: Array, x: Array, pull: Array, bends: Array) -> tuple[Array, Array]:
+    def block_sums(w: Array, x: Array, pull: Array, curvature: Array) -> tuple[Array, Array]:
         design = jnp.pad(clean(x) - shift, ((0, 0), (0, 1)), constant_values=1)
-        return matmul(w * pull, design), einsum("ni,nj->ij", design * (w * bends)[:, None], design)
+        hessian = einsum("ni,nj->ij", design * (w * curvature)[:, None], design)
+        return matmul(w * pull, design), hessian
 
-    def step(old: _State, _: Array) -> tuple[_State, Progress]:
-        u = 1 - box.y * scores_of(old.theta)
-        raw = old.anchor + u / old.width
-        share = jnp.clip(raw, 0, 1)
-        bends = ((raw > 0) & (raw < 1)) / old.width
-        pull, hessian = row_sum(sums, limits, X, box.y * share, bends, block=block)
+    def newton_direction(state: _LagrangianState, share: Array, curvature: Array) -> Array:
+        pull, hessian = row_sum(block_sums, costs, X, box.side * share, curvature, block=block)
         # With no row on the margin the intercept has no curvature, so it gets a little.
-        floor = penalised.at[-1].set(0.01 * limits.sum() / live.sum(dtype=X.dtype) / old.width)
-        hessian += jnp.diag(floor + 16 * eps * jnp.diagonal(hessian))
-        direction = cho_solve((jnp.linalg.cholesky(hessian), True), pull - penalised * old.theta)
-        change = -box.y * scores_of(direction)
+        for_intercept = 0.01 * costs.sum() / weighted.sum(dtype=X.dtype) / state.width
+        ridge = penalised.at[-1].set(for_intercept) + 16 * eps * jnp.diagonal(hessian)
+        lower_factor = (jnp.linalg.cholesky(hessian + jnp.diag(ridge)), True)
+        return cho_solve(lower_factor, pull - penalised * state.theta)
 
-        unsolved = max_norm(change)
-        violation = 2 * max_norm(live * jnp.where(u > 0, u * (share < 1), u * (share > 0)))
+    def step(old: _LagrangianState, _: Array) -> tuple[_LagrangianState, Progress]:
+        shortfall = 1 - box.side * scores_of(old.theta)
+        unclipped = old.anchor + shortfall / old.width
+        share = jnp.clip(unclipped, 0, 1)
+        in_corner = (unclipped > 0) & (unclipped < 1)
+        curvature = jnp.where(in_corner, 1 / old.width, 0)
+        direction = newton_direction(old, share, curvature)
+        shortfall_change = -box.side * scores_of(direction)
+
+        def share_at(length: Array | int) -> Array:
+            return jnp.clip(unclipped + length * shortfall_change / old.width, 0, 1)
+
+        def slope_at(length: Array) -> Array:
+            of_penalty = inner(penalised * (old.theta + length * direction), direction)
+            return of_penalty + inner(costs * share_at(length), shortfall_change)
+
+        # At the optimum a row inside the margin has a share of 1, and one outside it of 0.
+        share_is_wrong = jnp.where(shortfall > 0, share < 1, share > 0)
+        violation = 2 * max_norm(jnp.where(weighted & share_is_wrong, shortfall, 0))
+        step_size = max_norm(shortfall_change)
         # Only if the step takes no row past a corner do the multipliers after it add up to coef.
-        after = jnp.clip(raw + change / old.width, 0, 1)
-        surprise = max_norm(live * (after - share - bends * change))
-        error = violation + unsolved + 100 * stop.tol * surprise
-        hinge = inner(limits, jnp.maximum(u, 0)) + inner(penalised * old.theta, old.theta) / 2
-        records = old.records.after(Point(None, hinge, None, error, None))
-        solved = unsolved <= jnp.maximum(0.1 * jnp.minimum(violation, old.width), stop.tol / 8)
-        solved |= (records.idle > 0) & (records.idle % 10 == 0)
+        new_share = share_at(1)
+        unforeseen = new_share - share - curvature * shortfall_change
+        surprise = max_norm(jnp.where(weighted, unforeseen, 0))
+        error = violation + step_size + 100 * stop.tol * surprise
 
-        def slope(t: Array) -> Array:
-            shares = jnp.clip(raw + t * change / old.width, 0, 1)
-            ahead = old.theta + t * direction
-            return inner(penalised * ahead, direction) + inner(limits * shares, change)
+        hinge = inner(costs, jnp.maximum(shortfall, 0))
+        objective = hinge + inner(penalised * old.theta, old.theta) / 2
+        records = old.records.after(Point(None, objective, None, error, None))
+        small_step = jnp.maximum(0.1 * jnp.minimum(violation, old.width), stop.tol / 8)
+        idle_too_long = (records.idle > 0) & (records.idle % _IDLE_STEPS == 0)
+        solved = (step_size <= small_step) | idle_too_long
 
-        length = jnp.where(error <= stop.tol, 1, _zero_of(slope, X.dtype))
-        anchor = jnp.where(solved, jnp.clip(raw + length * change / old.width, 0, 1), old.anchor)
+        length = jnp.where(error <= stop.tol, 1, _zero_of(slope_at, X.dtype))
+        anchor = jnp.where(solved, share_at(length), old.anchor)
         width = jnp.where(solved, jnp.maximum(old.width / 4, narrowest), old.width)
-        new = _State(old.theta + length * direction, anchor, width, after, records)
+        new = _LagrangianState(old.theta + length * direction, anchor, width, new_share, records)
         return new, Progress(error, stop.tol, records.stalled)
 
-    zeros = jnp.zeros_like(limits)
-    first = _State(0 * penalised, zeros, jnp.array(4, X.dtype), zeros, StallDetector.none(X.dtype))
+    first = _LagrangianState(
+        theta=jnp.zeros_like(penalised),
+        anchor=jnp.zeros_like(costs),
+        width=jnp.array(_FIRST_WIDTH, X.dtype),
+        share=jnp.zeros_like(costs),
+        records=StallDetector.none(X.dtype),
+    )
     end, n_iter, status, _ = iterate(step, first, stop.max_iter, stop.valid)
-    coef, dual = end.theta[:-1], box.y * limits * end.share
+    coef = end.theta[:-1]
+    dual_coef = box.side * costs * end.share
     scores = scores_of(end.theta * penalised)
-    wanted = box.y - scores
-    intercept = jnp.where(status == Status.CONVERGED, box.intercept(dual, wanted), end.theta[-1])
-    gap = box.gap(dual, wanted)
-    return Solution(dual, intercept, scores, inner(coef, coef), gap, n_iter, status), coef
+    wanted = box.side - scores
+    # The multipliers say where the intercept is only once they have converged.
+    converged = status == Status.CONVERGED
+    intercept = jnp.where(converged, box.intercept(dual_coef, wanted), end.theta[-1])
+    gap = box.gap(dual_coef, wanted)
+    return DualSolution(dual_coef, intercept, scores, inner(coef, coef), gap, n_iter, status), coef
 
 
-def _zero_of(slope: Callable[[Array], Array], dtype: Any) -> Array:
+def _zero_of(slope: Callable[[Array], Array], dtype: DTypeLike) -> Array:
     """Where a rising ``slope`` crosses 0, by halving the range of its logarithm."""
 
     def halve(i: Array, power: Array) -> Array:

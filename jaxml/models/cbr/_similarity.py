@@ -5,22 +5,25 @@ can be saved, swept and differentiated.
 """
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Hashable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike, DTypeLike
 
 from jaxml.core import checks
-from jaxml.core.containers import container
+from jaxml.core.containers import STATIC, container
 from jaxml.core.inputs import as_numbers, cast
+from jaxml.core.pairs import PairFunction
+from jaxml.core.types import PyTree, ScalarLike, TableLike
 
 
-def _known_mean(values: Array, weights: Any = 1) -> Array:
+def _known_mean(values: Array, weights: ArrayLike = 1) -> Array:
+    """The weighted mean of the values that are not NaN; NaN if they have no weight."""
     known = ~jnp.isnan(values)
-    total = jnp.sum(weights * known)
+    total = jnp.sum(jnp.where(known, weights, 0))
     mean = jnp.sum(weights * jnp.where(known, values, 0)) / jnp.where(total > 0, total, 1)
     return jnp.where(total > 0, mean, jnp.nan)
 
@@ -31,7 +34,8 @@ class Equal:
     """1 for the same category, and otherwise 0. For a vector, the share of equal entries."""
 
     def __call__(self, a: Array, b: Array) -> Array:
-        return _known_mean(jnp.where(jnp.isnan(a) | jnp.isnan(b), jnp.nan, a == b))
+        missing = jnp.isnan(a) | jnp.isnan(b)
+        return _known_mean(jnp.where(missing, jnp.nan, a == b))
 
 
 @container("cbr.Near")
@@ -39,14 +43,20 @@ class Equal:
 class Near:
     """``1 / (1 + |a - b| / scale)``, a half at a distance of ``scale``. For a vector, the mean."""
 
-    scale: Any = 1.0
+    scale: ScalarLike = 1.0
 
     def __call__(self, a: Array, b: Array) -> Array:
+        a = _as_amount(a)
+        b = _as_amount(b)
         # The larger less the smaller cannot wrap around, even for unsigned numbers.
-        a, b = (x.astype(jnp.int8) if x.dtype == bool else x for x in (a, b))
         gap = jnp.maximum(a, b) - jnp.minimum(a, b)
-        value = 1 / (1 + jnp.nan_to_num(gap) / self.scale)
-        return _known_mean(jnp.where(jnp.isnan(gap), jnp.nan, value))
+        # A NaN in the quotient would spoil the derivative with respect to the scale.
+        nearness = 1 / (1 + jnp.nan_to_num(gap) / self.scale)
+        return _known_mean(jnp.where(jnp.isnan(gap), jnp.nan, nearness))
+
+
+def _as_amount(values: Array) -> Array:
+    return values.astype(jnp.int8) if values.dtype == bool else values
 
 
 @container("cbr.Lookup")
@@ -54,13 +64,15 @@ class Near:
 class Lookup:
     """``table[query's category, case's category]``. A category outside it counts as missing."""
 
-    table: Any
+    table: TableLike
 
     def __call__(self, a: Array, b: Array) -> Array:
-        rows, columns = self.table.shape
+        table = jnp.asarray(self.table)
+        rows, columns = table.shape
         known = (a >= 0) & (a < rows) & (b >= 0) & (b < columns)
-        places = tuple(jnp.where(known, x, 0).astype(jnp.int32) for x in (a, b))
-        return _known_mean(jnp.where(known, jnp.asarray(self.table)[places], jnp.nan))
+        row = jnp.where(known, a, 0).astype(jnp.int32)
+        column = jnp.where(known, b, 0).astype(jnp.int32)
+        return _known_mean(jnp.where(known, table[row, column], jnp.nan))
 
 
 @container("cbr.Weighted")
@@ -73,10 +85,10 @@ class Weighted:
         weights: By the same names; 1 for any that is left out.
     """
 
-    fields: dict[Any, Any]
-    weights: dict[Any, Any] = dataclasses.field(default_factory=dict)
+    fields: dict[Hashable, PairFunction]
+    weights: dict[Hashable, ScalarLike] = dataclasses.field(default_factory=dict)
 
-    def __call__(self, a: Any, b: Any) -> Array:
+    def __call__(self, a: PyTree, b: PyTree) -> Array:
         values = [each(_field(a, name), _field(b, name)) for name, each in self.fields.items()]
         weights = [self.weights.get(name, 1) for name in self.fields]
         return _known_mean(jnp.stack(values), jnp.stack(weights))
@@ -85,52 +97,62 @@ class Weighted:
 @container("cbr.Function")
 @dataclasses.dataclass(frozen=True)
 class Function:
-    """A user's function, which is compiled in."""
+    """A user's function, as a pytree with no leaves."""
 
-    function: Callable[[Any, Any], Any] = dataclasses.field(metadata={"static": True})
+    function: PairFunction = dataclasses.field(metadata=STATIC)
 
-    def __call__(self, a: Any, b: Any) -> Array:
+    def __call__(self, a: PyTree, b: PyTree) -> Array:
         return jnp.asarray(self.function(a, b))
 
 
-def _field(case: Any, name: Any) -> Any:
+def _field(case: PyTree, name: Hashable) -> PyTree:
     try:
-        by_key = isinstance(case, dict) or not isinstance(name, str)
-        return case[name] if by_key else getattr(case, name)
+        if isinstance(name, str) and not isinstance(case, dict):
+            return getattr(case, name)
+        return case[name]
     except (KeyError, IndexError, AttributeError):
         raise ValueError(f"the similarity has a field {name!r}, which the cases lack.") from None
 
 
-def as_similarity(similarity: Any, dtype: Any) -> Any:
-    """A pytree whose leaves are arrays of this dtype."""
+def as_similarity(similarity: PairFunction, dtype: DTypeLike) -> PairFunction:
+    """A pytree whose numbers are arrays of this dtype."""
 
-    def numbers(name: str, value: Any) -> Any:
+    def as_array(name: str, value: TableLike) -> Array:
         array = as_numbers(name, value)
-        return cast(array if isinstance(array, jax.core.Tracer) else np.asarray(array), dtype)
+        if isinstance(array, jax.core.Tracer):
+            return cast(array, dtype)
+        return cast(np.asarray(array), dtype)  # On the host, a cast compiles nothing.
 
     match similarity:
         case Weighted(fields, weights):
             if unknown := weights.keys() - fields.keys():
-                raise ValueError(f"weights names {sorted(unknown)}, which fields does not.")
-            fields = {name: as_similarity(each, dtype) for name, each in fields.items()}
+                raise ValueError(
+                    f"weights names {sorted(unknown, key=str)}, which fields does not."
+                )
             return Weighted(
-                fields, {name: numbers("weights", weights.get(name, 1)) for name in fields}
+                {name: as_similarity(each, dtype) for name, each in fields.items()},
+                {name: as_array("weights", weights.get(name, 1)) for name in fields},
             )
         case Near(scale):
-            return Near(numbers("scale", scale))
+            return Near(as_array("scale", scale))
         case Lookup(table):
-            return Lookup(numbers("table", table))
+            return Lookup(as_array("table", table))
     if not callable(similarity) or isinstance(similarity, type):
         raise ValueError(f"a similarity is a function, or such as cbr.Equal(); not {similarity!r}.")
-    return Function(similarity) if jax.tree_util.all_leaves([similarity]) else similarity
+    if jax.tree_util.all_leaves([similarity]):
+        return Function(similarity)
+    # In a user's own pytree a Python float would be static, and each value would compile.
+    return jax.tree.map(lambda x: as_array("similarity", x) if type(x) is float else x, similarity)
 
 
-def similarity_checks(similarity: Any) -> list[checks.Check]:
+def similarity_checks(similarity: PyTree) -> list[checks.Check]:
     """The conditions on its numbers."""
     match similarity:
         case Weighted(fields, weights):
-            inner = [check for each in fields.values() for check in similarity_checks(each)]
-            return inner + [checks.non_negative(f"weights[{k!r}]", w) for k, w in weights.items()]
+            found = [check for each in fields.values() for check in similarity_checks(each)]
+            for name, weight in weights.items():
+                found.append(checks.non_negative(f"weights[{name!r}]", weight))
+            return found
         case Near(scale):
             return [checks.positive("scale", scale)]
     return []

@@ -16,7 +16,7 @@ import jax
 
 from jaxml.core.programs import _memory
 from jaxml.core.programs._call import Call, inside_program, is_array, is_traced, tracing_program
-from jaxml.core.programs._compiling import Program, program_for, trace_digest
+from jaxml.core.programs._compiling import Program, program_for, trace_digest, trace_version
 from jaxml.core.programs._executable import WAITS
 from jaxml.core.programs._names import NamedOnce, name_of
 from jaxml.core.types import PyTree
@@ -56,11 +56,10 @@ def run(function: Callable[A, T], /, *args: A.args, **kwargs: A.kwargs) -> T:
     call, arrays = Call.of(function, args, kwargs)
     if not is_traced(arrays):
         return program_for(call, arrays)(arrays)
-    if call.name is None and inside_program():
-        # jit would answer with an earlier trace of the user's code.
+    eager = jax.config.jax_disable_jit  # type: ignore[attr-defined]
+    if call.name is None and (inside_program() or eager):
         return call(arrays)[0]
-    shapes = tuple(array.shape for array in arrays)
-    result, finished = _jitted(call, shapes)(arrays)
+    result, finished = _current_jit(call, arrays)(arrays)
     jax.block_until_ready(finished)
     return result
 
@@ -144,6 +143,14 @@ def forget() -> None:
     _jitted.cache_clear()
 
 
+def _current_jit(call: Call, arrays: list[jax.Array]) -> Callable[..., PyTree]:
+    """``jit`` answers with an earlier trace, so a user's code gets a new one when it changes."""
+    version = call.name or trace_version(call, arrays)
+    if version is None:
+        return jax.jit(call.as_function())
+    return _jitted(call, version, tuple(array.shape for array in arrays))
+
+
 @functools.lru_cache(maxsize=_MOST_JITTED)
-def _jitted(call: Call, shapes: tuple[tuple[int, ...], ...]) -> Callable[..., PyTree]:
+def _jitted(call: Call, version: str, shapes: tuple[tuple[int, ...], ...]) -> Callable[..., PyTree]:
     return jax.jit(call.as_function())

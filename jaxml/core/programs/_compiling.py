@@ -96,10 +96,19 @@ def program_for(call: Call, arrays: Sequence[Array]) -> Program:
 def trace_digest(call: Call, arrays: Sequence[Array]) -> str | None:
     """A digest of the trace and its constants that holds in other processes, if there is one."""
     trace, _ = _trace(call, arrays)
-    digest = digest_of(trace.jaxpr)
-    if digest.objects:
+    return None if digest_of(trace.jaxpr).objects else _with_constants(trace)
+
+
+def trace_version(call: Call, arrays: Sequence[Array]) -> str | None:
+    """The same for this process alone. None if the call reads a tracer that is no argument."""
+    trace, _ = _trace(call, arrays)
+    if any(isinstance(constant, jax.core.Tracer) for constant in trace.consts):
         return None
-    parts = [digest.text, *map(constant_text, trace.consts)]
+    return _with_constants(trace)
+
+
+def _with_constants(trace: ClosedJaxpr) -> str:
+    parts = [digest_of(trace.jaxpr).text, *map(constant_text, trace.consts)]
     return hashlib.sha256(" ".join(parts).encode()).hexdigest()
 
 

@@ -165,6 +165,8 @@ def passes(checks: Iterable[Check]) -> Array:
     by_shape: dict[tuple[int, ...], Array] = {}
     for check in checks:
         by_shape[check.ok.shape] = by_shape.get(check.ok.shape, True) & check.ok
+    if not by_shape:
+        return jnp.array(True)
     return functools.reduce(jnp.logical_and, [ok.all() for ok in by_shape.values()])
 
 

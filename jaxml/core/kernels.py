@@ -57,6 +57,8 @@ class Kernel:
             return jnp.expm1(-self.gamma * raw)
         if self.name == "poly":
             assert self.gamma is not None
+            assert self.coef0 is not None
+            assert self.degree is not None
             return (self.gamma * raw + self.coef0) ** self.degree
         return raw
 
@@ -111,6 +113,6 @@ def gamma_of(gamma: Array | None, sigma: Array | None, data: Data) -> Array:
         return gamma
     if sigma is not None:
         return 0.5 / sigma**2
-    rows = Rows.of(data._replace(y=None)).centred()
+    rows = Rows.of(data).centred()
     means, mean_squares = rows.mean(lambda x, _, w: (matmul(w, x), matmul(w, x * x)))
     return 1 / or_one(jnp.sum(mean_squares - means**2))

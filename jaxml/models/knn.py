@@ -168,7 +168,7 @@ def _metric(params: Params) -> _Metric:
     if distance == "manhattan":
         return _Metric(Distance.of(lambda a, b: jnp.sum(feature_weights * jnp.abs(a - b))))
 
-    origin = Rows.of(Data(params.X, None, params.weights)).shifted_together().shift
+    origin = Rows.of(_stored.rows_of(params)).shifted_together().shift
     scale = safe_sqrt(feature_weights)
     if distance == "euclidean":
         return _Metric(Distance.squared_euclidean(origin, scale), finish=safe_sqrt)

@@ -151,8 +151,8 @@ def similarity_checks(similarity: PyTree) -> list[checks.Check]:
         case Weighted(fields, weights):
             found = [check for each in fields.values() for check in similarity_checks(each)]
             for name, weight in weights.items():
-                found.append(checks.non_negative(f"weights[{name!r}]", weight))
+                found.append(checks.non_negative(f"weights[{name!r}]", jnp.asarray(weight)))
             return found
         case Near(scale):
-            return [checks.positive("scale", scale)]
+            return [checks.positive("scale", jnp.asarray(scale))]
     return []

@@ -1,6 +1,7 @@
 """From cases as users hold them to pytrees of arrays."""
 
 import dataclasses
+from collections.abc import Iterator
 
 import jax
 import numpy as np
@@ -84,8 +85,8 @@ def _as_cases(name: str, cases: PyTree) -> PyTree:
         return _as_field(name + keystr(path), values)
 
     def is_field(node: object) -> bool:
-        # A sparse JAX matrix is a pytree, but has to be refused whole.
-        return isinstance(node, list) or hasattr(type(node), "todense")
+        # An iterator or a sparse JAX matrix is kept whole, to be refused by name.
+        return isinstance(node, list | Iterator) or hasattr(type(node), "todense")
 
     cases = jax.tree.map_with_path(as_field, cases, is_leaf=is_field)
     counts = {len(field) for field in jax.tree.leaves(cases)}

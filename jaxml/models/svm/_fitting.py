@@ -160,7 +160,9 @@ def _rebuild(problem: SoftMargin, box: Box, found: Array, free: Array) -> _Answe
     def linear_solve(matvec: Operator, b: Array) -> Array:
         return conjugate_gradients(matvec, b, lambda residual: residual)
 
-    coef = feasible + along_margin(root(condition, jnp.zeros_like(found), linear_solve))
+    # Unlike zeros_like, this varies by lane, without which JAX fails on the derivative of a vmap.
+    no_change = 0 * found
+    coef = feasible + along_margin(root(condition, no_change, linear_solve))
     scores = kernel_times(coef)
     frozen = lax.stop_gradient(box)
     intercept = frozen.intercept(frozen.on_bounds(found, free), box.side - scores)

@@ -6,6 +6,7 @@ import jax
 import pytest
 from jax import export
 
+from jaxml.core import programs
 from tests.cases import CASES
 
 pytestmark = [pytest.mark.slow, pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)]
@@ -14,10 +15,14 @@ pytestmark = [pytest.mark.slow, pytest.mark.parametrize("case", CASES, ids=lambd
 @pytest.fixture
 def tune_for_accelerator(monkeypatch):
     def switch():
+        # A program is known by its device, which this does not change.
+        monkeypatch.setenv("JAXML_CACHE_DIR", "")
+        programs.forget()
         jax.clear_caches()
         monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
 
     yield switch
+    programs.forget()
     jax.clear_caches()
 
 

@@ -3,6 +3,9 @@
 import contextlib
 import dataclasses
 import functools
+import json
+import subprocess
+import sys
 import warnings
 
 import jax
@@ -27,7 +30,8 @@ from jaxml.core.spec import Spec, Target
 from jaxml.models import landmarks, linear, logistic, q_learning
 from jaxml.preprocessing import scale
 from tests.cases import CASES, CONCEPTS, NAMED
-from tests.manual import centroid
+from tests.manual import ROOT, centroid
+from tests.rerun import calls, every_call, resized
 from tests.truth import assert_close, assert_identical, f32, ridge
 
 
@@ -39,10 +43,6 @@ every_case = over(CASES)
 # An agent is asked about states, not about the rows of its log.
 TABLES = [case for case in CASES if case.model is not q_learning]
 on_tables = over(TABLES)
-
-
-def resized(case, rows):
-    return dataclasses.replace(case, shape=(rows, case.shape[1]))
 
 
 @on_tables
@@ -200,12 +200,6 @@ def strictest_promotion():
         yield
 
 
-def every_call(case, *data, value=None):
-    fit = case.fit(*data, value=value)
-    scores = [scorer(fit, *data) for scorer in case.scorers()]
-    return fit.params, fit.loss, case.apply(fit, data[0]), scores
-
-
 @every_case
 def test_the_users_promotion_rules_change_nothing(case):
     data = case.data()
@@ -302,6 +296,15 @@ def test_a_few_more_or_fewer_rows_compile_nothing_and_show_no_padding(case, comp
         # A traced call is never padded.
         expected = jax.eval_shape(functools.partial(every_call, case), *data)
         assert jax.tree.map(jnp.shape, results) == jax.tree.map(jnp.shape, expected)
+
+
+@pytest.mark.slow
+def test_a_second_process_compiles_nothing_for_a_table_of_another_size():
+    names = list(calls(fewer=0))
+    shared = ("jax_num_cpu_devices", "jax_disable_most_optimizations")
+    settings = json.dumps({name: jax.config.values[name] for name in shared})
+    command = [sys.executable, "-m", "tests.rerun", settings]
+    assert subprocess.check_output(command, cwd=ROOT, text=True).splitlines() == names
 
 
 class FoundError(Exception):

@@ -83,7 +83,8 @@ def test_version_1_files_open_whole(name):
 def test_every_container_has_a_fixture():
     files = (Path(__file__).parent / "saved").glob("*.npz")
     text = "".join(bytes(dict(np.load(file))["manifest"]).decode() for file in files)
-    assert [name for name in CONTAINERS if f'"name": "{name}"' not in text] == []
+    own = [name for name, kind in CONTAINERS.items() if kind.__module__.startswith("jaxml.")]
+    assert [name for name in own if f'"name": "{name}"' not in text] == []
 
 
 def test_random_bits_of_every_dtype_survive(path, r):

@@ -124,7 +124,7 @@ def _parameter_names(params: PyTree) -> list[str]:
     return [f"{vector}[0]", f"{vector}[1]"]
 
 
-def _costs_on_grid(cost: Callable[[PyTree], ArrayLike], params: PyTree, grid: Array) -> Array:
+def _costs_on_grid(cost: Callable[[PyTree], ArrayLike], params: PyTree, grid: ArrayLike) -> Array:
     _, unravel = ravel_pytree(params)
     # One line of the grid at a time, since each point's cost may read a whole table.
     on_line = jax.vmap(lambda point: cost(unravel(point)))

@@ -3,6 +3,7 @@
 import pickle
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,6 +15,8 @@ from sklearn.preprocessing import StandardScaler, scale
 from sklearn.utils import all_estimators
 
 from jaxml import sklearn as ours
+from jaxml.core import programs
+from jaxml.sklearn._precision import in_precision
 from tests.truth import assert_close
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
@@ -177,3 +180,79 @@ def test_sparse_input_is_refused():
 def test_a_trees_depth_and_leaves():
     fitted = ours.DecisionTreeClassifier().fit([[0], [1], [2], [3]], [0, 1, 1, 2])
     assert (fitted.get_depth(), fitted.get_n_leaves()) == (2, 3)
+
+
+def test_one_class_is_fitted_without_a_warning():
+    fitted = ours.GaussianNB(priors=[1]).fit(X, ["only"] * len(X))
+    assert fitted.predict(X[:1]) == ["only"]
+
+
+# Each: the options and the targets.
+QUICK = {
+    "LinearRegression": ({}, AMOUNTS),
+    "RidgeCV": ({}, AMOUNTS),
+    "LogisticRegressionCV": ({"Cs": 2, "cv": 2}, TWO),
+    "MLPClassifier": ({"hidden_layer_sizes": 2, "max_iter": 2, "early_stopping": True}, TWO),
+    "SVC": ({}, TWO),
+    "KMeans": ({"n_clusters": 2}, TWO),
+    "PCA": ({"n_components": 0.6}, TWO),
+    "KNeighborsClassifier": ({}, TWO),
+    "DecisionTreeClassifier": ({"max_depth": 2}, THREE),
+    "GaussianNB": ({}, THREE),
+}
+METHODS = ("predict", "predict_proba", "decision_function", "transform", "kneighbors")
+
+
+@pytest.mark.filterwarnings("ignore::jaxml.ConvergenceWarning")
+@pytest.mark.parametrize("name", QUICK)
+def test_a_new_process_compiles_nothing_even_for_a_new_size(name, compilations):
+    options, y = QUICK[name]
+
+    def use(rows):
+        fitted = getattr(ours, name)(**options).fit(X[:rows], y[:rows])
+        for method in METHODS:
+            if hasattr(fitted, method):
+                getattr(fitted, method)(X[:rows])
+
+    use(178)
+    # All that a new process has is on disk.
+    programs.forget()
+    jax.clear_caches()
+    with compilations() as seen:
+        use(175)
+    assert seen == []
+
+
+@pytest.mark.parametrize(
+    "estimator", [ours.Ridge(), ours.RidgeCV(), ours.RidgeCV(cv=2)], ids=["fit", "vmap", "sweep"]
+)
+def test_the_users_float32_functions_and_a_float64_fit_share_their_arrays(estimator):
+    # Rows that fill a bucket are not padded, and so reach JAX uncopied.
+    table = np.array(X[:64])
+    y = table[:, 0] + 1e-9 * table[:, 1] + np.arange(64) % 2
+    zeros = np.zeros(table.shape[1], np.float32)
+    slope = -2 * table.T @ y / len(y)
+
+    def users_gradient():
+        return jax.jit(jax.grad(lambda w: jnp.mean((table @ w - y) ** 2)))
+
+    earlier = users_gradient()
+    earlier(zeros)
+    estimator.fit(table, y)
+    expected = THEIRS[type(estimator).__name__](**estimator.get_params()).fit(table, y)
+    assert_close(estimator.predict(table), expected.predict(table), 1e-10)
+    for gradient in (earlier, users_gradient()):
+        assert gradient(zeros).dtype == np.float32
+        assert_close(gradient(zeros), slope, 1e-5)
+
+    coef = estimator.params_.coef
+    own_predict = jax.jit(lambda rows: rows @ coef)
+    own_predict(table)
+    assert_close(estimator.predict(table), expected.predict(table), 1e-10)
+
+
+def test_a_trace_made_for_an_estimator_keeps_no_hold_on_the_users_array():
+    table = np.ones((2, 2))
+    trace = in_precision(lambda x: jax.make_jaxpr(lambda w: x - w)(1.0), of=table)(table)
+    assert trace.out_avals[0].dtype == np.float64
+    assert jax.jit(lambda w: table - w)(1.0).dtype == np.float32

@@ -182,13 +182,13 @@ def _solved(spec: Spec[P], job: Job) -> Fit[P]:
         return programs.run(_solve, spec, job, fallback=True)
     fit = programs.run(_solve, spec, job, fallback=False)
     needs_fallback = spec.needs_fallback(fit)
-    route = {"fallback": True}
+    route: dict[str, PyTree] = {"fallback": True}
     if "attempt" in fit.info:
         route["attempt"] = fit.info.pop("attempt")
     return programs.run(_solve, spec, job, **route) if needs_fallback else fit
 
 
-def _solve(spec: Spec[P], job: Job, **route: PyTree) -> Fit[P]:
+def _solve(spec: Spec[P], job: Job, /, **route: PyTree) -> Fit[P]:
     job = dataclasses.replace(job, data=checks.opaque(job.data))
     valid = checks.passes(job_checks(spec, job))
     fit = spec.solve(job.data, valid, **job.planned, **route)

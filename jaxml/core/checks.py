@@ -29,7 +29,7 @@ class Check(NamedTuple):
     """
 
     name: str
-    values: Array
+    values: ArrayLike
     ok: Array
     remedy: str
     axis: str = "row"
@@ -202,30 +202,3 @@ def explain_unless(
     if known is not None and not known:
         with standard_promotion():
             explain(checks(), table)
-
-
-def run_checked(
-    function: Callable[..., T],
-    checks: Callable[..., list[Check]],
-    *args: PyTree,
-    table: object = None,
-) -> T:
-    """Compile ``function(*args)`` with ``checks(*args)``, and raise if a known value is bad.
-
-    For what is not a model. As in ``programs.run``, whatever is not an array is static.
-    """
-    result, valid = programs.run(_with_validity, function, checks, *args)
-    explain_unless(valid, lambda: checks(*args), table)
-    return result
-
-
-def _with_validity(
-    function: Callable[..., T], checks: Callable[..., list[Check]], *args: PyTree
-) -> tuple[T, Array]:
-    args = opaque(args)
-    return function(*args), passes(checks(*args))
-
-
-def new_rows(params: PyTree, X: Array, *options: PyTree) -> list[Check]:
-    """The checks for rows to predict."""
-    return [usable_rows("X", X)]

@@ -150,7 +150,6 @@ def report(
     fit: Fit[P],
     explain: Callable[[], None],
     caveat: Callable[[], str] = str,
-    depth: int = 0,
 ) -> Fit[P]:
     """Raise or warn as a concrete status demands; leave a traced one for its reader.
 
@@ -171,7 +170,7 @@ def report(
     return fit
 
 
-def warn_of(name: str, status: Status, caveat: str = "", depth: int = 0) -> None:
+def warn_of(name: str, status: Status, caveat: str = "") -> None:
     """Warn the user of the public function ``name`` if the fit is not all that they asked for."""
     if caveat or status > Status.COMPLETED:
         message = caveat or f"ended as {status.name}: {status.advice}"

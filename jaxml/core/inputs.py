@@ -48,7 +48,7 @@ def as_numbers(name: str, value: PyTree) -> Array:
     elif isinstance(value, list | tuple) and _holds_tracer(value):
         array = jnp.asarray(value)
     else:
-        array = _from_host(name, value)
+        array = _from_host(name, value)  # type: ignore[assignment]
     if array.dtype.kind in "cmM":
         raise ValueError(f"{name} has dtype {array.dtype}. Convert it to real numbers.")
     return array

@@ -156,7 +156,7 @@ def vmap_to_compact(function: Callable[..., T], *lanes: PyTree) -> T:
 
     leaves, structure = jax.tree.flatten(jax.vmap(one_lane)(*lanes))
     kept = [leaf if whole else leaf[:1] for leaf, whole in zip(leaves, varies, strict=True)]
-    return structure.unflatten(kept)
+    return jax.tree.unflatten(structure, kept)
 
 
 def vmap_from_compact(function: Callable[..., T], *lanes: PyTree) -> T:
@@ -167,7 +167,7 @@ def vmap_from_compact(function: Callable[..., T], *lanes: PyTree) -> T:
     operands = [leaf[0] if len(leaf) == 1 else leaf for leaf in leaves]
 
     def one_lane(*leaves: Array) -> T:
-        return function(*structure.unflatten(leaves))
+        return function(*jax.tree.unflatten(structure, leaves))
 
     return jax.vmap(one_lane, axes, axis_size=size)(*operands)
 

@@ -72,7 +72,7 @@ def read_job(
     return Job(data, layout, _numbers(spec, options), dict(planned), size)
 
 
-def read_options(spec: Spec, given: Options, sizes: Sizes) -> Options:
+def read_options(spec: Spec, given: Options, sizes: Sizes) -> dict[str, PyTree]:
     """Each option as its declaration reads it."""
     options = {}
     for name, value in given.items():

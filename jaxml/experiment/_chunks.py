@@ -98,7 +98,7 @@ class GroupRun:
         widths = {1, self.n_folds} if self.hooked else {1}
         chunks = [self._inputs(range(1), range(width), 1, width) for width in sorted(widths)]
         on_host = [
-            chunk._replace(X=np.asarray(chunk.X), y=jax.device_get(chunk.y)) for chunk in chunks
+            chunk._replace(X=jax.device_get(chunk.X), y=jax.device_get(chunk.y)) for chunk in chunks
         ]
         return [programs.traced_as(fit_lanes, task, self.scorer, chunk) for chunk in on_host]
 

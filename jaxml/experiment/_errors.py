@@ -17,6 +17,7 @@ from jaxml.core.fit import params_of
 from jaxml.core.inputs import as_count
 from jaxml.core.labels import cells_of, distinct, is_gap
 from jaxml.core.reading import read_params
+from jaxml.core.spec import Spec
 from jaxml.core.text import aligned_lines, cell_text
 from jaxml.core.types import PyTree, TableLike, VectorLike
 from jaxml.experiment._contract import Model
@@ -127,7 +128,7 @@ def _scored_rows(
 
     kept = np.flatnonzero(row_weights)
     data = [np.asarray(column)[kept] for column in (table, *shown)]
-    rows = Table(row=kept, loss=_losses(contract, params, data))
+    rows = Table(row=kept, loss=_losses(contract.loss, contract.spec, params, data))
     if not shown or contract.predict is None:
         return _ScoredRows(rows, row_weights, has_classes=False)
 
@@ -150,13 +151,14 @@ def _in_fitted_order(model: Model, params: PyTree, table: Array, X: TableLike) -
     return table if order is None else table[:, order]
 
 
-def _losses(model: Model, params: PyTree, data: list[np.ndarray]) -> np.ndarray:
+def _losses(
+    loss: Callable[..., Array], spec: Spec | None, params: PyTree, data: list[np.ndarray]
+) -> np.ndarray:
     """Each row's loss. It is scored alone, so not even a user's model can see the padding."""
-    spec = model.spec
     if spec and spec.pad_params and padding.can_pad(params):
         params = spec.pad_params(read_params(spec, params), len(data[0]))
     size = padding.padded_size(data, params)
-    losses = programs.run(_each_alone, model.loss, params, padding.pad(data, size))
+    losses = programs.run(_each_alone, loss, params, padding.pad(data, size))
     return np.asarray(losses)[: len(data[0])]
 
 
@@ -175,8 +177,8 @@ def _values_to_group(X: PyTree, y: VectorLike | None, by: PyTree) -> list[Hashab
     if np.ndim(by):
         return cells_of(by)
     has_names = hasattr(X, "columns") or isinstance(X, dict)
-    columns = list(getattr(X, "columns", X)) if has_names else range(np.shape(X)[1])
-    if by not in columns:
+    columns: PyTree = getattr(X, "columns", X) if has_names else range(np.shape(X)[1])
+    if by not in list(columns):
         raise ValueError(f"by is {by!r}, which is not a column of X.")
     return cells_of(X[by] if has_names else np.asarray(X, object)[:, by])
 

@@ -122,12 +122,12 @@ def sweep(
     shows_params = keep_params or checkpoint is not None
     size = _padded_size(scorer, groups, table, lanes, shows_params)
     everywhere = NamedSharding(mesh_of(spread_over), PartitionSpec()) if spread_over else None
-    rows = jax.device_put(padding.pad((table, targets), size), everywhere)
+    padded_X, padded_y = jax.device_put(padding.pad((table, targets), size), everywhere)
     padded_folds = folds.padded(size)
     runs = []
     for group in groups:
         task = Task(contract, group.static, keep_params, refit_as_extra_fold, spread_over)
-        runs.append(GroupRun(task, scorer, group, *rows, keys, padded_folds))
+        runs.append(GroupRun(task, scorer, group, padded_X, padded_y, keys, padded_folds))
 
     # These names, and the form of their values, are part of a checkpoint's format.
     job = {
@@ -264,10 +264,9 @@ def host_data(
     data = as_training_data(X, y, weights)
     if any(isinstance(x, jax.core.Tracer) for x in data):
         raise ValueError("sweep runs on the host. Inside jit, vmap or grad, vmap the model's fit.")
-    row_weights = np.asarray(data.weights)
-    checks.explain(checks.some_weight(row_weights))
+    checks.explain(checks.some_weight(jax.device_get(data.weights)))
     targets = keeping_labels(data, jax.device_get(y)).y
-    return data.X, jax.device_get(targets), row_weights
+    return data.X, jax.device_get(targets), np.asarray(data.weights)
 
 
 @contextlib.contextmanager

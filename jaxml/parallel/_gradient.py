@@ -32,8 +32,8 @@ def value_and_grad(
     """Make ``f(params, X, y=None, weights=None)``, which gives the mean loss and its gradient.
 
     Devices exchange one gradient a call, whatever the number of rows. Rows that come from
-    :func:`shard` stay where they are; any others are sent out anew in each call. Each call also
-    traces your functions, to see any change in what they read; ``jax.jit(f)`` does so only once.
+    :func:`shard` stay where they are; any others are sent out anew in each call. As under
+    ``jax.jit``, ``f`` traces your functions once, so make a new one if what they read has changed.
 
     Args:
         row_loss: ``(params, X, y)`` to one loss for each row of a batch. It is never shown a row
@@ -65,7 +65,7 @@ def value_and_grad(
         arrays = jax.tree.map(programs.as_traced, params)
         data = keeping_labels(as_data(X, y, weights), y)
         padded = padding.pad_data(data, padding.padded_size(data.X, data, arrays))
-        (value, slope), valid = programs.run(_MapReduce.run, map_reduce, arrays, padded)
+        (value, slope), valid = programs.run_as_jit(_MapReduce.run, map_reduce, arrays, padded)
         checks.explain_unless(valid, lambda: checks.some_weight(data.weights))
         return value, keeping_names(slope, params)
 

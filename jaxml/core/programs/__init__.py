@@ -35,6 +35,7 @@ __all__ = [
     "program",
     "repeated",
     "run",
+    "run_as_jit",
     "start",
     "traced_as",
     "tracing_program",
@@ -61,6 +62,19 @@ def run(function: Callable[A, T], /, *args: A.args, **kwargs: A.kwargs) -> T:
         return call(arrays)[0]
     result, finished = _current_jit(call, arrays)(arrays)
     jax.block_until_ready(finished)
+    return result
+
+
+def run_as_jit(function: Callable[A, T], /, *args: A.args, **kwargs: A.kwargs) -> T:
+    """As :func:`run`, but concrete calls trace a user's code once for each shape, as ``jit`` does.
+
+    It is for a function that jaxml hands to the user, to call at every step of a loop.
+    """
+    call, arrays = Call.of(function, args, kwargs)
+    if is_traced(arrays):
+        return run(function, *args, **kwargs)
+    shapes = tuple(array.shape for array in arrays)
+    result, _ = jax.block_until_ready(_jitted(call, "first trace", shapes)(arrays))
     return result
 
 

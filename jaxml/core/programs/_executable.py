@@ -60,9 +60,9 @@ class Executable(NamedTuple):
         """The inverse of ``to_bytes``."""
         if b"lapack" in contents:
             _load_lapack()
-        parts, kernels, working_bytes = pickle.loads(contents)
+        (payload, in_tree, out_tree), kernels, working_bytes = pickle.loads(contents)
         compiled = serialize_executable.deserialize_and_load(
-            *parts, backend=device.client, execution_devices=[device]
+            payload, in_tree, out_tree, backend=device.client, execution_devices=[device]
         )
         return cls(compiled, kernels, working_bytes, can_be_saved=False)
 

@@ -74,7 +74,7 @@ class _Reader:
 
     def _parameter(self, value: object) -> str:
         if isinstance(value, Jaxpr | ClosedJaxpr):
-            digest = digest_of(getattr(value, "jaxpr", value))
+            digest = digest_of(value if isinstance(value, Jaxpr) else value.jaxpr)
             self.objects += digest.objects
             return digest.text + self._parameter(tuple(getattr(value, "consts", ())))
         if isinstance(value, tuple | list):

@@ -202,7 +202,7 @@ def _checked_world(
     _refuse_unless(sound, legal, "probabilities must be at least 0, and sum to 1")
     _refuse_unless(np.isfinite(reward), legal, "rewards must be finite")
 
-    has_action = legal.any(axis=1)
+    has_action = np.asarray(legal.any(axis=1))
     first_states = _as_states("start", has_action if start is None else start, len(legal))
     if not len(first_states) or not has_action[first_states].all():
         raise ValueError("episodes must start in one or more states that have a legal action.")

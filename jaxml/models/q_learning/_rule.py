@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax.numpy as jnp
 from jax import Array
@@ -31,7 +31,15 @@ class Params(Learned):
     gamma: Array
 
 
-def reduce_last(combine: jnp.ufunc, x: Array) -> Array:
+class _Ufunc(Protocol):
+    """Such as ``jnp.add``."""
+
+    def __call__(self, x: Array, y: Array, /) -> Array: ...
+
+    def reduce(self, x: Array, /, *, axis: int) -> Array: ...
+
+
+def reduce_last(combine: _Ufunc, x: Array) -> Array:
     """``combine.reduce`` over the last axis."""
     if x.shape[-1] > MOST_UNROLLED:
         return combine.reduce(x, axis=-1)

@@ -1,10 +1,13 @@
 """The checker with x64 off, with few digits, and with complex numbers."""
 
+import gc
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from bench.gradcheck.reported import with_backward
 from jaxml import assert_gradient, check_gradient, numerical_gradient
 
 X = np.float32([0.5, -1, 2])
@@ -49,11 +52,16 @@ def test_a_function_that_cannot_be_traced_is_left_working(r, jitted):
 
 
 @slow
-def test_a_checked_function_still_runs_in_float64(r):
-    f = least_squares(r)
-    assert_gradient(f, X)
-    with jax.enable_x64():
-        assert jax.jit(jax.grad(f))(np.float64(X)).dtype == np.float64
+def test_a_checked_function_still_reads_its_data_in_float64(r):
+    a = r.normal(size=3)
+    f = with_backward(lambda w: jnp.dot(a, w), lambda w, g: g * a)
+    gc.disable()  # A chance collection would hide a trace that was left alive.
+    try:
+        assert_gradient(f, X)
+        with jax.enable_x64():
+            np.testing.assert_array_equal(jax.jit(jax.grad(f))(np.float64(X)), a)
+    finally:
+        gc.enable()
 
 
 @slow
@@ -102,6 +110,13 @@ def test_one_lost_entry_is_found_among_many(r):
 
 
 @slow
+@pytest.mark.parametrize(("height", "verdict"), [(1e5, "fail"), (1e9, "inconclusive")])
+def test_a_lost_entry_does_not_pass_beside_a_steep_one(height, verdict):
+    report = check_gradient(lambda z: saturating(z[0]) + height * z[1] ** 2, np.float32([18, 1]))
+    assert (report.verdict, report.index) == (verdict, (0,))
+
+
+@slow
 def test_a_gradient_that_underflows_in_float16_fails():
     report = check_gradient(lambda x: 1e-9 * jnp.sum(x.astype(jnp.float16).astype(x.dtype) ** 2), X)
     assert (report.verdict, report.native_dtype) == ("fail", "float16")
@@ -111,6 +126,43 @@ def test_a_gradient_that_underflows_in_float16_fails():
 def test_a_saturated_output_is_no_bug(margin):
     report = check_gradient(lambda z: -jax.nn.log_softmax(z)[0], np.float32([margin, 0, -1]))
     assert report.verdict != "fail", report
+
+
+@pytest.mark.parametrize("margin", [25.0, 35.0, 60.0])
+def test_a_saturated_gradient_of_a_careful_loss_is_no_bug(margin):
+    def loss(w):
+        return np.logaddexp(0, -np.sum(np.asarray(w)))
+
+    def gradient(w):
+        return np.full(3, 1 / (1 + np.exp(-w.sum())) - 1)
+
+    assert check_gradient(loss, np.full(3, margin / 3), gradient).verdict != "fail"
+
+
+def test_a_tiny_function_is_not_taken_for_a_saturated_one():
+    report = check_gradient(lambda x: 1e-20 * np.sin(np.asarray(x)), 0.5, -1e-20 * np.cos(0.5))
+    assert report.slip == "sign"
+
+
+@pytest.mark.parametrize("narrow", [jnp.bfloat16, np.float16])
+def test_a_cast_to_few_digits_inside_numpy_code_is_no_bug(r, narrow):
+    for A, w in zip(r.normal(size=(20, 20, 3)), r.normal(size=(20, 3)), strict=True):
+
+        def f(w, A=A):
+            return np.sum((A @ np.asarray(w)).astype(narrow).astype(float) ** 2)
+
+        assert check_gradient(f, w, 2 * A.T @ A @ w).verdict != "fail"
+        assert not check_gradient(f, w, -2 * A.T @ A @ w)
+
+
+@slow
+def test_a_cast_to_few_digits_behind_a_python_branch_is_no_bug(r):
+    A = r.normal(size=(6, 3))
+
+    def f(w):
+        return jnp.sum((A @ w.astype(jnp.bfloat16)) ** 2) if w[0] > -9 else 0.0
+
+    assert check_gradient(f, jnp.asarray(r.normal(size=3))).verdict != "fail"
 
 
 def test_a_flat_function_with_a_slope_still_fails():

@@ -1,9 +1,13 @@
 """Custom rules: what they can get wrong while ``jax.grad`` looks right."""
 
+import functools
+
 import jax
+import jax.extend
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.interpreters import ad, batching, mlir
 
 from bench.gradcheck.reported import MINIATURES, with_backward, with_tangent
 from jaxml import assert_gradient, check_gradient
@@ -29,6 +33,7 @@ def on_host(function, x, **options):
     [
         pytest.param(lambda g: 1, id="ignored"),
         pytest.param(jnp.abs, id="sign dropped", marks=slow),
+        pytest.param(lambda g: jnp.where(g == 0, 1, g), id="zero replaced", marks=slow),
         pytest.param(lambda g: g * g, id="squared", marks=slow),
         pytest.param(lambda g: jnp.clip(g, -1e3, 1e3), id="large clipped", marks=slow),
         pytest.param(lambda g: jnp.where(abs(g) < 1e-7, 0, g), id="tiny dropped", marks=slow),
@@ -62,6 +67,26 @@ def test_order_two_differentiates_with_respect_to_the_cotangent(reduce):
     assert (report.verdict, report.order, report.argument) == ("fail", 2, "cotangent")
 
 
+@slow
+def test_order_two_differentiates_with_respect_to_the_tangent():
+    f = with_tangent(jnp.sin, lambda x, t: jax.lax.stop_gradient(t) * jnp.cos(x))
+    report = check_gradient(f, X, order=2)
+    assert (report.verdict, report.argument) == ("fail", "tangent")
+
+
+def test_order_two_is_not_fooled_by_a_gradient_that_is_right_only_at_a_minimum():
+    def check(factor):
+        return check_gradient(
+            lambda x: np.sum(np.asarray(x) ** 2),
+            np.zeros(2),
+            lambda x: factor * x,
+            hessian=factor * np.eye(2),
+        )
+
+    assert check(2)
+    assert (check(1).verdict, check(1).order) == ("fail", 2)
+
+
 def raising(error):
     def backward(x, g):
         raise error
@@ -82,6 +107,12 @@ def raising(error):
 def test_a_rule_that_raises_fails(backward, gradient):
     report = check_gradient(with_backward(squares, backward), X, gradient)
     assert (*outcome(report), report.culprit) == ("fail", "raises", "autodiff")
+
+
+def test_a_rule_that_raises_fails_behind_a_python_branch():
+    ruled = with_tangent(squares, lambda x, t: [][0])
+    report = check_gradient(lambda x: ruled(x) if x[0] > 0 else 0.0, X, lambda x: 2 * x)
+    assert outcome(report) == ("fail", "raises")
 
 
 @slow
@@ -105,6 +136,49 @@ def test_the_value_from_a_tangent_rule_must_be_right():
     f = jax.custom_jvp(squares)
     f.defjvp(lambda xs, ts: (squares(xs[0]) + 1, 2 * xs[0] @ ts[0]))
     assert outcome(check_gradient(f, X)) == ("fail", "value")
+
+
+@slow
+def test_one_wrong_value_among_many_is_found():
+    f = jax.custom_vjp(lambda x: 2 * x)
+    f.defvjp(lambda x: ((2 * x).at[-1].multiply(0.99), None), lambda _, g: (2 * g,))
+    assert outcome(check_gradient(f, jnp.ones(100_000))) == ("fail", "value")
+
+
+def running_total(batching_rule):
+    """A primitive for the cumulative sum along the last axis."""
+    primitive = jax.extend.core.Primitive("running_total")
+    total = functools.partial(jnp.cumsum, axis=-1)
+    primitive.def_impl(total)
+    primitive.def_abstract_eval(lambda x: x)
+    mlir.register_lowering(primitive, mlir.lower_fun(total, multiple_results=False))
+    ad.deflinear2(primitive, lambda g, _: [primitive.bind(g[..., ::-1])[..., ::-1]])
+    batching.primitive_batchers[primitive] = lambda xs, axes: batching_rule(primitive, *xs, *axes)
+    return lambda x: primitive.bind(jnp.asarray(x))
+
+
+@slow
+def test_a_batching_rule_that_takes_the_lanes_to_come_first():
+    assert check_gradient(
+        running_total(lambda p, x, axis: (p.bind(jnp.moveaxis(x, axis, 0)), 0)), X
+    )
+    report = check_gradient(running_total(lambda p, x, axis: (p.bind(x), axis)), X)
+    assert outcome(report) == ("fail", "vmap")
+
+
+@slow
+@pytest.mark.parametrize("is_batched", [[True, True, False], [True, False, False]])
+def test_a_batching_rule_that_is_wrong_when_some_arguments_are_shared(is_batched):
+    product = jax.custom_batching.custom_vmap(lambda a, b, g: (g * b, g * a))
+
+    @product.def_vmap
+    def batched(size, flags, a, b, g):
+        factor = 2 if flags == is_batched else 1
+        slopes = tuple(jnp.broadcast_to(factor * g * x, (size, 3)) for x in (b, a))
+        return slopes, (True, True)
+
+    f = with_backward(lambda p: p[0] * p[1], lambda p, g: product(*p, g))
+    assert outcome(check_gradient(f, (X, X + 2))) == ("fail", "vmap")
 
 
 def test_a_rule_that_is_wrong_only_under_vmap():

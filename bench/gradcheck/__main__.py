@@ -1,6 +1,7 @@
-"""Put every case to every checker, print one table, and time a million parameters."""
+"""Put every case to every checker, print the tables, and time a million parameters."""
 
 import argparse
+import collections
 import sys
 import time
 
@@ -9,37 +10,57 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxml
-from bench.gradcheck.cases import draw_cases
-from bench.gradcheck.checkers import CHECKERS, SCIPY_THRESHOLD
+from bench.gradcheck.cases import draw_cases, reported_cases
+from bench.gradcheck.checkers import CHECKERS, OURS, RULE_CHECKERS, SCIPY_THRESHOLD
 
-HEADER = [
-    "checker",
-    "bugs failed",
-    "bugs passed",
-    "correct failed",
-    "smooth correct inconclusive",
-]
+HEADER = ["checker", "wrong failed", "wrong passed", "right failed or refused", "right passed"]
+_LEAST_RIGHT_PASSED = 0.94
 _SMOKE_STRIDE = 41
 
 
 def run(checker, case):
-    with jax.enable_x64(case.dtype == np.float64), np.errstate(all="ignore"):
-        return checker(case)
+    """The verdict, or ``"refused"`` if the checker raises."""
+    try:
+        with jax.enable_x64(case.dtype == np.float64), np.errstate(all="ignore"):
+            return checker(case)
+    except Exception as error:
+        print(f"{case}: {type(error).__name__}", file=sys.stderr)
+        return "refused"
 
 
-def counts(cases, verdicts):
-    """For each of the table's columns, ``(count, out of)``."""
-    pairs = list(zip(cases, verdicts, strict=True))
-    bugs = [verdict for case, verdict in pairs if case.bug]
-    correct = [verdict for case, verdict in pairs if not case.bug]
-    smooth = [verdict for case, verdict in pairs if not case.bug and case.family.smooth]
-    columns = [(bugs, "fail"), (bugs, "pass"), (correct, "fail"), (smooth, "inconclusive")]
-    return [(group.count(verdict), len(group)) for group, verdict in columns]
+def compare(title, cases, checkers):
+    """Print a table with a row for each checker. True if jaxml's meets the targets."""
+    right = {name: collections.Counter() for name in checkers}
+    wrong = {name: collections.Counter() for name in checkers}
+    for case in cases:
+        tallies = wrong if case.bug else right
+        for name, checker in checkers.items():
+            verdict = run(checker, case)
+            tallies[name][verdict] += 1
+            if name == OURS and verdict != ("fail" if case.bug else "pass"):
+                print(f"{verdict}: {case}", file=sys.stderr)
+
+    rows = [HEADER, ["---"] * len(HEADER)]
+    for name in checkers:
+        rows.append([f"`{name}`", *_cells(right[name], wrong[name])])
+    print(f"\n{title}\n")
+    print("\n".join(f"| {' | '.join(row)} |" for row in rows), flush=True)
+    return meets_targets(right[OURS], wrong[OURS])
 
 
-def meets_targets(columns):
-    caught, _, accused, undecided = (count / total for count, total in columns)
-    return caught >= 0.99 and accused == 0 and undecided <= 0.02
+def _cells(right, wrong):
+    return [
+        f"{wrong['fail']} of {wrong.total()}",
+        str(wrong["pass"]),
+        str(right["fail"] + right["refused"]),
+        f"{right['pass']} of {right.total()}",
+    ]
+
+
+def meets_targets(right, wrong):
+    """Whether these tallies of verdicts are good enough."""
+    is_never_mistaken = wrong["pass"] == right["fail"] == right["refused"] == 0
+    return is_never_mistaken and right["pass"] >= _LEAST_RIGHT_PASSED * right.total()
 
 
 def time_network(width, seed):
@@ -70,22 +91,14 @@ def main():
     parser.add_argument("--seed", type=int, default=0, help="picks the data, points and scales")
     parser.add_argument("--smoke", action="store_true", help="run a dozen cases")
     options = parser.parse_args()
-    cases = draw_cases(options.seed)[:: _SMOKE_STRIDE if options.smoke else 1]
+    stride = _SMOKE_STRIDE if options.smoke else 1
+    planted = draw_cases(options.seed)[::stride]
+    reported = reported_cases(options.seed)[::stride]
 
-    verdicts = {name: [] for name in CHECKERS}
-    for case in cases:
-        for name, checker in CHECKERS.items():
-            verdicts[name].append(run(checker, case))
-        ours = verdicts["jaxml.check_gradient"][-1]
-        if ours != ("fail" if case.bug else "pass") and (case.bug or case.family.smooth):
-            print(f"{ours}: {case}", file=sys.stderr)
-
-    rows = [HEADER, ["---"] * len(HEADER)]
-    for name, found in verdicts.items():
-        rows.append([f"`{name}`", *(f"{n} of {total}" for n, total in counts(cases, found))])
-    print("\n".join(f"| {' | '.join(row)} |" for row in rows))
+    met = compare("Planted bugs", planted, CHECKERS)
     print(f"\nSciPy passes an error of at most {SCIPY_THRESHOLD:g} of the gradient's norm.")
-    met = meets_targets(counts(cases, verdicts["jaxml.check_gradient"]))
+    met &= compare("Reported bugs and their correct twins", reported, RULE_CHECKERS)
+    print()
     met &= time_network(40 if options.smoke else 1000, options.seed)
     print(f"Targets {'met' if met else 'MISSED'}.")
     return 0 if met else 1

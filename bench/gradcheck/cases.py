@@ -1,4 +1,7 @@
-"""Each function at random scales, in both dtypes and three forms, with and without a bug."""
+"""The cases, each with a bug and without.
+
+Planted ones are at random scales, in both dtypes and three forms. Reported ones are in float32.
+"""
 
 import dataclasses
 import functools
@@ -9,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from bench.gradcheck.functions import FAMILIES, Family, draw_data
+from bench.gradcheck.reported import MINIATURES, Miniature
 
 DTYPES = (np.float32, np.float64)
 # In the last two, autodiff cannot give a bug away: only differences can.
@@ -85,9 +89,35 @@ def _draw(rng, family, bug, dtype, form):
 
 def draw_cases(seed):
     """Every case. The seed picks the data, the points, the scales and each bug's form."""
-    rng, cases = np.random.default_rng(seed), []
+    rng = np.random.default_rng(seed)
+    cases = []
     for family, dtype in itertools.product(FAMILIES, DTYPES):
         cases += [_draw(rng, family, None, dtype, form) for form in FORMS * 2]
-        for bug in () if family.slips is None else (*family.slips, *GENERIC_BUGS):
+        if family.slips is None:
+            continue
+        for bug in (*family.slips, *GENERIC_BUGS):
             cases.append(_draw(rng, family, bug, dtype, FORMS[rng.integers(len(FORMS))]))
     return cases
+
+
+@dataclasses.dataclass
+class ReportedCase:
+    """A miniature of a reported bug, or its correct twin."""
+
+    miniature: Miniature
+    bug: bool
+    seed: int
+    dtype = np.float32
+
+    def __str__(self):
+        which = "wrong" if self.bug else "correct"
+        return f"{self.miniature.build.__name__}, {which}, {self.miniature.source}"
+
+    def build(self):
+        """A new function, which shares no state with the last, and its parameters."""
+        return self.miniature.build(self.bug, np.random.default_rng(self.seed))
+
+
+def reported_cases(seed):
+    """Every miniature, and its twin."""
+    return [ReportedCase(each, bug, seed) for each in MINIATURES for bug in (True, False)]

@@ -52,8 +52,27 @@ def with_scipy(case):
         return "pass" if gap <= SCIPY_THRESHOLD * np.linalg.norm(flat_gradient(start)) else "fail"
 
 
+def rule_with_jaxml(case):
+    f, params = case.build()
+    return jaxml.check_gradient(f, params, order=case.miniature.order).verdict
+
+
+def rule_with_check_grads(case):
+    """In both modes, unless the function has only a backward rule."""
+    f, params = case.build()
+    has_backward_rule = "custom_vjp" in str(jax.make_jaxpr(f)(params))
+    modes = ["rev"] if has_backward_rule else ["fwd", "rev"]
+    try:
+        check_grads(f, (params,), case.miniature.order, modes)
+    except Exception:  # An error from a rule also raises the alarm.
+        return "fail"
+    return "pass"
+
+
+OURS = "jaxml.check_gradient"
+RULE_CHECKERS = {OURS: rule_with_jaxml, "jax.test_util.check_grads": rule_with_check_grads}
 CHECKERS = {
-    "jaxml.check_gradient": with_jaxml,
+    OURS: with_jaxml,
     "jax.test_util.check_grads": with_check_grads,
     "scipy.optimize.check_grad": with_scipy,
 }

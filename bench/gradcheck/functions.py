@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-ROWS, COLUMNS, LAM = 30, 4, 1.5
+ROWS = 30
+COLUMNS = 4
+LAM = 1.5
 
 
 def draw_data(rng):
@@ -52,7 +54,8 @@ def ridge_minimum(rng, data):
 
 
 def logistic(xp, p, data, slip):
-    X, y = _with_ones(xp, data["X"]), data["label"]
+    X = _with_ones(xp, data["X"])
+    y = data["label"]
     z = X @ p["theta"]
     h = sigmoid(xp, -z if slip == "sign in the sigmoid" else z)
     penalty, pull = _penalty(xp, p["theta"], slip)
@@ -91,7 +94,8 @@ def network(xp, p, data, slip):
 
 def rosenbrock(xp, p, data, slip):
     x = p["x"]
-    gap, zero = x[1:] - x[:-1] ** 2, 0 * x[:1]
+    gap = x[1:] - x[:-1] ** 2
+    zero = 0 * x[:1]
     own = -400 * x[:-1] * gap - (0 if slip == "small term dropped" else 2 * (1 - x[:-1]))
     gradient = xp.concatenate([own, zero]) + xp.concatenate([zero, 200 * gap])
     return xp.sum(100 * gap**2 + (1 - x[:-1]) ** 2), {"x": gradient}
@@ -116,7 +120,8 @@ def log_likelihood(xp, p, data, slip):
 
 
 def cosine(xp, p, data, slip):
-    x, u = p["x"], data["X"][0]
+    x = p["x"]
+    u = data["X"][0]
     norm = xp.sqrt(x @ x)
     radial = 0 if slip == "norm held constant" else x * (x @ u) / norm**3
     return x @ u / norm, {"x": u / norm - radial}
@@ -160,7 +165,6 @@ class Family(NamedTuple):
     function: Callable
     point: Callable
     slips: tuple | None = ()
-    smooth: bool = True
 
 
 def _normal(**shapes):
@@ -179,7 +183,8 @@ def _sparse_point(rng, data):
     return {"x": rng.normal(size=COLUMNS) * [1, 0, 1, 0]}
 
 
-_THETA, _X = _normal(theta=COLUMNS + 1), _normal(x=COLUMNS)
+_THETA = _normal(theta=COLUMNS + 1)
+_X = _normal(x=COLUMNS)
 _PENALTY_SLIPS = ("penalised bias", "lam without 1/m")
 
 FAMILIES = [
@@ -221,9 +226,9 @@ FAMILIES = [
         ("unrolled in the wrong order",),
     ),
     Family("Huber", huber, _X, ("no quadratic part",)),
-    Family("hinge", hinge, _X, ("mask reversed",), smooth=False),
+    Family("hinge", hinge, _X, ("mask reversed",)),
     Family("ridge at its minimum", ridge, ridge_minimum, None),
     Family("Rosenbrock at its minimum", rosenbrock, lambda rng, data: {"x": np.ones(4)}, None),
     Family("logistic at zero", logistic, lambda rng, data: {"theta": np.zeros(COLUMNS + 1)}),
-    Family("lasso on a kink", lasso, _sparse_point, None, smooth=False),
+    Family("lasso on a kink", lasso, _sparse_point, None),
 ]

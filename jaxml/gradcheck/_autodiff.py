@@ -4,7 +4,9 @@ import abc
 import dis
 import functools
 import re
+import traceback
 from collections.abc import Sequence
+from types import FrameType
 
 import jax
 import jax.numpy as jnp
@@ -23,8 +25,8 @@ from jaxml.gradcheck._jacobians import (
     Jacobian,
     require_repeatable,
 )
-from jaxml.gradcheck._layout import Layout, Leaves, narrowest
-from jaxml.gradcheck._programs import Function, Point, Runner, first_line
+from jaxml.gradcheck._layout import Layout, Leaves, is_below_float32, narrowest
+from jaxml.gradcheck._programs import FLOAT64, Function, Point, Runner, first_line
 
 Arrays = list[ArrayLike]
 
@@ -40,14 +42,16 @@ _NO_SUCH_MODE = re.compile(
     "|cannot be differentiated"
     "|Cannot `vmap`"
 )
+# A rule written in NumPy works on values, and raises these when it is differentiated in its turn.
+_NEEDS_A_VALUE = (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError)
 
 
 class Missing(Exception):
     """JAX has no such derivative of the function."""
 
 
-class _BackwardError(Exception):
-    """The backward pass raised its ``__cause__``, after a forward pass that went well."""
+class _RuleError(Exception):
+    """Its ``__cause__`` was raised in a custom rule, or in a backward pass."""
 
 
 class Mode(abc.ABC):
@@ -82,12 +86,15 @@ class Mode(abc.ABC):
         self.is_traceable = jaxpr is not None
         self.iterates = jaxpr is not None and _jaxprs.iterates_to_a_tolerance(jaxpr)
         self.has_foreign_code = jaxpr is None or _jaxprs.has_foreign_code(jaxpr)
-        wide = self._program.wide if checked.is_wide else None
-        self.best = wide or self._program.compiled
+        self.best = self._program.best(checked.is_wide)
         self.native_dtype = narrowest(
             self.eager.dtype, self._program.inner_dtype, checked.native_dtype
         )
         self.dtype = narrowest(self.best.dtype, checked.dtype)
+        if jaxpr is None:
+            cast = _cast_below_float32(checked)
+            self.native_dtype = narrowest(self.native_dtype, cast)
+            self.dtype = narrowest(self.dtype, cast)
 
     def apply(self, runner: Runner, point: Point, seed: Leaves) -> tuple[Leaves, Leaves]:
         """The value of ``f``, and the derivative applied to a seed."""
@@ -129,12 +136,9 @@ class Mode(abc.ABC):
         """It as numbers to compare."""
 
     def _diagnose(self, error: Exception) -> Exception:
-        in_backward_pass = isinstance(error, _BackwardError)
-        if in_backward_pass:
-            assert isinstance(error.__cause__, Exception)
-            error = error.__cause__
-        # If f cannot be traced, an error on the way forward is most likely from its NumPy code.
-        could_be_a_rule = self.checked.is_traceable or in_backward_pass
+        # If f cannot be traced, an error outside its rules is most likely from its NumPy code.
+        could_be_a_rule = self.checked.is_traceable or isinstance(error, _RuleError)
+        error = _original(error)
         if self.checked.has_rules and could_be_a_rule and not is_unsupported(error):
             return Defect(self.name, "raises", f"{TITLES[self.name]} raises {first_line(error)}")
         return Missing(first_line(error))
@@ -148,11 +152,11 @@ class Reverse(Mode):
 
     @staticmethod
     def differentiate(f: Function, leaves: Arrays, seed: Arrays) -> tuple[Arrays, Arrays]:
-        value, backward = jax.vjp(f, leaves)
+        value, backward = jax.vjp(_marking_rule_errors(f), leaves)
         try:
             return value, backward(cast_like(seed, value))[0]
         except Exception as error:
-            raise _BackwardError(first_line(error)) from error
+            raise _RuleError(first_line(error)) from error
 
     @property
     def seed_layout(self) -> Layout:
@@ -197,7 +201,7 @@ class Forward(Mode):
     @staticmethod
     def differentiate(f: Function, leaves: Arrays, seed: Arrays) -> tuple[Arrays, Arrays]:
         leaves = [jnp.asarray(leaf) for leaf in leaves]
-        return jax.jvp(f, (leaves,), (cast_like(seed, leaves),))
+        return jax.jvp(_marking_rule_errors(f), (leaves,), (cast_like(seed, leaves),))
 
     @property
     def seed_layout(self) -> Layout:
@@ -240,11 +244,54 @@ def cast_like(arrays: Arrays, examples: Arrays) -> Arrays:
 
 def is_unsupported(error: Exception) -> bool:
     """Whether it is JAX's way of saying that it has no rule, and not the error of a rule."""
-    if isinstance(error, _BackwardError) and isinstance(error.__cause__, Exception):
-        error = error.__cause__
+    error = _original(error)
     if _NO_SUCH_MODE.search(str(error)):
         return True
     return isinstance(error, NotImplementedError) and not _raised_outside_jax(error)
+
+
+def _cast_below_float32(checked: CheckedFunction) -> np.dtype:
+    """The dtype of such a cast in a function that cannot be traced; float64 if none is seen.
+
+    A Python branch prevents a trace of ``f``, but not one of its backward pass.
+    """
+    try:
+        leaves = [jnp.array(leaf) for leaf in checked.inputs.float_leaves]
+        value, backward = jax.vjp(checked.flat, leaves)
+        dtype = _jaxprs.narrowest_dtype(jax.make_jaxpr(backward)(value).jaxpr)
+    except Exception:  # a rule in NumPy, or no reverse mode
+        return FLOAT64
+    return dtype if is_below_float32(dtype) else FLOAT64
+
+
+def _marking_rule_errors(f: Function) -> Function:
+    """``f``, raising a ``_RuleError`` for an error from a custom rule.
+
+    Only here, inside the transformation, does a traceback still hold JAX's own frames.
+    """
+
+    def marked(leaves: Arrays) -> Arrays:
+        try:
+            return f(leaves)
+        except _NEEDS_A_VALUE:
+            raise
+        except Exception as error:
+            frames = traceback.walk_tb(error.__traceback__)
+            if any(_is_rule_call(frame) for frame, _ in frames):
+                raise _RuleError(first_line(error)) from error
+            raise
+
+    return marked
+
+
+def _is_rule_call(frame: FrameType) -> bool:
+    return frame.f_globals.get("__name__", "").endswith(".custom_derivatives")
+
+
+def _original(error: Exception) -> Exception:
+    while isinstance(error, _RuleError) and isinstance(error.__cause__, Exception):
+        error = error.__cause__
+    return error
 
 
 def _raised_outside_jax(error: Exception) -> bool:

@@ -1,6 +1,7 @@
 """``check_gradient``: which derivatives are judged, and in what order."""
 
 import dataclasses
+import gc
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -21,6 +22,8 @@ from jaxml.gradcheck._verdict import NoDerivative, judge
 TreeFunction = Callable[[PyTree], PyTree]
 
 _MODES = ("reverse", "forward", "vmap")
+# At order 2, the first derivative must also hold with the parameters moved by this share.
+_NEARBY = 0.01
 
 
 def check_gradient(
@@ -70,13 +73,12 @@ def check_gradient(
     checker = _Checker(
         as_count("max_entries", max_entries, 0), _as_modes(require), np.random.default_rng(seed)
     )
-    checked = checker.prepare(f, params)
-    if hessian is not None and not checked.outputs.is_one_number:
-        raise ValueError("hessian is for a function whose result is one number.")
-    first = checker.first_order(checked, f, gradient)
-    if order == 1 or not first:
-        return first
-    return checker.second_order(checked, first, gradient, hessian)
+    report = checker.check(f, params, gradient, hessian, order)
+    if checker.read_data:
+        # JAX's errors form cycles that keep our traces alive. While one lives, JAX reuses its
+        # float32 copy of the user's NumPy data, even with x64 on.
+        gc.collect()
+    return report
 
 
 def assert_gradient(
@@ -106,17 +108,35 @@ def _as_modes(require: object) -> frozenset[str]:
     return frozenset(names)
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass
 class _Checker:
     max_entries: int
     required: frozenset[str]
     rng: np.random.Generator
+    read_data: bool = False
+
+    def check(
+        self,
+        f: TreeFunction,
+        params: PyTree,
+        gradient: TreeFunction | PyTree | None,
+        hessian: TreeFunction | PyTree | None,
+        order: int,
+    ) -> Report:
+        checked = self.prepare(f, params)
+        self.read_data = checked.reads_data
+        if hessian is not None and not checked.outputs.is_one_number:
+            raise ValueError("hessian is for a function whose result is one number.")
+        first = self.first_order(checked, gradient)
+        if order == 1 or not first:
+            return first
+        return self.second_order(checked, first, gradient, hessian)
 
     def prepare(self, f: TreeFunction, params: PyTree, name: str = "params") -> CheckedFunction:
         return CheckedFunction(f, params, self.max_entries, self.rng, name=name)
 
     def first_order(
-        self, checked: CheckedFunction, f: TreeFunction, gradient: TreeFunction | PyTree | None
+        self, checked: CheckedFunction, gradient: TreeFunction | PyTree | None
     ) -> Report:
         """Judge a function, and look again where JAX's float32 may be all that is against it."""
         report = judge(checked, gradient, self.required, self.rng)
@@ -128,13 +148,13 @@ class _Checker:
         autodiff_is_optional = gradient is not None and not self.required
         if is_plain_numpy and autodiff_is_optional and report.culprit != "gradient":
             # Written with operators alone, it can be traced, but only with its data rounded.
-            again = self.prepare(f, params)
+            again = self.prepare(checked.f, params)
             again.notes.append("autodiff is skipped (f runs in NumPy; JAX would round its data)")
             return judge(again, gradient, (), self.rng, autodiff=False)
 
         if checked.iterates and report.slip not in ("precision", "unrepeatable"):
             # A solver may choose its tolerance by the dtype, which a rewritten trace cannot.
-            again = CheckedFunction(f, params, self.max_entries, self.rng, retrace=True)
+            again = CheckedFunction(checked.f, params, self.max_entries, self.rng, retrace=True)
             if again.is_wide:
                 return judge(again, gradient, self.required, self.rng) or report
         return report
@@ -156,17 +176,47 @@ class _Checker:
         else:
             raise ValueError("second derivatives of a NumPy function need gradient as a function.")
 
-        report = self.first_order(self.prepare(derivative, params), derivative, hessian)
+        try:
+            report = self.first_order(self.prepare(derivative, params), hessian)
+        except NoDerivative as error:
+            raise ValueError(
+                f"JAX cannot differentiate f twice ({error.why}). Pass hessian."
+            ) from None
         notes = first.notes + report.notes
-        if report and modes and checked.has_rules:
+        if report and (checked.has_rules or not modes):
+            report = self._first_order_nearby(checked, None if modes else gradient, report)
+        for mode in modes:
+            if not (report and checked.has_rules):
+                break
             try:
-                in_seed = self._with_respect_to_seed(checked, modes[0])
+                in_seed = self._with_respect_to_seed(checked, mode)
             except NoDerivative:
-                notes += (f"JAX cannot differentiate with respect to the {modes[0].seed_name}",)
-            else:
-                notes += in_seed.notes
-                report = report if in_seed else in_seed
+                notes += (f"JAX cannot differentiate with respect to the {mode.seed_name}",)
+                continue
+            notes += in_seed.notes
+            if not in_seed:
+                report = in_seed
         return dataclasses.replace(report, order=2, notes=tuple(dict.fromkeys(notes)))
+
+    def _first_order_nearby(
+        self, checked: CheckedFunction, gradient: TreeFunction | None, passed: Report
+    ) -> Report:
+        """A failure, if the first derivative is right only at the parameters; else ``passed``.
+
+        At a minimum, half the gradient is right and agrees with its own Hessian, which is wrong.
+        """
+        inputs = checked.inputs
+        values = checked.nearby(_NEARBY, self.rng)
+        leaves = [inputs.as_given(k, values[k], dtype) for k, dtype in enumerate(inputs.dtypes)]
+        try:
+            moved = self.prepare(checked.f, inputs.tree(leaves))
+        except (ArithmeticError, ValueError):  # a step out of the function's domain
+            return passed
+        report = self.first_order(moved, gradient)
+        if report.verdict != "fail" or report.slip in ("non-finite", "precision"):
+            return passed
+        reason = f"the first derivative is wrong just beside params, where {report.reason}"
+        return dataclasses.replace(report, reason=reason)
 
     def _with_respect_to_seed(
         self, checked: CheckedFunction, mode: type[Reverse | Forward]
@@ -175,11 +225,11 @@ class _Checker:
         inputs = checked.inputs
         layout = checked.outputs if mode is Reverse else inputs
         draws = layout.join([random_factors(self.rng, value.shape) for value in layout.values])
-        seed = cast_like(list(draws), [layout.given[place] for place in layout.floats])
+        seed = cast_like(list(draws), layout.float_leaves)
 
         def product(tree: PyTree) -> Arrays:
             arrays = layout.leaves(tree)
-            leaves = [inputs.given[place] for place in inputs.floats]
+            leaves = inputs.float_leaves
             if mode is Reverse:
                 return mode.differentiate(checked.flat, leaves, _masked(checked, arrays))[1]
             return mode.differentiate(checked.flat, leaves, arrays)[1]

@@ -21,6 +21,7 @@ _PLATEAU = 7
 _ROUNDING = 1e-5
 # From one step to the next, a smooth function's residual grows by less than this.
 _ABRUPT = RATIO**7
+_WIDE_STEPS = (0.05, 0.11, 0.23)
 
 Curve = Callable[[float], float]
 
@@ -118,7 +119,17 @@ def slope(curve: Curve, size: float, eps: float, unit: float, at_zero: bool) -> 
     corner_is_above_noise = abs(chosen.corner) > 0.5 * error
 
     is_flat = secant(curve, step) == 0
+    is_rough = noise > 1e5 * (chosen.floor + eps * abs(chosen.slope))
     coarse, coarse_error = _across_stairs(estimates, best, is_flat)
+    is_noisy = error * chosen.step > 1e5 * chosen.floor
+    if is_rough or is_noisy or _first_jump(estimates, best) is not None:
+        # Stairs of many heights can hide the slope from every step but the widest.
+        wide, wide_error = _over_wide_steps(curve, reach if is_flat else 1)
+        differs = abs(wide - chosen.slope) > wide_error / _SAFETY + error
+        is_covered = abs(wide - coarse) <= coarse_error
+        if differs and not is_covered:
+            coarse = wide
+            coarse_error = wide_error
     # A saturated result is the difference of terms that cannot be seen from outside. They are
     # taken to be as large as the parameter, or 1.
     hidden = 64 * eps * max(size, unit, 1) / step if is_flat else 0.0
@@ -132,7 +143,7 @@ def slope(curve: Curve, size: float, eps: float, unit: float, at_zero: bool) -> 
         coarse_error=coarse_error,
         hidden=hidden,
         kink=corner_is_steady and corner_is_above_noise,
-        rough=noise > 1e5 * (chosen.floor + eps * abs(chosen.slope)),
+        rough=is_rough,
     ).per(unit)
 
 
@@ -153,7 +164,8 @@ def _grow_step(
     ``reach`` is the step, at least 1, that moves the parameter by 1 or more.
     """
     estimates: list[_Estimate] = []
-    worst = noise = 0.0
+    worst = 0.0
+    noise = 0.0
     times_risen = 0
     has_moved = False
     while True:
@@ -240,6 +252,13 @@ def _first_jump(estimates: list[_Estimate], after: int) -> int | None:
             return k
         worst = max(worst, estimate.noise)
     return None
+
+
+def _over_wide_steps(curve: Curve, reach: float) -> tuple[float, float]:
+    """The slope at steps that span many stairs of a 16-bit number, and its error bar."""
+    steps = [reach * step for step in _WIDE_STEPS]
+    slopes = sorted((curve(h) - curve(-h)) / (2 * h) for h in steps)
+    return slopes[1], _SAFETY * (slopes[-1] - slopes[0])
 
 
 def _across_stairs(estimates: list[_Estimate], best: int, is_flat: bool) -> tuple[float, float]:

@@ -32,6 +32,11 @@ class Direction(NamedTuple):
         """The entries that it moves."""
         return slice(self.first, self.first + len(self.weights))
 
+    @property
+    def length(self) -> float:
+        """Its Euclidean length."""
+        return float(np.linalg.norm(self.weights))
+
     def dot(self, leaves: Leaves) -> float:
         """Its inner product with a list of leaves."""
         return float(leaves[self.leaf].reshape(-1)[self.span] @ self.weights)
@@ -51,12 +56,12 @@ class Direction(NamedTuple):
         second = self._replace(first=self.first + middle, weights=self.weights[middle:])
         return first, second
 
-    def index(self, layout: Layout) -> tuple[int, ...] | None:
+    def place(self, layout: Layout) -> tuple[int, ...] | None:
         """The entry's place in its leaf; None unless it is an entry."""
         if not self.is_entry:
             return None
-        place = np.unravel_index(self.first, layout.values[self.leaf].shape)
-        return tuple(map(int, place[: len(layout.shape(self.leaf))]))
+        indices = np.unravel_index(self.first, layout.values[self.leaf].shape)
+        return tuple(map(int, indices[: len(layout.shape(self.leaf))]))
 
     def part(self, layout: Layout) -> str | None:
         """Which part of a complex entry it is; None for anything else."""

@@ -78,6 +78,11 @@ class Evidence:
         return self.slopes.kink & (self.slopes.error > 1e-6 * np.abs(self.numeric))
 
     @functools.cached_property
+    def on_stairs(self) -> np.ndarray:
+        """Where ``f`` moves in small jumps, so that it has one slope on a stair and one across."""
+        return ~np.isnan(self.slopes.coarse)
+
+    @functools.cached_property
     def variation(self) -> np.ndarray:
         """For each cotangent, the most that ``f`` changes over a unit step, to second order."""
         steepness = np.maximum(np.abs(self.numeric), self.slopes.curvature)
@@ -122,8 +127,9 @@ class Evidence:
 
     def refuted(self, name: str) -> np.ndarray:
         """Where the differences prove a derivative wrong."""
-        on_stairs = np.abs(self.values[name] - self.slopes.coarse) <= self.slopes.coarse_error
-        return (self.gap(name) > self.tolerance(name) + self._doubt) & ~on_stairs
+        is_far = self.gap(name) > self.tolerance(name) + self._doubt
+        fits_stairs = np.abs(self.values[name] - self.slopes.coarse) <= self.slopes.coarse_error
+        return is_far & ~fits_stairs
 
     def confirmed(self, name: str) -> np.ndarray:
         """Where the differences are sharp enough to have caught a mistake, and caught none."""

@@ -10,8 +10,8 @@ from jax.typing import ArrayLike
 from jaxml.core.types import PyTree
 from jaxml.gradcheck import _differences, _jaxprs
 from jaxml.gradcheck._differences import Slope
-from jaxml.gradcheck._directions import Direction, cover
-from jaxml.gradcheck._layout import Layout, Leaves, epsilon, narrowest
+from jaxml.gradcheck._directions import Direction, cover, project, typical_size
+from jaxml.gradcheck._layout import Layout, Leaves, epsilon, is_below_float32, narrowest
 from jaxml.gradcheck._programs import FLOAT64, Function, Point, Program, Runner, default_float
 
 # The most entries of a Jacobian to check one by one, as a multiple of ``max_entries``.
@@ -26,7 +26,7 @@ class CheckedFunction:
         retrace: As for a ``Program``.
 
     Attributes:
-        flat: ``f``, from a list of floating-point leaves to another.
+        f, flat: The function as given, and from a list of floating-point leaves to another.
         inputs, outputs: The layouts of its argument and of its result.
         tangents: The directions in which the argument is moved.
         cotangents: The directions in which the result is read. A real scalar has one.
@@ -39,6 +39,7 @@ class CheckedFunction:
         is_wide: Whether the best precision is from float64 parameters.
         is_numpy: Whether NumPy computes it in more digits than JAX would.
         has_rules: Whether its derivatives may depend on code that is not JAX's own.
+        reads_data: Whether its trace holds arrays of the user's.
         iterates: Whether it has a loop that may stop at a tolerance.
         notes: What the report must disclose.
     """
@@ -53,6 +54,7 @@ class CheckedFunction:
         name: str = "params",
         retrace: bool = False,
     ) -> None:
+        self.f = f
         self.inputs = Layout.of(params, name)
         self.outputs = Layout.of(f(_copy(self.inputs)), "the result of f")
         again = self.outputs.split(self.outputs.leaves(f(_copy(self.inputs))))
@@ -74,6 +76,7 @@ class CheckedFunction:
         self.is_numpy = self._program.is_numpy
         self.has_rules = jaxpr is None or _jaxprs.has_rules(jaxpr)
         self.iterates = jaxpr is not None and _jaxprs.iterates_to_a_tolerance(jaxpr)
+        self.reads_data = jaxpr is not None and _jaxprs.has_constants(jaxpr)
         self._choose_precision()
         self.value = self.read(self._run.first)
         self.unmasked_value = self.outputs.split(self._run.first)
@@ -109,6 +112,16 @@ class CheckedFunction:
         rounded = [np.asarray(value).astype(dtype) for value, dtype in pairs]
         return dict(enumerate(self.inputs.split(rounded)))
 
+    def nearby(self, share: float, rng: np.random.Generator) -> Leaves:
+        """As ``jittered``, but entries that are 0 move too."""
+        jittered = self.jittered(share, rng)
+        point = []
+        for leaf, value in enumerate(self.inputs.values):
+            # A power of two is exact in every dtype.
+            exponent = np.floor(np.log2(share * typical_size(value))) - rng.integers(3)
+            point.append(np.where(value == 0, 2.0**exponent, jittered[leaf]))
+        return point
+
     def slopes(self, tangent: Direction) -> list[Slope]:
         """The derivative along a tangent, for each cotangent."""
         at_zero = not self.inputs.values[tangent.leaf].reshape(-1)[tangent.span].any()
@@ -117,6 +130,25 @@ class CheckedFunction:
             _differences.slope(curve, size, eps, tangent.unit, at_zero)
             for curve, size in zip(self.curves(tangent), self.sizes, strict=True)
         ]
+
+    def change_to_origin(self) -> np.ndarray:
+        """For each cotangent, how far f is from its value with every parameter 0; or 0."""
+        origin = {leaf: np.zeros_like(value) for leaf, value in enumerate(self.inputs.values)}
+        try:
+            change = project(self.at(origin), self.cotangents) - project(
+                self.value, self.cotangents
+            )
+        except (ArithmeticError, ValueError):  # outside the function's domain
+            return np.zeros(len(self.cotangents))
+        return np.nan_to_num(np.abs(change), posinf=0)
+
+    def steepest_secants(self, tangent: Direction, step: float) -> np.ndarray:
+        """For each cotangent, the steepest secant over one or two such steps along a tangent."""
+        secants = [
+            max(_differences.secant(curve, step), _differences.secant(curve, 2 * step))
+            for curve in self.curves(tangent)
+        ]
+        return np.array(secants) / tangent.unit
 
     @functools.cached_property
     def sizes(self) -> list[float]:
@@ -144,8 +176,7 @@ class CheckedFunction:
 
     def _choose_precision(self) -> None:
         program = self._program
-        casts_below_float32 = epsilon(program.inner_dtype) > epsilon(np.float32)
-        if self.is_numpy and not casts_below_float32:
+        if self.is_numpy and not is_below_float32(program.inner_dtype):
             wide = program.called_wide
             self.native_dtype = program.eager.dtype
         else:
@@ -184,5 +215,5 @@ def _on_leaves(
 
 def _copy(inputs: Layout) -> PyTree:
     """The parameters, safe from a function that writes to its argument or donates it."""
-    leaves = [inputs.given[place] for place in inputs.floats]
+    leaves = inputs.float_leaves
     return inputs.tree([x.copy() if isinstance(x, np.ndarray | jax.Array) else x for x in leaves])

@@ -1,5 +1,6 @@
 """Gathering the evidence: the differences, and every derivative along the same directions."""
 
+import dataclasses
 import itertools
 
 import numpy as np
@@ -39,13 +40,14 @@ def gather(
         )
 
     evidence = evidence_along(checked.tangents + _disputed_entries(checked, derivatives))
+    evidence = _allowing_for_saturation(checked, evidence)
     for name, derivative in derivatives.items():
         wrong = evidence.refuted(name)
         if wrong.any() and not (wrong & evidence.are_entries).any():
             row, column = largest(np.where(wrong, evidence.gap(name), 0))
             step = np.asarray(evidence.slopes.step)[row, column]
             culprit = _bisect(checked, derivative.best, evidence.tangents[column], row, step)
-            return evidence_along([*evidence.tangents, culprit])
+            return _allowing_for_saturation(checked, evidence_along([*evidence.tangents, culprit]))
     return evidence
 
 
@@ -59,6 +61,26 @@ def largest(values: np.ndarray) -> tuple[int, int]:
     """The row and column of the largest entry."""
     row, column = np.unravel_index(np.nan_to_num(values).argmax(), values.shape)
     return int(row), int(column)
+
+
+def _allowing_for_saturation(checked: CheckedFunction, evidence: Evidence) -> Evidence:
+    """The evidence, with no proof drawn from a gap that is the rounding of f's slopes nearby.
+
+    Where a loss is saturated, a correct ``p - y`` is 0 while a careful ``f`` still has a slope.
+    """
+    rounding = 64 * epsilon(evidence.dtype)
+    refuted = [evidence.refuted(name) & (evidence.gap(name) < rounding) for name in evidence.values]
+    is_tiny = np.any(refuted, axis=0)
+    if not is_tiny.any():
+        return evidence
+    changes = checked.change_to_origin()
+    for column in np.flatnonzero(is_tiny.any(axis=0)):
+        tangent = evidence.tangents[column]
+        changes = np.maximum(changes, checked.steepest_secants(tangent, 1) * tangent.unit)
+    hidden = np.where(is_tiny, rounding * changes[:, None] / evidence.units, 0)
+    hidden = np.maximum(hidden, evidence.slopes.hidden)
+    slopes = evidence.slopes._replace(hidden=hidden)  # type: ignore[arg-type]
+    return dataclasses.replace(evidence, slopes=slopes)
 
 
 def _rounding(

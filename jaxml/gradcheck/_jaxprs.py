@@ -56,6 +56,11 @@ def random_bit_widths(jaxpr: core.Jaxpr) -> set[int]:
     return {draw.params["bit_width"] for draw in draws}
 
 
+def has_constants(jaxpr: core.Jaxpr) -> bool:
+    """Whether it holds arrays that the function read from outside."""
+    return bool(jaxpr.constvars)
+
+
 def has_foreign_code(jaxpr: core.Jaxpr) -> bool:
     """Whether it calls out to Python or to a kernel."""
     return any(equation.primitive.name in _FOREIGN for equation in equations(jaxpr))
@@ -129,7 +134,7 @@ def _widen_jaxpr(jaxpr: core.Jaxpr) -> core.Jaxpr:
             template = _between_casts(equation)
         else:
             template = equation.replace(params=_widen_parameters(equation))
-        widened.append(template.replace(invars=inputs, outvars=outputs))
+        widened.append(template.replace(invars=inputs, outvars=outputs))  # type: ignore[arg-type]
     return jaxpr.replace(
         constvars=[widen(atom) for atom in jaxpr.constvars],
         invars=[widen(atom) for atom in jaxpr.invars],

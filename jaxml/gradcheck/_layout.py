@@ -62,6 +62,11 @@ class Layout:
         return sum(value.size for value in self.values)
 
     @property
+    def float_leaves(self) -> list[ArrayLike]:
+        """The floating-point leaves, as they came."""
+        return [self.given[place] for place in self.floats]
+
+    @property
     def is_one_number(self) -> bool:
         """Whether the tree holds a single real or complex number."""
         return len(self.values) == 1 and np.prod(self.shape(0)) == 1
@@ -104,6 +109,16 @@ class Layout:
             return value
         return np.ascontiguousarray(value).view(np.complex128)[..., 0]
 
+    def as_given(self, leaf: int, value: np.ndarray, dtype: DTypeLike) -> ArrayLike:
+        """A real array as a new leaf of the user's kind: JAX's, NumPy's or a scalar."""
+        array = self.join_leaf(leaf, value).astype(dtype)
+        given = self.given[self.floats[leaf]]
+        if isinstance(given, jax.Array):
+            return jax.device_put(array)
+        if isinstance(given, np.ndarray):
+            return array
+        return array[()]
+
     def split_cotangent(self, leaves: Sequence[ArrayLike]) -> Leaves:
         """Gradients as real arrays. JAX writes the one at ``x + iy`` as ``df/dx - i df/dy``."""
         return self.split([np.conj(value) for value in leaves])
@@ -143,6 +158,11 @@ def narrowest(*dtypes: DTypeLike) -> np.dtype:
 def epsilon(dtype: DTypeLike) -> float:
     """The spacing of floats near 1."""
     return float(jnp.finfo(dtype).eps)
+
+
+def is_below_float32(dtype: DTypeLike) -> bool:
+    """Whether it has fewer digits than float32."""
+    return epsilon(dtype) > epsilon(np.float32)
 
 
 def _split(value: ArrayLike, as_complex: bool) -> np.ndarray:

@@ -85,12 +85,8 @@ class Runner:
         return self._on_device[leaf]
 
     def _cast(self, leaf: int, value: np.ndarray) -> ArrayLike:
-        """A new array of the kind that the user gave."""
-        array = self._inputs.join_leaf(leaf, value).astype(self._dtypes[leaf])
-        given = self._inputs.given[self._inputs.floats[leaf]]
-        if self._is_compiled or isinstance(given, jax.Array):
-            return jax.device_put(array)
-        return array if isinstance(given, np.ndarray) else array[()]
+        array = self._inputs.as_given(leaf, value, self._dtypes[leaf])
+        return jax.device_put(array) if self._is_compiled else array
 
 
 class Program:
@@ -102,7 +98,7 @@ class Program:
         retrace: Get the float64 form by tracing again with x64 on, and not by rewriting the trace.
 
     Attributes:
-        trace_error, wide_error: Why there is no ``jaxpr``, and why there is no ``wide``.
+        wide_error: Why there is no ``wide``.
     """
 
     def __init__(
@@ -118,7 +114,6 @@ class Program:
         self._extra = extra
         self._repeatable = repeatable
         self._retrace = retrace
-        self.trace_error = ""
         self.wide_error = ""
 
     @functools.cached_property
@@ -166,9 +161,16 @@ class Program:
         is_double = [is_inexact(dtype) and dtype == widest(dtype) for dtype in results]
         return default_float() != FLOAT64 and any(is_double)
 
-    def trace(self) -> None:
+    def best(self, wide: bool) -> Runner:
+        """In float64 if that is wanted and can be had; otherwise as ``compiled``."""
+        if wide and self.wide is not None:
+            return self.wide
+        return self.compiled
+
+    def require_trace(self) -> None:
         """Raise whatever keeps it from being traced."""
-        self._trace(wide=False)
+        if self.jaxpr is None:
+            self._trace(wide=False)
 
     @functools.cached_property
     def _traced(self) -> tuple[core.ClosedJaxpr, jax.tree_util.PyTreeDef] | None:
@@ -178,8 +180,7 @@ class Program:
             return None
         try:
             return self._trace(wide=False)
-        except Exception as error:  # NumPy code, or a Python branch on a value
-            self.trace_error = first_line(error)
+        except Exception:  # NumPy code, or a Python branch on a value
             return None
 
     def _trace(self, wide: bool) -> tuple[core.ClosedJaxpr, jax.tree_util.PyTreeDef]:

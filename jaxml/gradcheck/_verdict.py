@@ -7,8 +7,8 @@ from collections.abc import Callable, Collection
 import numpy as np
 
 from jaxml.core.types import PyTree
-from jaxml.gradcheck import _rules
 from jaxml.gradcheck._autodiff import Forward, Missing, Mode, Reverse
+from jaxml.gradcheck._batching import check_vmap
 from jaxml.gradcheck._directions import Direction, entry
 from jaxml.gradcheck._evidence import Evidence
 from jaxml.gradcheck._function import CheckedFunction
@@ -18,11 +18,16 @@ from jaxml.gradcheck._jacobians import TITLES, Defect, Derivative
 from jaxml.gradcheck._layout import narrowest
 from jaxml.gradcheck._precision import rounding_damage
 from jaxml.gradcheck._report import Report
+from jaxml.gradcheck._rules import check_linearity, check_value
 from jaxml.gradcheck._slips import recognise
 
 
 class NoDerivative(ValueError):
     """Neither the user nor JAX has a derivative to check."""
+
+    def __init__(self, why: str) -> None:
+        super().__init__(f"JAX cannot differentiate f ({why}). Pass its gradient.")
+        self.why = why
 
 
 def judge(
@@ -83,7 +88,7 @@ def _modes(
         if "vmap" in required:
             raise Defect("reverse", "missing", f"vmap is required but there is no autodiff ({why})")
         if not has_gradient:
-            raise NoDerivative(f"JAX cannot differentiate f ({why}). Pass its gradient.")
+            raise NoDerivative(why)
         skipped = {"reverse and forward": why}
     checked.notes += [f"{name} mode autodiff is skipped ({why})" for name, why in skipped.items()]
     return modes
@@ -124,12 +129,12 @@ def _check_rules(
 ) -> None:
     # What is made only of JAX's own primitives is linear, and batches, by construction.
     if mode.checked.has_rules:
-        _rules.check_value(mode, evidence)
-        _rules.check_linearity(mode, evidence, rng)
+        check_value(mode, evidence)
+        check_linearity(mode, evidence, rng)
     elif not requires_vmap:
         return
     try:
-        _rules.check_vmap(mode, evidence, rng)
+        check_vmap(mode, evidence, rng)
     except Missing as missing:
         if requires_vmap:
             reason = f"vmap of {TITLES[mode.name]} is required but does not exist ({missing})"
@@ -216,11 +221,13 @@ def _agreement(checked: CheckedFunction, evidence: Evidence) -> Report:
     names = list(evidence.values)
     unconfirmed = np.any([~evidence.confirmed(name) for name in names], axis=0)
     at_edge = np.isinf(evidence.slopes.error)
+    on_stairs = unconfirmed & evidence.on_stairs
     saturated = unconfirmed & (evidence.slopes.hidden > 0)
     doubts = {
         "f has a kink here, so it has no derivative; check at another point": evidence.kinks,
         "f is not finite on both sides of params; check further inside its domain": at_edge,
-        "f is flat to its last digit here; check where it is not saturated": saturated,
+        "f moves in jumps, as when it rounds inside, so differences cannot tell": on_stairs,
+        "f is too flat here to tell; check where it is not saturated": saturated,
         "f has too much noise, or a jump, to tell": unconfirmed,
     }
     for reason, where in doubts.items():
@@ -300,7 +307,7 @@ def _placed(report: Report, checked: CheckedFunction, row: int, tangent: Directi
     return dataclasses.replace(
         report,
         path=checked.inputs.paths[tangent.leaf],
-        index=tangent.index(checked.inputs),
+        index=tangent.place(checked.inputs),
         part=tangent.part(checked.inputs),
         output=_output(checked, checked.cotangents[row]),
     )
@@ -311,7 +318,7 @@ def _output(checked: CheckedFunction, cotangent: Direction) -> str | None:
     if outputs.size == 1:
         return None
     text = f"f{outputs.paths[cotangent.leaf]}"
-    index = cotangent.index(outputs)
+    index = cotangent.place(outputs)
     if index is None:
         return f"a random mix of {text}"
     if index:

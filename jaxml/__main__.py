@@ -50,6 +50,7 @@ def main() -> None:
     if parser.parse_args().clear_cache:
         if folder := disk.directory():
             disk.clear(folder)
+            print(f"cleared {folder}")
         print(_cache_report())
         return
 

@@ -266,7 +266,7 @@ def _any_window(rule: Rule) -> Rule:
     return dataclasses.replace(rule, window=1)
 
 
-def _traces(loss: _Loss, state: State, data: Data) -> list[str | None]:
+def _traces(loss: _Loss, state: State, data: Data) -> list[programs.Digest | None]:
     """For a checkpoint, digests of what the user's own loss and optimiser compute now."""
     if programs.is_traced((loss, state, data)):
         return []

@@ -81,6 +81,27 @@ def test_names_survive_a_sweep_and_a_pipeline(r):
         assert_close(model.predict(fit, frame[["mass", "age", "dose"]]), y, 1e-4)
 
 
+@pytest.mark.parametrize("name", ["logistic", "kmeans", "mlp"])
+def test_an_earlier_fit_is_matched_by_name_when_it_is_the_start(name):
+    case = NAMED[name]
+    X, *rest = case.data()
+    frame = pd.DataFrame(X).add_prefix("x")
+    rotated = frame[np.roll(frame.columns, 1)]
+    earlier = case.fit(frame, *rest)
+    [start] = case.model.SPEC.with_starts_for({"init": earlier}, tuple(rotated)).values()
+    assert_close(case.apply(start, rotated.to_numpy()), case.apply(earlier, X), 1e-5)
+
+    options = {**case.options, "init": earlier}
+    if name == "kmeans":
+        options["restarts"] = None
+    if name == "mlp":
+        options["key"] = jax.random.key(0)
+    again = case.model.fit(rotated, *rest, **options)
+    in_order = case.model.fit(frame, *rest, **options)
+    assert again.n_iter <= in_order.n_iter + 1
+    assert_close(case.apply(again, frame), case.apply(in_order, frame), 1e-3)
+
+
 def test_a_fit_prints_its_status_and_coefficients_by_column():
     frame = pd.DataFrame({"age": [1, 2, 3, 5], "dose": [0, 1, 0, 2]})
     fit = linear.fit(frame, 1 + 2 * frame["age"] - 3 * frame["dose"], lam=1e-9)
@@ -168,6 +189,17 @@ def test_a_table_that_cannot_be_read_is_refused(case):
         if case in TABLES:
             with pytest.raises(ValueError, match=message):
                 case.apply(fit, convert(X))
+
+
+@pytest.mark.parametrize("message", UNREADABLE)
+def test_the_encoder_and_the_streams_refuse_such_a_table_too(message):
+    X = np.eye(4, dtype=np.float32)
+    with pytest.raises(ValueError, match=message):
+        jaxml.preprocessing.TableEncoder.fit(UNREADABLE[message](X))
+    if message.startswith("sparse"):
+        with pytest.raises(ValueError, match=message):
+            linear.fit_stream(UNREADABLE[message](X), X[0])
+        assert len(jaxml.experiment.k_fold(UNREADABLE[message](X), k=2)) == 4
 
 
 @pytree

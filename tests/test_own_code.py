@@ -128,6 +128,26 @@ def test_a_second_sweep_sees_a_change_and_a_checkpoint_is_refused(reading, monke
         winner(checkpoint=path)
 
 
+def test_resuming_warns_that_a_callback_cannot_be_seen_into(monkeypatch, tmp_path):
+    def read():
+        scalar = jax.ShapeDtypeStruct((), np.float32)
+        return Constant.level * jax.pure_callback(lambda: np.float32(CONFIG["target"]), scalar)
+
+    def winner(**options):
+        grid = {"value": [1.0, 2.0, 3.0]}
+        return jaxml.sweep(Constant(read), X, x, grid=grid, **options).best["value"]
+
+    path = tmp_path / "progress.npz"
+    assert winner(checkpoint=path) == 1
+    monkeypatch.setitem(CONFIG, "target", 3.0)
+    assert winner() == 3
+    with pytest.warns(UserWarning, match="what a callback reads cannot be seen"):
+        winner(checkpoint=path)
+    monkeypatch.setattr(Constant, "level", 2.0)
+    with pytest.raises(ValueError, match="differs in"):
+        winner(checkpoint=path)
+
+
 def test_a_metric_sees_an_array_that_was_refilled_and_the_fit_is_not_compiled_again(compilations):
     wanted = np.zeros(len(x), np.float32)
 

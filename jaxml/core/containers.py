@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import jax
 import numpy as np
@@ -83,6 +83,10 @@ class Learned:
     def by_column(self) -> ColumnTable | None:
         """What ``print(fit)`` tabulates, if the model learns numbers for each column."""
         return None
+
+    def with_columns(self, order: list[int]) -> Self:
+        """The parameters for the columns ``order``, if a fit can start from them."""
+        return self
 
 
 def names_of(params: object) -> ColumnNames | None:

@@ -12,7 +12,8 @@ from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxml.core.checks import concrete
-from jaxml.core.containers import Learned, container, keeping_names
+from jaxml.core.columns import ColumnNames, column_order
+from jaxml.core.containers import Learned, container, keeping_names, names_of, with_names
 from jaxml.core.semantics import standard_promotion
 from jaxml.core.text import aligned_lines, cell_text
 from jaxml.core.types import PyTree
@@ -106,6 +107,15 @@ class Fit(Generic[P]):
 def params_of(fit_or_params: "Fit[P] | P") -> P:
     """The parameters, whichever of the two was given."""
     return fit_or_params.params if isinstance(fit_or_params, Fit) else fit_or_params
+
+
+def as_start_for(init: PyTree, columns: ColumnNames | None) -> PyTree:
+    """An earlier fit's parameters, matched by name to the columns of a new one. All else stays."""
+    params = params_of(init)
+    places = column_order(names_of(params), columns)
+    if places is None:
+        return init
+    return with_names(params.with_columns(np.argsort(places).tolist()), columns)
 
 
 def status_of(valid: ArrayLike, status: ArrayLike = Status.CONVERGED) -> Array:

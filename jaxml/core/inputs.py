@@ -73,12 +73,17 @@ def _from_host(name: str, value: PyTree) -> np.ndarray:
     return array
 
 
+def refuse_sparse(name: str, value: object) -> None:
+    """Refuse a sparse matrix of SciPy's or JAX's."""
+    for method in ("toarray", "todense"):
+        if hasattr(type(value), method):
+            raise ValueError(f"{name} is sparse, which is not supported. Pass {name}.{method}().")
+
+
 def refuse_unreadable(name: str, value: object) -> None:
     """Refuse at once what NumPy would misread, or would index a cell at a time."""
+    refuse_sparse(name, value)
     kind = type(value)
-    for method in ("toarray", "todense"):
-        if hasattr(kind, method):
-            raise ValueError(f"{name} is sparse, which is not supported. Pass {name}.{method}().")
     if isinstance(value, list | tuple) and value:
         refuse_unreadable(f"{name}[0]", value[0])
     if hasattr(kind, "__array__"):

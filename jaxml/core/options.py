@@ -29,8 +29,13 @@ class Option:
 
 
 @dataclasses.dataclass(frozen=True)
+class Start(Option):
+    """The same, for one that may be an earlier fit. Its columns are first matched by name."""
+
+
+@dataclasses.dataclass(frozen=True)
 class Static(Option):
-    """The same, for an option that sets a shape or picks code."""
+    """An option that is passed on as it was given, and sets a shape or picks code."""
 
     static: ClassVar[bool] = True
 

@@ -54,6 +54,7 @@ def read_job(
     _refuse_missing_targets(spec, y)
     data = spec.cells.training_data(X, y, weights)
     sizes = spec.cells.sizes(data.X, [data.weights])
+    given = spec.with_starts_for(given, column_names(X))
     options = read_options(spec, spec.without_unused(given), sizes)
     layout = Layout(sizes.columns, n_categories=options.get("n_categories"))
     if spec.target.holds_labels(options):

@@ -9,8 +9,9 @@ from jax import Array
 
 from jaxml.core.cells import Layout, Numbers
 from jaxml.core.checks import Check
-from jaxml.core.fit import Fit
-from jaxml.core.options import Option
+from jaxml.core.columns import ColumnNames
+from jaxml.core.fit import Fit, as_start_for
+from jaxml.core.options import Option, Start
 from jaxml.core.programs import NamedOnce
 from jaxml.core.types import PyTree
 
@@ -110,6 +111,11 @@ class Spec(NamedOnce, Generic[P]):
         if self.trim is None or (self.needs_trim and not self.needs_trim(**options)):
             return fit
         return self.trim(fit, rows)
+
+    def with_starts_for(self, options: Options, columns: ColumnNames | None) -> Options:
+        """The options, with any earlier fit among them matched by name to these columns."""
+        starts = [name for name in options if isinstance(self.options.get(name), Start)]
+        return {**options, **{name: as_start_for(options[name], columns) for name in starts}}
 
     def without_unused(self, options: Options) -> Options:
         """A regression ignores ``n_classes``, so no value of it is refused or compiles anew."""

@@ -92,7 +92,7 @@ class GroupRun:
         by_repeat = (len(self.group.settings), self.repeats)
         return jax.tree.map(lambda leaf: leaf.reshape(*by_repeat, *leaf.shape[1:]), lanes)
 
-    def trace_digests(self) -> list[str | None]:
+    def trace_digests(self) -> list[programs.Digest | None]:
         """What any code of the user's computes now, in terms that no chunk's size affects."""
         task = dataclasses.replace(self.task, devices=())
         widths = {1, self.n_folds} if self.hooked else {1}

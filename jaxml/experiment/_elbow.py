@@ -6,7 +6,6 @@ from collections.abc import Callable
 import jax
 import numpy as np
 from jax import Array, lax
-from jax.typing import ArrayLike
 
 from jaxml.core import padding, programs
 from jaxml.core.containers import container
@@ -121,7 +120,7 @@ def _as_counts(k: VectorLike) -> np.ndarray:
 
 
 def _fit_each(
-    clustering: _Clustering, counts: ArrayLike, X: Array, weights: Array, traced: Options
+    clustering: _Clustering, counts: Array | np.ndarray, X: Array, weights: Array, traced: Options
 ) -> tuple[Array, Array]:
     """The distortion and the status for each count."""
 

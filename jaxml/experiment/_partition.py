@@ -163,7 +163,8 @@ def _count_rows(X: PyTree) -> int:
         return as_count("the number of rows", X, 1)
     if isinstance(X, dict):
         return len(next(iter(X.values())))
-    return len(X)
+    # A sparse matrix has a shape but no length.
+    return X.shape[0] if getattr(X, "shape", ()) else len(X)
 
 
 def _read_sampling(

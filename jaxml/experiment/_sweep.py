@@ -93,6 +93,8 @@ def sweep(
     contract = Model.of(model)
     axes = _grid.as_axes(grid)
     fixed = dict(options or {})
+    if contract.spec:
+        fixed = dict(contract.spec.with_starts_for(fixed, column_names(X)))
     metric, higher_is_better = as_metric(metric, higher_is_better)
     contract.check_options([*axes, *fixed])
     if twice := sorted(axes.keys() & fixed.keys()):

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,7 +14,7 @@ from jaxml.core.containers import ColumnTable, Learned
 from jaxml.core.fit import Fit, params_of
 from jaxml.core.inputs import Data, as_numbers, cast, refuse_stacked
 from jaxml.core.linalg import einsum
-from jaxml.core.options import Option, Static
+from jaxml.core.options import Option, Start, Static
 from jaxml.core.rows import Rows, weigh
 from jaxml.core.types import PyTree
 
@@ -33,13 +33,16 @@ class Affine(Learned):
         headings = [f"coef[:, {output}]" for output in range(coef.shape[1])]
         return ColumnTable(self.column_names, headings, coef, self.intercept)
 
+    def with_columns(self, order: list[int]) -> Self:
+        return dataclasses.replace(self, coef=self.coef[np.array(order)])
+
 
 A = TypeVar("A", bound=Affine)
 
 # The options of a descent, which a model's plan reads together as ``Settings``.
 DESCENT_OPTIONS: dict[str, Option] = {
     "method": Static(),
-    "init": Option(),
+    "init": Start(),
     "learning_rate": Option(),
     "stop": Static(),
     "tol": Option(),

@@ -151,7 +151,7 @@ def step(state: State, cost: Array, gradient: PyTree, weight: Array, window: Arr
     return _with_cost(state, cost.astype(dtype), weight.astype(dtype), window)
 
 
-def traced_step(state: State) -> str | None:
+def traced_step(state: State) -> programs.Digest | None:
     """For a checkpoint, a digest of what a user's own optimiser computes now."""
     scalar = jax.ShapeDtypeStruct((), state.cost.dtype)
     return programs.traced_as(step, state, scalar, state.params, scalar, state.rule.window)

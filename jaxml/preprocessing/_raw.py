@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from jaxml.core.inputs import refuse_unreadable
 from jaxml.core.labels import Cell, Column, declared_order, distinct, plain
 from jaxml.core.types import TableLike
 
@@ -26,6 +27,8 @@ def has_names(X: RawTable) -> bool:
 
 def split_columns(X: RawTable) -> dict[Cell, Column]:
     """Each column by its name or, failing that, by its number."""
+    if not isinstance(X, Mapping):
+        refuse_unreadable("X", X)
     columns = _named_columns(X) if has_names(X) else _numbered_columns(X)
     lengths = {len(column) for column in columns.values()}
     if len(lengths) != 1:

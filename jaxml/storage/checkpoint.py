@@ -8,8 +8,10 @@ from pathlib import Path
 import jax
 
 from jaxml.core.devices import on_cpu
+from jaxml.core.programs import Digest
 from jaxml.core.programs.environment import SOFTWARE
 from jaxml.core.types import PyTree
+from jaxml.core.warn import warn
 from jaxml.storage import load, save
 from jaxml.storage.fingerprint import fingerprint
 
@@ -31,7 +33,7 @@ class Checkpoint:
     """
 
     def __init__(
-        self, path: str | os.PathLike | None, traces: Sequence[str | None] = (), /, **job: PyTree
+        self, path: str | os.PathLike | None, traces: Sequence[Digest | None] = (), /, **job: PyTree
     ) -> None:
         """``job`` is everything that the result depends on, by the names that the user knows.
 
@@ -46,8 +48,9 @@ class Checkpoint:
         if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves([*job.values()])):
             raise ValueError("a checkpoint is written by the host, so not under jit, vmap or grad.")
         self._job = {name: fingerprint(value) for name, value in job.items()}
-        if any(traces):
-            self._job[_trace_entry()] = fingerprint(list(traces))
+        digests = [trace for trace in traces if trace]
+        if digests:
+            self._job[_trace_entry()] = fingerprint([digest.text for digest in digests])
         if not Path(path).exists():
             self._write()  # A path that cannot be written should fail before the work does.
             return
@@ -56,6 +59,11 @@ class Checkpoint:
             raise ValueError(f"{path} holds something other than a checkpoint. Use another path.")
         self._refuse_another_job(found["job"])
         self.progress = found["progress"]
+        if self.progress is not None and any(digest.objects for digest in digests):
+            warn(
+                f"resuming from {path}, but your code calls back into Python, and a change in "
+                "what a callback reads cannot be seen. If there was one, delete the file."
+            )
 
     def _refuse_another_job(self, earlier: dict[str, str]) -> None:
         names = [name for name in {*self._job, *earlier} if not name.startswith(_TRACE)]

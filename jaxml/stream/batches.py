@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxml.core import checks
 from jaxml.core.columns import ColumnNames, column_names
-from jaxml.core.inputs import Data, as_numbers
+from jaxml.core.inputs import Data, as_numbers, refuse_sparse
 from jaxml.core.types import PyTree, TableLike, VectorLike
 
 # Each batch is X, (X, y) or (X, y, weights).
@@ -63,6 +63,7 @@ class Batch(NamedTuple):
 
 def as_table(X: PyTree, y: PyTree, weights: PyTree, supervised: bool) -> Data:
     """Tables that can be sliced, still unread."""
+    refuse_sparse("X", X)
     if not hasattr(X, "__len__"):
         raise ValueError("with batches, y and weights go in each batch: (X, y, weights).")
     if supervised and y is None:

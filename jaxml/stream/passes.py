@@ -109,7 +109,7 @@ def run(
     absorb: Callable[[S, R], S],
     end_pass: Callable[[S, Position], tuple[S, bool]],
     checkpoint: str | os.PathLike | None,
-    traces: Sequence[str | None] = (),
+    traces: Sequence[programs.Digest | None] = (),
     **job: PyTree,
 ) -> tuple[S, Position]:
     """Read the source until ``end_pass`` says that the job is done.

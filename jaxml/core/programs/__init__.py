@@ -19,9 +19,11 @@ from jaxml.core.programs._call import Call, inside_program, is_array, is_traced,
 from jaxml.core.programs._compiling import Program, program_for, trace_digest, trace_version
 from jaxml.core.programs._executable import WAITS
 from jaxml.core.programs._names import NamedOnce, name_of
+from jaxml.core.programs._traces import Digest
 from jaxml.core.types import PyTree
 
 __all__ = [
+    "Digest",
     "NamedOnce",
     "Program",
     "as_traced",
@@ -132,10 +134,10 @@ def start(work: Callable[[], T]) -> Callable[[], T]:
     return finish
 
 
-def traced_as(function: Callable[..., PyTree], *args: PyTree) -> str | None:
+def traced_as(function: Callable[..., PyTree], *args: PyTree) -> Digest | None:
     """A digest of what ``function(*args)`` computes, constants included.
 
-    It is None if only jaxml's own code takes part, or if the trace cannot be told from another.
+    It is None if only jaxml's own code takes part.
     """
     call, arrays = Call.of(function, args, {})
     return trace_digest(call, arrays) if call.name is None else None

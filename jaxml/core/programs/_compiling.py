@@ -14,7 +14,7 @@ from jaxml.core.programs import disk, environment
 from jaxml.core.programs._call import Call, is_array, tracing_program
 from jaxml.core.programs._executable import Executable, compile_lowered
 from jaxml.core.programs._memory import PROGRAMS
-from jaxml.core.programs._traces import constant_text, digest_of
+from jaxml.core.programs._traces import Digest, constant_text, digest_of
 from jaxml.core.types import PyTree
 
 Function = Callable[[Sequence[Array]], PyTree]
@@ -89,27 +89,29 @@ def program_for(call: Call, arrays: Sequence[Array]) -> Program:
     def replay(inputs: Sequence[Array]) -> list[Array]:
         return jax.core.eval_jaxpr(jaxpr, inputs[: len(constants)], *inputs[len(constants) :])
 
-    source = _Source(replay, *digest_of(jaxpr))
+    digest = digest_of(jaxpr)
+    source = _Source(replay, digest.name, digest.objects)
     return Program(source, _executable(source, [*constants, *arrays]), constants, result)
 
 
-def trace_digest(call: Call, arrays: Sequence[Array]) -> str | None:
-    """A digest of the trace and its constants that holds in other processes, if there is one."""
+def trace_digest(call: Call, arrays: Sequence[Array]) -> Digest:
+    """A digest of the trace and its constants."""
     trace, _ = _trace(call, arrays)
-    return None if digest_of(trace.jaxpr).objects else _with_constants(trace)
-
-
-def trace_version(call: Call, arrays: Sequence[Array]) -> str | None:
-    """The same for this process alone. None if the call reads a tracer that is no argument."""
-    trace, _ = _trace(call, arrays)
-    if any(isinstance(constant, jax.core.Tracer) for constant in trace.consts):
-        return None
     return _with_constants(trace)
 
 
-def _with_constants(trace: ClosedJaxpr) -> str:
-    parts = [digest_of(trace.jaxpr).text, *map(constant_text, trace.consts)]
-    return hashlib.sha256(" ".join(parts).encode()).hexdigest()
+def trace_version(call: Call, arrays: Sequence[Array]) -> str | None:
+    """A name for it in this process. None if the call reads a tracer that is no argument."""
+    trace, _ = _trace(call, arrays)
+    if any(isinstance(constant, jax.core.Tracer) for constant in trace.consts):
+        return None
+    return _with_constants(trace).name
+
+
+def _with_constants(trace: ClosedJaxpr) -> Digest:
+    digest = digest_of(trace.jaxpr)
+    parts = [digest.text, *map(constant_text, trace.consts)]
+    return digest._replace(text=hashlib.sha256(" ".join(parts).encode()).hexdigest())
 
 
 def _trace(call: Call, arrays: Sequence[Array]) -> tuple[ClosedJaxpr, PyTreeDef]:

@@ -13,13 +13,15 @@ _WITH_RULES = ("custom_jvp_call", "custom_vjp_call", "custom_vmap_call", "checkp
 
 
 class Digest(NamedTuple):
-    """``objects`` are those known only by their address, such as a callback's function.
-
-    The text then holds only in this process, and only while they live.
-    """
+    """``text`` holds in any process. It leaves out ``objects``, such as a callback's function."""
 
     text: str
     objects: tuple[object, ...] = ()
+
+    @property
+    def name(self) -> str:
+        """The text with the objects' addresses, which holds only while they live."""
+        return " ".join([self.text, *(str(_identity(each)) for each in self.objects)])
 
 
 # jit hands back the same trace of jaxml's own functions each time, and they are most of the work.
@@ -84,7 +86,7 @@ class _Reader:
         text = repr(value)
         if " at 0x" in text or (callable(value) and not isinstance(value, type) and _acts(value)):
             self.objects.append(value)
-            return f"{text}#{_identity(value)}"
+            return type(value).__name__
         return text
 
 

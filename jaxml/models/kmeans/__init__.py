@@ -16,6 +16,7 @@ For cosine distance, rows and centroids are first scaled to length 1, so each te
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -31,7 +32,7 @@ from jaxml.core.fit import Fit, Status, failed, nan_where
 from jaxml.core.implicit import differentiable
 from jaxml.core.inputs import Data, as_choice, refuse_stacked
 from jaxml.core.linalg import or_one
-from jaxml.core.options import Choice, Count, Flag, Number, Option, Static
+from jaxml.core.options import Choice, Count, Flag, Number, Option, Start, Static
 from jaxml.core.reading import good_rows
 from jaxml.core.rows import Rows
 from jaxml.core.spec import Spec, Target
@@ -73,6 +74,10 @@ class Params(Learned):
         """Each centroid's value in each column."""
         headings = [f"cluster {label}" for label in range(len(self.centroids))]
         return ColumnTable(self.column_names, headings, np.asarray(self.centroids).T)
+
+    def with_columns(self, order: list[int]) -> Self:
+        """The same centroids, with the columns ``order``."""
+        return dataclasses.replace(self, centroids=self.centroids[:, order])
 
 
 def predict(params: Params | Fit[Params], X: TableLike) -> Array:
@@ -295,7 +300,7 @@ SPEC = Spec(
         "k": Count(optional=True),
         "key": Option(),  # Only a seeded start reads it.
         "restarts": Count(optional=True),
-        "init": Option(),
+        "init": Start(),
         "distance": Choice(DISTANCES),
         "empty": Choice(("repair", "drop")),
         "relocate": Flag(optional=True),

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxml.core import checks, programs
-from jaxml.core.fit import Fit, Status, warn_of
+from jaxml.core.fit import Fit, Status, as_start_for, warn_of
 from jaxml.core.inputs import Data, as_choice, as_count, as_key, as_option
 from jaxml.core.rows import Rows
 from jaxml.core.types import PyTree, ScalarLike, TableLike, VectorLike
@@ -134,6 +134,7 @@ def fit_stream(
     if isinstance(init, str):
         start = _seeded_start(source, requirements, k, key, init, distance)
     else:
+        init = as_start_for(init, source.columns)
         start = _given_start(as_centroids(init, k, source.first.data), cosine)
 
     full_batch = programs.repeated(_sums)

@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from jaxml.core import checks, programs
 from jaxml.core.containers import with_names
-from jaxml.core.fit import Fit, report
+from jaxml.core.fit import Fit, as_start_for, report
 from jaxml.core.inputs import Data, as_choice, as_count, as_option
 from jaxml.core.linalg import matmul, or_one
 from jaxml.core.rows import Rows
@@ -72,6 +72,7 @@ def fit_stream(
     penalty = as_option("lam", lam, dtype, d)
     shape = (d,) if n_classes == 2 else (d, n_classes)
     multiclass = as_choice("multiclass", multiclass, logistic.MULTICLASS)
+    init = as_start_for(init, source.columns)
     start = _affine.as_start(init, logistic.Params, shape, dtype, multiclass=multiclass)
     with standard_promotion():
         checks.explain([checks.non_negative("lam", penalty), *_affine.start_checks(start)])

@@ -28,7 +28,7 @@ from jaxml.core.blocks import block_rows, row_map
 from jaxml.core.cells import Layout
 from jaxml.core.fit import Fit, params_of
 from jaxml.core.inputs import Data, as_key, as_option
-from jaxml.core.options import N_CLASSES, TASK, Count, Flag, Key, Number, Option, Static
+from jaxml.core.options import N_CLASSES, TASK, Count, Flag, Key, Number, Option, Start, Static
 from jaxml.core.rows import Rows
 from jaxml.core.spec import Spec, Target
 from jaxml.core.types import MethodLike, ScalarLike, TableLike, VectorLike
@@ -313,7 +313,7 @@ SPEC = Spec(
         "task": TASK,
         "n_classes": N_CLASSES,
         "output": Static(),
-        "init": Option(),
+        "init": Start(),
         "epsilon": Number(_options.breaks_symmetry, optional=True),
         "standardize": Flag(),
         "method": Static(),

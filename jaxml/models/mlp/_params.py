@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Sequence
+from typing import Self
 
 import jax
 import jax.numpy as jnp
@@ -55,6 +56,12 @@ class Params(Learned):
     def n_classes(self) -> int:
         """The number of classes, for a classifier."""
         return max(self.sizes[-1], 2)
+
+    def with_columns(self, order: list[int]) -> Self:
+        """The same network, with the inputs ``order``."""
+        first, *rest = self.layers
+        first = dataclasses.replace(first, coef=first.coef[np.array(order)])
+        return dataclasses.replace(self, layers=(first, *rest))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxml.core import checks, programs
 from jaxml.core.containers import with_names
-from jaxml.core.fit import Fit, report
+from jaxml.core.fit import Fit, as_start_for, report
 from jaxml.core.inputs import Data, as_choice, as_count, as_key, as_option
 from jaxml.core.options import TASK
 from jaxml.core.semantics import standard_promotion
@@ -72,7 +72,7 @@ def fit_stream(
         checks.refuse_misshapen_values(data.y)
     else:
         checks.refuse_misshapen_labels(data.y)
-    init = _options.as_start(init, dtype)
+    init = _options.as_start(as_start_for(init, source.columns), dtype)
     architecture = _options.as_architecture(data, hidden, activation, task, n_classes, output, init)
     penalty = as_option("lam", lam, dtype)
     with standard_promotion():

@@ -95,7 +95,8 @@ def test_an_earlier_fit_is_matched_by_name_when_it_is_the_start(name):
     if name == "kmeans":
         options["restarts"] = None
     if name == "mlp":
-        options["key"] = jax.random.key(0)
+        # Over many steps, rounding alone would part two networks.
+        options.update(key=jax.random.key(0), tol=1e-2)
     again = case.model.fit(rotated, *rest, **options)
     in_order = case.model.fit(frame, *rest, **options)
     assert again.n_iter <= in_order.n_iter + 1

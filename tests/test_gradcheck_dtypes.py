@@ -84,6 +84,49 @@ def test_stop_gradient_in_a_function_of_numpy_arrays_still_fails():
     assert (report.verdict, report.culprit) == ("fail", "autodiff")
 
 
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda key: jax.random.gamma(key, 2.0, (3,)),
+        pytest.param(lambda key: jax.random.beta(key, 2.0, 3.0, (3,)), marks=slow),
+        pytest.param(lambda key: jax.random.t(key, 4.0, (3,)), marks=slow),
+        pytest.param(lambda key: jax.random.dirichlet(key, jnp.ones(3)), marks=slow),
+        pytest.param(lambda key: jax.random.poisson(key, 30.0, (3,)), marks=slow),
+        pytest.param(lambda key: jax.random.truncated_normal(key, -1, 2, (3,)), marks=slow),
+    ],
+    ids=["gamma", "beta", "t", "dirichlet", "poisson", "truncated"],
+)
+def test_the_float64_form_draws_the_same_random_numbers(draw):
+    def f(w):
+        return jnp.sum(w * draw(jax.random.key(0)))
+
+    np.testing.assert_allclose(numerical_gradient(f, X).value, draw(jax.random.key(0)), 1e-5)
+
+
+@slow
+@pytest.mark.parametrize(
+    ("backward", "verdict"),
+    [
+        (lambda x, g: jnp.cos(x) * g.astype(jnp.float16).astype(g.dtype), "fail"),
+        (lambda x, g: jnp.cos(x) * g.astype(jnp.bfloat16).astype(g.dtype), "pass"),
+        (lambda x, g: jnp.cos(x).astype(jnp.float16).astype(g.dtype) * g, "pass"),
+    ],
+    ids=["float16 cotangent", "bfloat16 cotangent", "float16 residual"],
+)
+def test_a_rule_may_drop_digits_but_not_range(backward, verdict):
+    report = check_gradient(with_backward(jnp.sin, backward), X)
+    assert report.verdict == verdict, report
+
+
+@slow
+def test_a_finite_mask_that_swallows_every_step_is_named():
+    keep = np.array([True, False, True])
+    lowest = np.finfo(np.float32).min
+    report = check_gradient(lambda w: jax.nn.log_softmax(jnp.where(keep, w, lowest)), X)
+    assert (report.verdict, report.output) == ("inconclusive", "f[1]")
+    assert "mask with an infinity" in report.reason
+
+
 def saturating(z):
     return -jnp.log(1 - jax.nn.sigmoid(z) + 1e-12)
 

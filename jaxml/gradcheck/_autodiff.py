@@ -138,7 +138,7 @@ class Mode(abc.ABC):
     def _diagnose(self, error: Exception) -> Exception:
         # If f cannot be traced, an error outside its rules is most likely from its NumPy code.
         could_be_a_rule = self.checked.is_traceable or isinstance(error, _RuleError)
-        error = _original(error)
+        error = original_error(error)
         if self.checked.has_rules and could_be_a_rule and not is_unsupported(error):
             return Defect(self.name, "raises", f"{TITLES[self.name]} raises {first_line(error)}")
         return Missing(first_line(error))
@@ -244,7 +244,7 @@ def cast_like(arrays: Arrays, examples: Arrays) -> Arrays:
 
 def is_unsupported(error: Exception) -> bool:
     """Whether it is JAX's way of saying that it has no rule, and not the error of a rule."""
-    error = _original(error)
+    error = original_error(error)
     if _NO_SUCH_MODE.search(str(error)):
         return True
     return isinstance(error, NotImplementedError) and not _raised_outside_jax(error)
@@ -288,7 +288,8 @@ def _is_rule_call(frame: FrameType) -> bool:
     return frame.f_globals.get("__name__", "").endswith(".custom_derivatives")
 
 
-def _original(error: Exception) -> Exception:
+def original_error(error: Exception) -> Exception:
+    """The error as a rule or JAX raised it."""
     while isinstance(error, _RuleError) and isinstance(error.__cause__, Exception):
         error = error.__cause__
     return error

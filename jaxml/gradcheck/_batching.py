@@ -8,7 +8,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxml.gradcheck._autodiff import Arrays, Missing, Mode, cast_like, is_unsupported
+from jaxml.gradcheck._autodiff import (
+    Arrays,
+    Missing,
+    Mode,
+    cast_like,
+    is_unsupported,
+    original_error,
+)
 from jaxml.gradcheck._directions import combine, project, random_factors
 from jaxml.gradcheck._evidence import Evidence
 from jaxml.gradcheck._jacobians import TITLES, Defect
@@ -105,9 +112,10 @@ def _run(
         program.require_trace()
         return program.best(checked.is_wide)
     except Exception as error:
+        message = first_line(original_error(error))
         if is_unsupported(error):
-            raise Missing(first_line(error)) from error
-        reason = f"{TITLES[mode.name]} under vmap raises {first_line(error)}"
+            raise Missing(message) from error
+        reason = f"{TITLES[mode.name]} under vmap raises {message}"
         raise Defect(mode.name, "vmap", reason) from error
 
 

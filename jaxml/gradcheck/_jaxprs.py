@@ -16,8 +16,10 @@ from jax.extend import core
 
 from jaxml.gradcheck._layout import is_inexact, narrowest, widest
 
-# These work on the bits of a number, so they keep the dtype that they were traced with.
-_BITWISE = {"bitcast_convert_type", "nextafter"}
+# These work on the bits of a number, or draw as many bits as it has, so they keep the dtype that
+# they were traced with.
+_BITWISE = {"bitcast_convert_type", "nextafter", "random_gamma"}
+_DRAWS = {"random_bits", "random_gamma"}
 # These run code that was written for the traced dtypes.
 _FOREIGN = {"pure_callback", "io_callback", "buffer_callback", "ffi_call", "pallas_call"}
 _DTYPE_PARAMETERS = {"dtype", "new_dtype", "preferred_element_type"}
@@ -52,8 +54,8 @@ def iterates_to_a_tolerance(jaxpr: core.Jaxpr) -> bool:
 
 def random_bit_widths(jaxpr: core.Jaxpr) -> set[int]:
     """The sizes of the random numbers that it draws."""
-    draws = [each for each in equations(jaxpr) if each.primitive.name == "random_bits"]
-    return {draw.params["bit_width"] for draw in draws}
+    draws = [each for each in equations(jaxpr) if each.primitive.name in _DRAWS]
+    return {8 * _dtype(draw.outvars[0]).itemsize for draw in draws}
 
 
 def has_constants(jaxpr: core.Jaxpr) -> bool:
@@ -173,12 +175,14 @@ def _between_casts(equation: core.JaxprEqn) -> core.JaxprEqn:
     """One equation that narrows its operands, applies ``equation``, and widens the result."""
 
     def apply(*operands: jax.Array) -> jax.Array:
-        narrow = [x.astype(_dtype(atom)) for x, atom in zip(operands, equation.invars, strict=True)]
+        pairs = zip(operands, equation.invars, strict=True)
+        narrow = [x.astype(_dtype(atom)) if _holds_floats(atom) else x for x, atom in pairs]
         result = equation.primitive.bind(*narrow, **equation.params)
         return result.astype(widest(result.dtype))
 
-    operands = [
-        jax.ShapeDtypeStruct(atom.aval.shape, widest(_dtype(atom)))  # type: ignore[attr-defined]
-        for atom in equation.invars
-    ]
+    def widened(atom: jax.core.Atom) -> jax.ShapeDtypeStruct:
+        dtype = widest(_dtype(atom)) if _holds_floats(atom) else _dtype(atom)
+        return jax.ShapeDtypeStruct(atom.aval.shape, dtype)  # type: ignore[attr-defined]
+
+    operands = map(widened, equation.invars)
     return jax.make_jaxpr(jax.jit(apply))(*operands).eqns[0]

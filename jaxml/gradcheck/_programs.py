@@ -28,7 +28,7 @@ def default_float() -> np.dtype:
 def first_line(error: Exception) -> str:
     """An error, short enough for a note."""
     line = f"{type(error).__name__}: {error}".splitlines()[0]
-    return line if len(line) <= 160 else line[:157] + "..."
+    return line if len(line) <= 400 else line[:397] + "..."
 
 
 class Runner:

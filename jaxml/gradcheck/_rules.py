@@ -19,6 +19,8 @@ _LARGE_SIZE = 3.1e6
 _TINY_SIZE = 2.3e-9
 # Two runs of a solver may stop a step apart, which changes this share of the result.
 _SOLVER_SHARE = 0.01
+# A seed that overflows or underflows takes more than this share of the result with it.
+_TOTAL_SHARE = 0.25
 
 
 def check_value(mode: Mode, evidence: Evidence) -> None:
@@ -91,14 +93,48 @@ def check_linearity(mode: Mode, evidence: Evidence, rng: np.random.Generator) ->
             raise Defect(mode.name, "nonlinear", reason)
 
 
+def check_range(mode: Mode, evidence: Evidence, rng: np.random.Generator) -> None:
+    """A rule that computes in fewer bits than ``f`` must still carry large and tiny seeds.
+
+    The float64 form makes every cast exact, so only the user's own precision can show this.
+    """
+    if is_below_float32(mode.checked.native_dtype) or not is_below_float32(mode.native_dtype):
+        return
+    seeds = mode.seeds(evidence.tangents)
+    factors = random_factors(rng, len(seeds))
+
+    def product(size: float) -> np.ndarray:
+        seed = combine(seeds, size * factors, mode.seed_layout)
+        return _flatten(mode.apply(mode.eager, {}, seed)[1])
+
+    ordinary = product(1)
+    for size in _extreme_sizes(mode, evidence):
+        # A power of two changes no rounding.
+        size = 2 ** np.round(np.log2(size))
+        found = product(size)
+        expected = size * ordinary
+        underflow = 1e6 * np.finfo(np.float32).tiny
+        tolerance = _TOTAL_SHARE * np.abs(expected).max() + underflow
+        worst = worst_gap(found, expected, tolerance)
+        if worst is not None:
+            reason = (
+                f"{TITLES[mode.name]} gives {found[worst]:.7g} where {expected[worst]:.7g} is due "
+                f"for a {mode.seed_name} of size {size:.1g}: a rule holds it in "
+                f"{mode.native_dtype}, which lacks the range of f's {mode.checked.native_dtype}"
+            )
+            raise Defect(mode.name, "nonlinear", reason)
+
+
 def _seed_sizes(mode: Mode, evidence: Evidence) -> list[float]:
-    sizes = list(_ORDINARY_SIZES)
     if is_below_float32(mode.dtype):
-        return sizes
-    sizes.append(_LARGE_SIZE)
-    if not (evidence.iterates or mode.has_foreign_code):
-        sizes.append(_TINY_SIZE)
-    return sizes
+        return list(_ORDINARY_SIZES)
+    return [*_ORDINARY_SIZES, *_extreme_sizes(mode, evidence)]
+
+
+def _extreme_sizes(mode: Mode, evidence: Evidence) -> list[float]:
+    if evidence.iterates or mode.has_foreign_code:
+        return [_LARGE_SIZE]
+    return [_LARGE_SIZE, _TINY_SIZE]
 
 
 def rounding_share(evidence: Evidence, dtype: np.dtype) -> float:

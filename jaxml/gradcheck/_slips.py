@@ -42,7 +42,8 @@ def recognise(
         return slip
     tangent = evidence.tangents[wrong.argmax()]
     if wrong.sum() == 1 and tangent.is_entry and inputs.values[tangent.leaf].size > 1:
-        hint = ", as when a bias is penalised" if tangent.first == 0 else ""
+        could_be_a_bias = tangent.first == 0 and name == "gradient"
+        hint = ", as when a bias is penalised" if could_be_a_bias else ""
         return Slip("entry", f"only this entry is wrong{hint}")
     return Slip("leaf", only) if len(inputs.values) > 1 else Slip(None)
 

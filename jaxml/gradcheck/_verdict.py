@@ -15,10 +15,10 @@ from jaxml.gradcheck._function import CheckedFunction
 from jaxml.gradcheck._gather import gather, largest
 from jaxml.gradcheck._given import given_derivative
 from jaxml.gradcheck._jacobians import TITLES, Defect, Derivative
-from jaxml.gradcheck._layout import narrowest
+from jaxml.gradcheck._layout import epsilon, narrowest
 from jaxml.gradcheck._precision import rounding_damage
 from jaxml.gradcheck._report import Report
-from jaxml.gradcheck._rules import check_linearity, check_value
+from jaxml.gradcheck._rules import check_linearity, check_range, check_value
 from jaxml.gradcheck._slips import recognise
 
 
@@ -131,6 +131,7 @@ def _check_rules(
     if mode.checked.has_rules:
         check_value(mode, evidence)
         check_linearity(mode, evidence, rng)
+        check_range(mode, evidence, rng)
     elif not requires_vmap:
         return
     try:
@@ -205,12 +206,12 @@ def _lost_to_rounding(checked: CheckedFunction, evidence: Evidence) -> Report | 
         if damage.total.any():
             reason = (
                 f"{TITLES[name]} is wrong in {dtype}, though not in {evidence.dtypes[name]}: "
-                "it is lost to cancellation or underflow, and needs a stabler formula"
+                "it is lost to cancellation, overflow or underflow, and needs a stabler formula"
             )
             report = _report(checked, "fail", reason, culprit=_culprit(name), slip="precision")
             return _at_worst(report, checked, evidence, np.where(damage.total, gaps, 0))
         if doubt is None and damage.more_than_small.any():
-            reason = f"{TITLES[name]} loses many of its digits in {dtype}"
+            reason = f"{TITLES[name]} loses many or all of its digits in {dtype}"
             report = _report(checked, "inconclusive", reason)
             doubt = _at_worst(report, checked, evidence, np.where(damage.more_than_small, gaps, 0))
     return doubt
@@ -223,10 +224,12 @@ def _agreement(checked: CheckedFunction, evidence: Evidence) -> Report:
     at_edge = np.isinf(evidence.slopes.error)
     on_stairs = unconfirmed & evidence.on_stairs
     saturated = unconfirmed & (evidence.slopes.hidden > 0)
+    is_huge = np.array(checked.sizes)[:, None] * epsilon(checked.dtype) >= 1
     doubts = {
         "f has a kink here, so it has no derivative; check at another point": evidence.kinks,
         "f is not finite on both sides of params; check further inside its domain": at_edge,
         "f moves in jumps, as when it rounds inside, so differences cannot tell": on_stairs,
+        "f is too large here for a step to change it; mask with an infinity": saturated & is_huge,
         "f is too flat here to tell; check where it is not saturated": saturated,
         "f has too much noise, or a jump, to tell": unconfirmed,
     }

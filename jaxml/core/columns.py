@@ -18,6 +18,8 @@ class Header(NamedTuple):
 
 def column_names(table: object) -> ColumnNames | None:
     """The names in a pandas, polars or Arrow table, as a file can hold them. None for an array."""
+    if hasattr(type(table), "collect"):
+        return None  # A lazy table is refused when it is read, and its names may be costly to find.
     # Asking the type keeps a pandas column that is called "column_names" from answering.
     attribute = "column_names" if hasattr(type(table), "column_names") else "columns"
     names = getattr(table, attribute, None)

@@ -157,6 +157,9 @@ class GroupRun:
         """A chunk's settings, rounded up to a bucket."""
         if height == 1 or not all(self.task.model.specs):
             return height
+        if self.task.devices:
+            # More spares would leave the last devices with no real lane.
+            return height + -height % len(self.task.devices)
         for size in _COARSE_SETTINGS:
             if height <= size and size * width * self.X.size <= _TINY_JOB:
                 return size

@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import json
 import os
 from pathlib import Path
@@ -24,10 +25,13 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    # Nearly all of the suite's time is compilation, which this makes three times quicker.
-    if not config.getoption("--optimised") and jax.__version_info__ < (0, 11):
-        flags = os.environ.get("XLA_FLAGS", "")
-        os.environ["XLA_FLAGS"] = f"{flags} --xla_cpu_use_fusion_emitters=false"
+    if config.getoption("--optimised"):
+        return
+    # Nearly all of the suite's time is compilation, and each core already has a process.
+    flags = [os.environ.get("XLA_FLAGS", ""), "--xla_cpu_parallel_codegen_split_count=1"]
+    if jax.__version_info__ < (0, 11):
+        flags.append("--xla_cpu_use_fusion_emitters=false")
+    os.environ["XLA_FLAGS"] = " ".join(flags)
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -35,6 +39,12 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.parent.name == "ecosystem":
             item.add_marker("slow")
+
+
+def pytest_collection_finish():
+    # Tracing makes many objects, and each collection would walk all of JAX, pandas and SciPy.
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True)
@@ -50,6 +60,7 @@ def room_to_compile():
     if mappings.exists() and mappings.read_bytes().count(b"\n") > 40_000:
         jax.clear_caches()
         programs.forget()
+        gc.collect()
 
 
 @pytest.fixture
@@ -67,7 +78,10 @@ def x64():
         yield
 
 
-@pytest.fixture(params=[np.float32, np.float64], ids=["float32", "float64"])
+@pytest.fixture(
+    params=[np.float32, pytest.param(np.float64, marks=pytest.mark.slow)],
+    ids=["float32", "float64"],
+)
 def dtype(request):
     with jax.enable_x64(request.param == np.float64):
         yield request.param

@@ -13,6 +13,8 @@ from tests.cases import CASES, NAMED
 from tests.test_derivatives import along, summary
 from tests.truth import assert_close
 
+pytestmark = pytest.mark.slow
+
 # Prime, so that no block divides it.
 ROWS = 4099
 # Small, so that no row among so many changes its cluster, its neighbours or its side of a margin.
@@ -54,7 +56,6 @@ def test_loss_and_gradients_equal_those_of_a_short_weighted_table(case, r):
 
 
 @pytest.mark.parametrize("case", DIFFERENTIABLE, ids=lambda case: case.name)
-@pytest.mark.slow
 def test_a_long_fit_equals_a_short_weighted_one_and_its_gradient_matches_differences(case, x64, r):
     short = case.data(np.float64)
     short_rows, columns = case.shape

@@ -132,6 +132,7 @@ def test_the_loss_is_the_weighted_mean_of_its_definition(case, r):
     assert_close(case.model.loss(params, *data, weights=weights, **options), expected, 2e-5)
 
 
+@pytest.mark.slow
 def test_float32_agrees_with_float64(case):
     data = case.data()
     with jax.enable_x64():

@@ -40,6 +40,7 @@ def test_both_platforms_sum_groups_alike(function, r):
     assert_close(function(values, groups, 7), np.eye(7)[groups].T @ values, 1e-6)
 
 
+@pytest.mark.slow
 def test_kmeans_with_an_accelerators_blocks_and_sums(monkeypatch, fresh_programs, r):
     monkeypatch.setattr(blocks, "on_cpu", lambda: False)
     monkeypatch.setattr(blocks, "scatter_sum", blocks.one_hot_sum)

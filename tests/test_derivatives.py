@@ -13,6 +13,8 @@ from jaxml.models import kmeans, knn, linear, logistic
 from tests.cases import CASES, NAMED
 from tests.truth import assert_close
 
+pytestmark = pytest.mark.slow
+
 STEP = 1e-5
 
 
@@ -46,7 +48,6 @@ def check_to_second_order(function, inputs, r, linear_in=()):
 @pytest.mark.parametrize(
     "case", [x for x in CASES if x.name != "cbr" and not x.discrete], ids=lambda x: x.name
 )
-@pytest.mark.slow
 def test_every_fit_matches_differences(case, x64, r):
     X, *rest = case.data(np.float64)
     inputs = {"X": X, "weights": r.uniform(0.5, 2, len(X))}

@@ -278,6 +278,7 @@ def test_rows_may_be_sharded_over_jaxs_default_mesh(case):
     case.assert_same_answer(case.answer(jax.device_get(fit)), expected, 2e-4)
 
 
+@pytest.mark.slow
 def test_a_sweep_and_a_jitted_fit_work_on_jaxs_default_mesh():
     X, y = NAMED["linear"].data()
     mesh, sharded = on_default_mesh((X, y))

@@ -99,6 +99,7 @@ def test_sweep_knows_metrics_by_name(name, n_classes):
     assert found.higher_is_better == (name != "log_loss")
 
 
+@pytest.mark.slow
 def test_a_clustering_metric_picks_the_true_count():
     blobs = make_blobs(150, centers=[[0, 0], [9, 0], [0, 9]], random_state=0)[0]
     given = {"options": {"k": 5, "restarts": 2}, "key": KEY, "cv": 2, "refit": False}
@@ -126,6 +127,7 @@ def curves():
     return experiment.learning_curve(linear, X, Y, grid={"lam": [0.1, 1e4]}, sizes=[40, 60, 80])
 
 
+@pytest.mark.slow
 def test_curves_across_complexity_are_scored_without_the_penalty(curves):
     assert curves.scores.shape == (2, 3, 5)
     whole = jaxml.sweep(linear, X, Y, grid={"lam": [0.1, 1e4]}, refit=False)
@@ -240,6 +242,7 @@ def test_mistakes_are_named(call, message):
 
 
 @pytest.mark.parametrize("degrees", [[1], [1, 2]])
+@pytest.mark.slow
 def test_a_learning_curve_keeps_params_by_size_and_fold(degrees, r):
     X, y = r.normal(size=(40, 1)), r.normal(size=40)
     model, folds = jaxml.pipeline(polynomial, linear), np.arange(40) % 2

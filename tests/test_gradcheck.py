@@ -241,6 +241,7 @@ def test_stationary_points(dtype, r):
         assert_gradient(lambda x, n=power: np.sum(np.asarray(x) ** n), 0 * best, 0 * best)
 
 
+@pytest.mark.slow
 def test_one_wrong_entry_in_a_million_is_located(r):
     x = r.normal(size=(1000, 1000)).astype(np.float32)
     calls = []
@@ -259,6 +260,7 @@ def test_one_wrong_entry_in_a_million_is_located(r):
 
 
 @pytest.mark.parametrize("max_entries", [512, 0])
+@pytest.mark.slow
 def test_vector_results(r, max_entries):
     A, x = r.normal(size=(6, 6)).astype(np.float32), jnp.asarray(r.normal(size=6))
 

@@ -56,6 +56,7 @@ def test_best_restart_is_a_fixed_point_and_its_history_never_rises(init, distanc
 
 
 @pytest.mark.heavy
+@pytest.mark.slow
 def test_many_rows_end_at_a_fixed_point_and_keep_a_cluster_that_the_sample_misses(r):
     centres = 100 * r.normal(size=(6, 5))
     labels = np.r_[np.arange(100_000) % 5, [5] * 4]
@@ -117,6 +118,7 @@ def test_relocation_leaves_a_local_minimum_that_plain_lloyd_keeps():
     assert_close(np.sort(moved.ravel()), [0.5, 10.5, 30], 1e-6)
 
 
+@pytest.mark.slow
 def test_keys_and_cluster_counts_are_lanes(r):
     X = f32(r.normal(size=(300, 2)))
     keys, counts = jax.random.split(KEY, 4), np.arange(1, 5)
@@ -211,6 +213,7 @@ def test_memory_does_not_grow_with_rows_times_clusters():
     assert program.memory_analysis().temp_size_in_bytes < 2 * X.nbytes
 
 
+@pytest.mark.slow
 def test_momentum_reaches_a_fixed_point_sooner_and_never_climbs(r):
     X = f32(r.normal(size=(20_000, 3)))
     seeded = {"k": 6, "restarts": 1, "relocate": False}

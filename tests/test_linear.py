@@ -88,6 +88,7 @@ def test_several_targets_without_an_intercept_match_scikit_learn(shape, r):
 
 
 @pytest.mark.parametrize("shape", [(200, 8), (30, 100)], ids=["tall", "wide"])
+@pytest.mark.slow
 def test_random_scales_offsets_weights_and_penalties(shape):
     for seed in range(30):
         r = np.random.default_rng(seed)
@@ -118,6 +119,7 @@ def test_lanes_on_populations_far_apart(r):
         assert_close(coef, ridge(X, y, weights=w)[0], 1e-4)
 
 
+@pytest.mark.slow
 def test_well_conditioned_lanes_share_the_gram_route_and_its_memory(r):
     X, y = f32(r.normal(size=(50_000, 40))), f32(r.normal(size=50_000))
     X[:, 3] = 7

@@ -70,6 +70,7 @@ def test_bad_options_are_named():
 
 @pytest.mark.parametrize("name", ["breast_cancer", "wine", "digits"])
 @pytest.mark.heavy
+@pytest.mark.slow
 def test_raw_real_columns_match_scikit_learn(name):
     X, y = getattr(datasets, f"load_{name}")(return_X_y=True)
     for lam in (1, 100):
@@ -91,6 +92,7 @@ def test_one_vs_all_matches_scikit_learn():
 
 
 @pytest.mark.parametrize("shape", [(200, 5), (5003, 30)], ids=["newton", "lbfgs"])
+@pytest.mark.slow
 def test_units_and_offsets_do_not_change_the_answer(shape):
     for seed in range(10):
         r = np.random.default_rng(seed)
@@ -162,6 +164,7 @@ def test_an_unreachable_tol_stalls_at_the_optimum():
     assert_close(fit.params, logistic.fit(X, y, lam=1, n_classes=4).params, 1e-4)
 
 
+@pytest.mark.slow
 def test_lanes_do_not_copy_the_table():
     X, y, weights = np.zeros((200_000, 50), f32), np.zeros(200_000), np.ones((4, 200_000), f32)
 

@@ -40,6 +40,7 @@ def test_it_learns_and_or_and_xnor_from_every_key(activation):
 @pytest.mark.parametrize(
     ("activation", "output"), [("sigmoid", "sigmoid"), ("tanh", "softmax"), ("relu", "linear")]
 )
+@pytest.mark.slow
 def test_backpropagation_passes_the_checker_and_its_parts_can_be_read(activation, output, r):
     params = mlp.init(KEY, (4, 5, 3, 3), activation=activation, output=output)
     X = f32(r.normal(size=(9, 4)))
@@ -91,6 +92,7 @@ def test_no_hidden_layer_is_logistic_regression(r):
     assert_close(net.loss, line.loss, 1e-6)
 
 
+@pytest.mark.slow
 def test_raw_columns_and_targets_need_no_scaling(r):
     X, y = load_breast_cancer(return_X_y=True)
     fit = mlp.fit(X[::2], y[::2], key=KEY, lam=1)
@@ -126,6 +128,7 @@ def test_a_start_is_uniform_within_its_bound():
         assert coef.std() == pytest.approx(bound / 3**0.5, rel=0.02)
 
 
+@pytest.mark.slow
 def test_a_sweep_over_lam_rate_and_keys_equals_single_fits(moons):
     options, folds = {"hidden": (6,), "batch_size": 32, "max_iter": 20}, np.arange(203) % 2
     grid = {"lam": [0.01, 100], "learning_rate": [1e-4, 0.03]}

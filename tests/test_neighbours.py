@@ -116,6 +116,7 @@ def test_bad_options_are_named():
 
 @pytest.mark.parametrize("degree", [0, 1, 2])
 @pytest.mark.parametrize(("k", "bandwidth"), [(40, None), (None, 0.6), (40, 0.4)])
+@pytest.mark.slow
 def test_local_regression_matches_weighted_least_squares(k, bandwidth, degree, r):
     X, queries = (f32(r.normal(size=(n, 2)) * [1, 0.1] + 1000) for n in (1500, 25))
     y = f32(np.sin(2 * X[:, 0]) + r.normal(size=1500) / 5)
@@ -130,6 +131,7 @@ def test_local_regression_matches_weighted_least_squares(k, bandwidth, degree, r
 
 
 @pytest.mark.parametrize("degree", [1, 2])
+@pytest.mark.slow
 def test_narrow_kernels_far_queries_and_collinear_rows(degree):
     x = np.arange(10.0)
 

@@ -182,6 +182,7 @@ def test_parameters_unroll_and_roll_back():
 
 
 @pytest.mark.parametrize("method", [*SEARCHES, optax.adam], ids=[*SEARCHES, "adam"])
+@pytest.mark.slow
 def test_any_method_fits_linear_and_logistic(method, r):
     Z = r.normal(size=(80, 3))
     raw = callable(method)  # a learning rate is in the user's units, so it gets scaled columns

@@ -180,6 +180,7 @@ def test_pipelines_built_in_a_loop_are_equal_and_share_their_programs(compilatio
 
 
 @pytest.mark.parametrize(("model", "option"), [(logistic, "lam"), (svm, "C")], ids=["lam", "C"])
+@pytest.mark.slow
 def test_another_value_or_metric_does_not_compile_the_fit(
     model, option, compilations, fresh_programs
 ):

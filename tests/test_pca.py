@@ -40,6 +40,7 @@ def test_digits_match_scikit_learn(rows, whiten):
 
 
 @pytest.mark.parametrize("name", ["raw columns", "rotated", "wide"])
+@pytest.mark.slow
 def test_small_components_keep_their_digits(name, r):
     basis = np.linalg.qr(r.normal(size=(300 if name == "wide" else 5, 5)))[0].T
     X = f32(r.normal(size=(100, 5)) * np.logspace(0, -4, 5) @ basis)

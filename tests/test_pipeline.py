@@ -26,6 +26,7 @@ ENCODER = TableEncoder.fit(FRAME, LABELS)
 CLASSIFIER = jaxml.pipeline(ENCODER, impute, scale, one_hot, (logistic, {"lam": 0.1}))
 
 
+@pytest.mark.slow
 def test_a_joint_grid_equals_scikit_learns_pipeline():
     grid = {"polynomial.degree": [1, 2], "linear.lam": [0.01, 1, 100]}
     found = jaxml.sweep(CURVE, X, Y, grid=grid, cv=FOLDS, metric="r2")
@@ -39,6 +40,7 @@ def test_a_joint_grid_equals_scikit_learns_pipeline():
     assert_close(CURVE.predict(found.fit.params, X), search.predict(data[0]), 1e-4)
 
 
+@pytest.mark.slow
 def test_nothing_leaks_from_held_out_rows():
     model = jaxml.pipeline(impute, scale, (intervals, {"equal": "frequency"}), one_hot, linear)
 
@@ -53,6 +55,7 @@ def test_nothing_leaks_from_held_out_rows():
         assert not np.allclose(before[0, 1], after[0, 1])
 
 
+@pytest.mark.slow
 def test_lam_shares_its_work():
     rows = np.ones((777, 3), f32)
     fits = jax.vmap(lambda lam: CURVE.fit(rows, rows[:, 0], **{"linear.lam": lam}))
@@ -94,6 +97,7 @@ def test_a_checkpoint_knows_a_pipelines_steps(tmp_path):
         jaxml.sweep(jaxml.pipeline((impute, {"value": 1}), linear), X, Y, **given)
 
 
+@pytest.mark.slow
 def test_a_tree_is_told_the_categories_and_unsupervised_steps_chain():
     model = jaxml.pipeline(ENCODER, tree)
     assert model.fit(FRAME, LABELS).params.steps["tree"].n_categories == (0, 3, 0)

@@ -95,6 +95,7 @@ def test_mean_normalisation_and_ddof():
     np.testing.assert_allclose(scale.fit(X, ddof=1).params.size, 7**0.5, 1e-6)
 
 
+@pytest.mark.slow
 def test_scaling_is_differentiable_in_the_weights(r):
     X = table(scale, f32, r)
 

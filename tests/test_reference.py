@@ -83,6 +83,7 @@ def fitted_in_bounded_memory(X, y, **options):
 
 @pytest.mark.heavy
 @pytest.mark.parametrize("multiclass", ["one-vs-all", "softmax"])
+@pytest.mark.slow
 def test_exercise_3_digits(multiclass, reference, published):
     digits = np.load(reference / "coursera" / "ex3data1.npz")
     X, y = digits["X"], digits["y"] % 10
@@ -105,6 +106,7 @@ def test_exercise_4(reference, published, dtype):
 
 
 @pytest.mark.heavy
+@pytest.mark.slow
 def test_exercise_4_training(reference, published):
     digits = np.load(reference / "coursera" / "ex3data1.npz")
     X, y = digits["X"], digits["y"] - 1
@@ -119,6 +121,7 @@ def test_exercise_4_training(reference, published):
 
 
 @pytest.mark.heavy
+@pytest.mark.slow
 def test_spam(reference):
     train, test = (loadmat(reference / "coursera" / f"spam{n}.mat") for n in ("Train", "Test"))
     fit = fitted_in_bounded_memory(f32(train["X"]), train["y"].ravel(), lam=1)
@@ -143,6 +146,7 @@ def test_exercise_5(reference, published, dtype):
     published("ex5.test_error", model.loss(best, x, y, weights=part == 2), ROUNDING[dtype])
 
 
+@pytest.mark.slow
 def test_penguins_from_the_raw_table_to_a_diagnosis(reference):
     X = pd.read_csv(reference / "uci" / "penguins.csv")
     y = X.pop("species")

@@ -125,6 +125,7 @@ def test_votes(reference, published):
     ("name", "by_tree", "by_bayes"),
     [("house-votes-84.data", 0.92, 0.89), ("car.data", 0.92, 0.84), ("penguins.csv", 0.95, 0.96)],
 )
+@pytest.mark.slow
 def test_held_out_accuracy_on_real_tables(reference, name, by_tree, by_bayes):
     _, X, y, shape = uci(reference, name)
     for model, least in ((tree, by_tree), (mixed_nb, by_bayes)):

@@ -40,6 +40,7 @@ def test_every_fit_comes_back_bit_for_bit(case, path):
     assert_identical(*(case.apply(each.params, data[0]) for each in (found, fit)))
 
 
+@pytest.mark.slow
 def test_a_sweep_with_mixed_shapes_and_a_failed_lane(path):
     X, y = NAMED["logistic"].data()
     grid = {"lam": [1, float("nan"), np.ones(3)], "n_classes": [2, 3]}

@@ -110,6 +110,7 @@ def test_a_sweep_matches_a_grid_search_and_shares_its_distances(r, monkeypatch, 
         assert found.scores[i, j, fold] == pytest.approx(hinge[folds == fold].mean(), abs=1e-3)
 
 
+@pytest.mark.slow
 def test_ill_conditioned_problems_are_solved_or_say_so(r):
     X = f32(r.normal(size=(60, 2)))
     y = X[:, 0] + r.normal(size=60) > 0

@@ -168,6 +168,7 @@ def test_repeats_average_over_keys():
         jaxml.sweep(model, X, grid=grid)
 
 
+@pytest.mark.slow
 def test_kmeans_is_scored_on_held_out_rows_and_not_shown_the_labels():
     options = {"grid": {"n_active": [1, 3]}, "options": {"k": 3, "restarts": 2}}
     found = jaxml.sweep(kmeans, X, LABELS, cv=FOLDS, key=jax.random.key(0), **options)

@@ -90,6 +90,7 @@ def test_bins_follow_the_weights_and_keep_rare_values(r):
 
 
 @pytest.mark.parametrize(("rows", "max_bins"), [(2048, None), (70, 70)])
+@pytest.mark.slow
 def test_the_switch_to_bins_follows_the_real_rows_and_not_the_padding(rows, max_bins):
     def errs(rows):
         # Every threshold is on offer only if every value has its own bin.
@@ -102,6 +103,7 @@ def test_the_switch_to_bins_follows_the_real_rows_and_not_the_padding(rows, max_
     assert errs(rows + 1)
 
 
+@pytest.mark.slow
 def test_a_regression_ignores_n_classes():
     X, y = np.arange(6)[:, None], np.arange(6) // 3
     for n_classes in (None, 1):

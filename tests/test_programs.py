@@ -217,6 +217,13 @@ def test_padding_neither_copies_a_large_table_again_nor_touches_the_users():
     assert padding.padded_size(jax.device_put(table)) == len(table)
 
 
+def test_a_brief_call_gives_the_same_answer_and_is_kept(fresh_programs, compilations):
+    with compilations() as seen:
+        for _ in range(2):
+            np.testing.assert_array_equal(programs.run_brief(or_one, X), np.where(X > 0, X, 1))
+    assert len(seen) == 1
+
+
 def test_a_long_compilation_is_announced_only_to_a_person(fresh_programs, monkeypatch, capsys):
     monkeypatch.setattr(_executable, "_QUIET_SECONDS", 0)
     programs.run(or_one, X)

@@ -75,7 +75,7 @@ def run_statistic(
     ``per_row`` says that each leaf of the result has a first axis of rows.
     """
     job = read_job(spec, X, y, weights, options)
-    result, valid = programs.run(_statistic, spec, function, job.padded())
+    result, valid = programs.run_brief(_statistic, spec, function, job.padded())
     checks.explain_unless(valid, lambda: job_checks(spec, job), X)
     return padding.trim(result, len(job.data.weights)) if per_row else result
 
@@ -87,7 +87,7 @@ def run_predict(
     params, rows, table = read_rows(spec, params, X)
     options = read_options(spec, options, spec.cells.sizes(rows, floats_of(params)))
     padded_params, size = _query_padding(spec, params, rows, options)
-    result, valid = programs.run(
+    result, valid = programs.run_brief(
         _predict, spec, function, padded_params, padding.pad(rows, size), options
     )
     checks.explain_unless(valid, lambda: query_checks(spec, params, rows, options), table)
@@ -112,7 +112,7 @@ def run_loss(
     params, data, table = read_scored(spec, params, X, y, weights)
     options = read_options(spec, options, spec.cells.sizes(data.X, [data.weights]))
     padded_params, size = _query_padding(spec, params, data.X, data, options)
-    result, valid = programs.run(
+    result, valid = programs.run_brief(
         _score, spec, function, padded_params, padding.pad_data(data, size), options
     )
     checks.explain_unless(valid, lambda: scoring_checks(spec, params, data, options), table)
@@ -149,7 +149,7 @@ def run_update(
     info = spec.cells.in_dtype(fit.info, data.weights.dtype)
     earlier = dataclasses.replace(fit, params=params, info=info)
     size = padding.padded_size(data.X, data, earlier)
-    updated = programs.run(_update, spec, function, earlier, padding.pad_data(data, size))
+    updated = programs.run_brief(_update, spec, function, earlier, padding.pad_data(data, size))
     updated = dataclasses.replace(updated, params=with_names(updated.params, names_of(fit.params)))
 
     def explain() -> None:
@@ -175,17 +175,18 @@ def _query_padding(spec: Spec[P], params: P, table: PyTree, *others: PyTree) -> 
 
 
 def _solved(spec: Spec[P], job: Job) -> Fit[P]:
+    run = programs.run if spec.runs_long else programs.run_brief
     if spec.needs_fallback is None or "fallback" in job.planned:
-        return programs.run(_solve, spec, job)
+        return run(_solve, spec, job)
     # Only a concrete fit can be looked at and run again.
     if programs.is_traced(job):
-        return programs.run(_solve, spec, job, fallback=True)
-    fit = programs.run(_solve, spec, job, fallback=False)
+        return run(_solve, spec, job, fallback=True)
+    fit = run(_solve, spec, job, fallback=False)
     needs_fallback = spec.needs_fallback(fit)
     route: dict[str, PyTree] = {"fallback": True}
     if "attempt" in fit.info:
         route["attempt"] = fit.info.pop("attempt")
-    return programs.run(_solve, spec, job, **route) if needs_fallback else fit
+    return run(_solve, spec, job, **route) if needs_fallback else fit
 
 
 def _solve(spec: Spec[P], job: Job, /, **route: PyTree) -> Fit[P]:

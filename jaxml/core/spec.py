@@ -83,6 +83,7 @@ class Spec(NamedOnce, Generic[P]):
         fit_folds: A quicker way to fit and score disjoint folds, as ``linear.fit_folds``.
         keeps_rows: Whether the parameters hold the training rows.
         lanes_take_turns: Whether an extra lane costs a whole fit.
+        runs_long: Whether even a small table takes thousands of steps, which repay a slow compiler.
     """
 
     name: str
@@ -105,6 +106,7 @@ class Spec(NamedOnce, Generic[P]):
     fit_folds: Callable[..., FoldFits | None] | None = None
     keeps_rows: bool = False
     lanes_take_turns: bool = False
+    runs_long: bool = False
 
     def trimmed(self, fit: Fit[P], rows: int, options: Options) -> Fit[P]:
         """A fit of padded rows, in the shapes that the real ones give under these options."""

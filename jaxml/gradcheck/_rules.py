@@ -4,6 +4,8 @@ Each check raises a ``Defect``. They compare a mode of autodiff with itself or w
 also hold where differences cannot tell.
 """
 
+import math
+
 import numpy as np
 
 from jaxml.gradcheck._autodiff import Mode
@@ -110,7 +112,7 @@ def check_range(mode: Mode, evidence: Evidence, rng: np.random.Generator) -> Non
     ordinary = product(1)
     for size in _extreme_sizes(mode, evidence):
         # A power of two changes no rounding.
-        size = 2 ** np.round(np.log2(size))
+        size = 2.0 ** round(math.log2(size))
         found = product(size)
         expected = size * ordinary
         underflow = 1e6 * np.finfo(np.float32).tiny

@@ -38,6 +38,7 @@ __all__ = [
     "repeated",
     "run",
     "run_as_jit",
+    "run_brief",
     "start",
     "traced_as",
     "tracing_program",
@@ -48,6 +49,7 @@ T = TypeVar("T")
 
 # Each holds the programs that JAX made of it for vmap or grad, until it is dropped from here.
 _MOST_JITTED = 48
+_MOST_BRIEF_CELLS = 2**16
 
 
 def run(function: Callable[A, T], /, *args: A.args, **kwargs: A.kwargs) -> T:
@@ -65,6 +67,18 @@ def run(function: Callable[A, T], /, *args: A.args, **kwargs: A.kwargs) -> T:
     result, finished = _current_jit(call, arrays)(arrays)
     jax.block_until_ready(finished)
     return result
+
+
+def run_brief(function: Callable[A, T], /, *args: A.args, **kwargs: A.kwargs) -> T:
+    """As :func:`run`, for work that takes milliseconds if the arrays are small.
+
+    Compiling is then all of the wait, so it is done in the quickest way.
+    """
+    call, arrays = Call.of(function, args, kwargs)
+    if is_traced(arrays):
+        return run(function, *args, **kwargs)
+    is_small = sum(array.size for array in arrays) <= _MOST_BRIEF_CELLS
+    return program_for(call, arrays, hasty=is_small)(arrays)
 
 
 def run_as_jit(function: Callable[A, T], /, *args: A.args, **kwargs: A.kwargs) -> T:

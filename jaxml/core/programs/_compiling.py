@@ -5,8 +5,10 @@ import hashlib
 from collections.abc import Callable, Sequence
 
 import jax
+import jaxlib.version
 from jax import Array
 from jax.extend.core import ClosedJaxpr
+from jax.stages import CompilerOptions
 from jax.tree_util import PyTreeDef
 
 from jaxml.core.devices import default_device
@@ -26,10 +28,12 @@ class _Source:
 
     Attributes:
         objects: Those that ``name`` knows only by address. Such a program stays in this process.
+        hasty: Whether a quick compilation matters more than a quick run.
     """
 
     function: Function
     name: str
+    hasty: bool
     objects: tuple[object, ...] = ()
 
 
@@ -76,10 +80,10 @@ class Program:
         return result
 
 
-def program_for(call: Call, arrays: Sequence[Array]) -> Program:
+def program_for(call: Call, arrays: Sequence[Array], hasty: bool = False) -> Program:
     """The program for this call on arrays like these."""
     if call.name is not None:
-        source = _Source(call.as_function(), call.name)
+        source = _Source(call.as_function(), call.name, hasty)
         return Program(source, _executable(source, arrays))
     trace, result = _trace(call, arrays)
     jaxpr, constants = trace.jaxpr, list(trace.consts)
@@ -90,7 +94,7 @@ def program_for(call: Call, arrays: Sequence[Array]) -> Program:
         return jax.core.eval_jaxpr(jaxpr, inputs[: len(constants)], *inputs[len(constants) :])
 
     digest = digest_of(jaxpr)
-    source = _Source(replay, digest.name, digest.objects)
+    source = _Source(replay, digest.name, hasty, digest.objects)
     return Program(source, _executable(source, [*constants, *arrays]), constants, result)
 
 
@@ -121,7 +125,7 @@ def _trace(call: Call, arrays: Sequence[Array]) -> tuple[ClosedJaxpr, PyTreeDef]
 
 
 def _executable(source: _Source, arrays: Sequence[Array], afresh: bool = False) -> Executable:
-    key = (source.name, tuple(map(_signature, arrays)), environment.settings())
+    key = (source.name, source.hasty, tuple(map(_signature, arrays)), environment.settings())
     if not afresh and (held := PROGRAMS.get(key)):
         return held[0]
 
@@ -134,12 +138,20 @@ def _executable(source: _Source, arrays: Sequence[Array], afresh: bool = False) 
     if executable is None:
         with tracing_program():
             lowered = jax.jit(source.function).lower(list(arrays))
-        executable = compile_lowered(lowered)
+        executable = compile_lowered(lowered, _compiler_options(source, devices[0]))
         if folder and (contents := executable.to_bytes()):
             disk.write(folder, disk_key, contents)
     # The objects are held so that no other takes an address that is in the key.
     PROGRAMS.put(key, (executable, source.objects), executable.kernels)
     return executable
+
+
+def _compiler_options(source: _Source, device: jax.Device) -> CompilerOptions:
+    # XLA's older code generator compiles a third sooner, and its loops can be half as fast.
+    has_older_generator = device.platform == "cpu" and jaxlib.version.__version_info__ < (0, 11)
+    if source.hasty and has_older_generator:
+        return {"xla_cpu_use_fusion_emitters": False}
+    return {}
 
 
 def _loaded(contents: bytes | None, device: jax.Device) -> Executable | None:

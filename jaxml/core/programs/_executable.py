@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.experimental import serialize_executable
+from jax.stages import CompilerOptions
 
 from jaxml.core.text import is_watched
 from jaxml.core.types import PyTree
@@ -74,17 +75,18 @@ def _load_lapack() -> None:
     jax.jit(cholesky).trace(np.eye(1, dtype=jnp.float32)).lower(lowering_platforms=("cpu",))
 
 
-def compile_lowered(lowered: jax.stages.Lowered) -> Executable:
+def compile_lowered(lowered: jax.stages.Lowered, options: CompilerOptions) -> Executable:
     """Compile on another thread, so that this one can hear Ctrl-C and say why it waits."""
     worker = concurrent.futures.ThreadPoolExecutor(1)
-    future = worker.submit(_compile, lowered, jax.config.jax_enable_x64)  # type: ignore[attr-defined]
+    x64 = jax.config.jax_enable_x64  # type: ignore[attr-defined]
+    future = worker.submit(_compile, lowered, options, x64)
     worker.shutdown(wait=False)
     if not concurrent.futures.wait([future], _QUIET_SECONDS).done and is_watched():
         print("jaxml is compiling; later calls like this one will not wait.", file=sys.stderr)
     return future.result()
 
 
-def _compile(lowered: jax.stages.Lowered, x64: bool) -> Executable:
+def _compile(lowered: jax.stages.Lowered, options: CompilerOptions, x64: bool) -> Executable:
     thread = threading.get_ident()
     cache_hits = []
 
@@ -95,7 +97,7 @@ def _compile(lowered: jax.stages.Lowered, x64: bool) -> Executable:
     jax.monitoring.register_event_listener(listen)
     try:
         with jax.enable_x64(x64):  # The caller's context is not this thread's.
-            compiled = lowered.compile()
+            compiled = lowered.compile(options or None)
     finally:
         jax.monitoring.unregister_event_listener(listen)
     kernels = (compiled.as_text() or "").count(" fusion(") + _OVERHEAD_KERNELS

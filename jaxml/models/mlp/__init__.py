@@ -333,5 +333,6 @@ SPEC = Spec(
     fit_checks=_options.fit_checks,
     most_rows=_options.most_rows,
     reads_row_count=_options.reads_row_count,
+    runs_long=True,
 )
 STATIC_OPTIONS = SPEC.static_options

@@ -296,6 +296,7 @@ SPEC = Spec(
     plan=_plan,
     fit_checks=_fit_checks,
     row_checks=_log_checks,
+    runs_long=True,
 )
 STATIC_OPTIONS = SPEC.static_options
 

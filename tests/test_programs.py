@@ -211,10 +211,20 @@ def test_padding_neither_copies_a_large_table_again_nor_touches_the_users():
     for given in (table, table[:60_000], table.astype(np.float64)):
         read = jaxml.core.inputs.as_matrix(given)
         padded = padding.pad(read, padding.padded_size(read), fill=0)
-        assert len(padded) > len(read) or np.shares_memory(read, table)
-        assert np.shares_memory(padded, read)
+        assert len(padded) > len(read)
+        # Which step makes the one copy depends on where malloc put the table.
+        assert np.shares_memory(padded, read) or np.shares_memory(read, table)
     assert table.all()
     assert padding.padded_size(jax.device_put(table)) == len(table)
+
+
+def test_a_result_from_disk_has_the_type_of_any_other_array(cache, compilations):
+    compiled_here = programs.run(or_one, X)
+    programs.forget()
+    with compilations() as seen:
+        from_disk = programs.run(or_one, X)
+    assert seen == []
+    assert jax.typeof(from_disk) == jax.typeof(compiled_here)
 
 
 def test_a_brief_call_gives_the_same_answer_and_is_kept(fresh_programs, compilations):

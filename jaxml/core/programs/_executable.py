@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextvars
+import copyreg
 import functools
 import pickle
 import sys
@@ -14,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.experimental import serialize_executable
+from jax.experimental.layout import Layout
 from jax.stages import CompilerOptions
 
 from jaxml.core.text import is_watched
@@ -25,6 +27,10 @@ _OVERHEAD_KERNELS = 10
 
 # Whether a call returns only when its work is done.
 WAITS = contextvars.ContextVar("waits", default=True)
+
+# JAX 0.12 compares this marker by identity, but pickles a copy. The results of a loaded program
+# would then differ in type from all other arrays, and be refused by scan, cond and grad.
+copyreg.pickle(type(Layout.AUTO), lambda _: (getattr, (Layout, "AUTO")))
 
 
 class Executable(NamedTuple):

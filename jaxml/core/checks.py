@@ -25,7 +25,8 @@ T = TypeVar("T")
 class Check(NamedTuple):
     """A condition on one argument: ``ok`` has an entry for each of its values, or for each row.
 
-    For a table, ``cells`` says which entries of a row are good.
+    For a table, ``cells`` says which entries of a row are good, and a row passes if all are or if
+    its entry in ``weights`` is 0.
     """
 
     name: str
@@ -34,6 +35,7 @@ class Check(NamedTuple):
     remedy: str
     axis: str = "row"
     cells: Array | None = None
+    weights: Array | None = None
 
 
 def concrete(x: PyTree) -> PyTree:
@@ -91,7 +93,7 @@ def each_cell(name: str, x: Array, good: Array, weights: Array | None, remedy: s
     ok = good.reshape(len(x), np.prod(x.shape[1:], dtype=int)).all(axis=1)
     if weights is not None:
         ok |= weights == 0
-    return Check(name, x, ok, remedy, cells=good)
+    return Check(name, x, ok, remedy, cells=good, weights=weights)
 
 
 def finite(name: str, x: Array) -> Check:
@@ -163,11 +165,27 @@ def passes(checks: Iterable[Check]) -> Array:
     """Whether every check holds."""
     # Every reduction is several kernels to compile, so checks of one shape share theirs.
     by_shape: dict[tuple[int, ...], Array] = {}
-    for check in checks:
+    for check in _one_for_each_table(list(checks)):
         by_shape[check.ok.shape] = by_shape.get(check.ok.shape, True) & check.ok
     if not by_shape:
         return jnp.array(True)
     return functools.reduce(jnp.logical_and, [ok.all() for ok in by_shape.values()])
+
+
+def _one_for_each_table(checks: list[Check]) -> list[Check]:
+    """The checks, with those on the cells of one table joined, so that it is read only once."""
+    others = []
+    by_table: dict[tuple[int, int], Check] = {}
+    for check in checks:
+        if check.cells is None:
+            others.append(check)
+            continue
+        table = (id(check.values), id(check.weights))
+        if table in by_table:
+            good = check.cells & by_table[table].cells
+            check = each_cell(check.name, jnp.asarray(check.values), good, check.weights, "")
+        by_table[table] = check
+    return [*others, *by_table.values()]
 
 
 def explain(

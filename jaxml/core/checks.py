@@ -181,8 +181,9 @@ def _one_for_each_table(checks: list[Check]) -> list[Check]:
             others.append(check)
             continue
         table = (id(check.values), id(check.weights))
-        if table in by_table:
-            good = check.cells & by_table[table].cells
+        earlier = by_table.get(table)
+        if earlier is not None and earlier.cells is not None:
+            good = check.cells & earlier.cells
             check = each_cell(check.name, jnp.asarray(check.values), good, check.weights, "")
         by_table[table] = check
     return [*others, *by_table.values()]

@@ -12,8 +12,6 @@ from jaxml.models import kmeans, linear, logistic
 from tests.cases import CASES, NAMED
 from tests.truth import assert_close, f32, ridge
 
-pytestmark = pytest.mark.slow
-
 pytestmark = pytest.mark.skipif(jax.device_count() < 2, reason="needs several devices")
 
 
@@ -103,6 +101,7 @@ def test_bad_input_is_named():
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+@pytest.mark.slow
 def test_sharded_rows_give_the_same_fit(case):
     data = [x[1:] for x in case.data()]
     X, y, weights = parallel.shard(*data)

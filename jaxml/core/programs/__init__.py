@@ -61,12 +61,7 @@ def run(function: Callable[A, T], /, *args: A.args, **kwargs: A.kwargs) -> T:
     call, arrays = Call.of(function, args, kwargs)
     if not is_traced(arrays):
         return program_for(call, arrays)(arrays)
-    eager = jax.config.jax_disable_jit  # type: ignore[attr-defined]
-    if call.name is None and (inside_program() or eager):
-        return call(arrays)[0]
-    result, finished = _current_jit(call, arrays)(arrays)
-    jax.block_until_ready(finished)
-    return result
+    return _staged(call, arrays)
 
 
 def run_brief(function: Callable[A, T], /, *args: A.args, **kwargs: A.kwargs) -> T:
@@ -76,7 +71,7 @@ def run_brief(function: Callable[A, T], /, *args: A.args, **kwargs: A.kwargs) ->
     """
     call, arrays = Call.of(function, args, kwargs)
     if is_traced(arrays):
-        return run(function, *args, **kwargs)
+        return _staged(call, arrays)
     is_small = sum(array.size for array in arrays) <= _MOST_BRIEF_CELLS
     return program_for(call, arrays, hasty=is_small)(arrays)
 
@@ -88,7 +83,7 @@ def run_as_jit(function: Callable[A, T], /, *args: A.args, **kwargs: A.kwargs) -
     """
     call, arrays = Call.of(function, args, kwargs)
     if is_traced(arrays):
-        return run(function, *args, **kwargs)
+        return _staged(call, arrays)
     shapes = tuple(array.shape for array in arrays)
     result, _ = jax.block_until_ready(_jitted(call, "first trace", shapes)(arrays))
     return result
@@ -171,6 +166,16 @@ def forget() -> None:
     """Drop every program from memory. Those on disk stay."""
     _memory.PROGRAMS.clear()
     _jitted.cache_clear()
+
+
+def _staged(call: Call, arrays: list[jax.Array]) -> PyTree:
+    """The result of a call under ``jit``, ``vmap`` or ``grad``."""
+    eager = jax.config.jax_disable_jit  # type: ignore[attr-defined]
+    if call.name is None and (inside_program() or eager):
+        return call(arrays)[0]
+    result, finished = _current_jit(call, arrays)(arrays)
+    jax.block_until_ready(finished)
+    return result
 
 
 def _current_jit(call: Call, arrays: list[jax.Array]) -> Callable[..., PyTree]:

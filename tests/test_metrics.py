@@ -26,6 +26,13 @@ FOUR = {"n_classes": 4}
 CALLS = [
     *((name, VALUES, {}, {}) for name in ("mean_squared_error", "mean_absolute_error")),
     ("r2_score", VALUES + 50, {"multioutput": "raw_values"}, {}),
+    ("root_mean_squared_error", VALUES, {}, {}),
+    ("balanced_accuracy_score", (TRUE, PREDICTED), {}, {"n_classes": 6}),
+    ("balanced_accuracy_score", (TRUE, PREDICTED), {"adjusted": True}, {"n_classes": 6}),
+    ("matthews_corrcoef", (TRUE, PREDICTED), {}, FOUR),
+    ("brier_score_loss", (TRUE, PROBA), {}, {}),
+    ("brier_score_loss", (TRUE > 1, PROBA[:, 0]), {"scale_by_half": False}, {}),
+    ("brier_score_loss", (TRUE > 1, np.c_[1 - PROBA[:, 0], PROBA[:, 0]]), {}, {}),
     ("accuracy_score", (TRUE, PREDICTED), {}, {}),
     ("zero_one_loss", (TRUE, PREDICTED), {}, {}),
     ("log_loss", (TRUE, PROBA), {}, {}),
@@ -82,6 +89,7 @@ OTHER_CALLS = [
     ("silhouette_samples", (ROWS, TRUE), {}, {}),
     ("compare_errors", (TRUE, PREDICTED, COUNTS), {}, {}),
     ("compare_scores", (TIED, COUNTS), {}, {}),
+    ("mean_interval", (TIED,), {}, {}),
 ]
 
 
@@ -179,7 +187,30 @@ def test_silhouettes_of_tight_clusters_far_apart_in_bounded_memory(r):
     assert program.memory_analysis().temp_size_in_bytes < 2**30
 
 
+@pytest.mark.parametrize("rare", [1, 2])
+def test_matthews_on_a_million_unbalanced_rows(rare, r):
+    true, predicted = np.zeros((2, 1_000_000), int)
+    true[:30] = r.integers(1, rare + 1, 30)
+    predicted[10:45] = r.integers(1, rare + 1, 35)
+    for weights in (None, f32(r.random(len(true)) * 1e6)):
+        found = metrics.matthews_corrcoef(true, predicted, sample_weight=weights)
+        wide = None if weights is None else np.float64(weights)
+        expected = sk.matthews_corrcoef(true, predicted, sample_weight=wide)
+        np.testing.assert_allclose(found, expected, 2e-6)
+
+
+@pytest.mark.parametrize("folds", [2, 5, 240])
+def test_the_interval_of_a_mean_matches_scipy(folds):
+    scores = 0.9 + VALUES.ravel()[:folds] / 50
+    expected = stats.ttest_1samp(scores, 0).confidence_interval(0.9)
+    for run in (metrics.mean_interval, jax.jit(metrics.mean_interval)):
+        found = run(scores, confidence=0.9)
+        np.testing.assert_allclose([found.low, found.high], expected, 1e-5)
+
+
 def test_nothing_to_count():
+    assert metrics.matthews_corrcoef([0, 1, 1], [1, 1, 1]) == 0
+    assert metrics.balanced_accuracy_score([0, 0, 1], [0, 2, 1]) == 0.75
     assert metrics.precision_score([0, 0], [0, 0]) == 0
     assert metrics.precision_score([0, 1], [0, 0], zero_division=1) == 1
     assert [metrics.r2_score([0.1] * 3, [0.1, 0.1, x]) for x in (0.1, 2)] == [1, 0]
@@ -224,6 +255,11 @@ def test_intervals_and_comparisons_match_scipy():
         (lambda: metrics.log_loss([0, 1], [0.5, 2]), "y_proba is 2 in row 1"),
         (lambda: metrics.roc_curve(TRUE > 1, PROBA), "positive class's column"),
         (lambda: metrics.silhouette_score(ROWS, 0 * TRUE), "two are needed"),
+        (lambda: metrics.brier_score_loss([0, 1], [0.5, -1]), "y_proba is -1 in row 1"),
+        (lambda: metrics.brier_score_loss([0], [0], scale_by_half="no"), "scale_by_half must"),
+        (lambda: jax.jit(metrics.matthews_corrcoef)(TRUE, TRUE), "need n_classes"),
+        (lambda: metrics.mean_interval([0.5]), "two or more"),
+        (lambda: metrics.mean_interval([0.5, np.nan]), "scores is nan in row 1"),
         (lambda: metrics.error_interval(12, 40), "error is 12"),
     ],
 )

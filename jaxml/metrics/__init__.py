@@ -4,7 +4,8 @@ Labels may be of any kind. Traced ones must be whole numbers from 0, with ``n_cl
 ``n_clusters`` to bound them; a bad value then gives NaN, and not an error.
 """
 
-from jaxml.metrics._classes import accuracy_score, confusion_matrix, log_loss, zero_one_loss
+from jaxml.metrics._balanced import balanced_accuracy_score, matthews_corrcoef
+from jaxml.metrics._classes import accuracy_score, confusion_matrix, zero_one_loss
 from jaxml.metrics._clusters import (
     adjusted_rand_score,
     davies_bouldin_score,
@@ -18,6 +19,7 @@ from jaxml.metrics._inference import (
     compare_errors,
     compare_scores,
     error_interval,
+    mean_interval,
 )
 from jaxml.metrics._precision import (
     classification_report,
@@ -27,6 +29,7 @@ from jaxml.metrics._precision import (
     precision_score,
     recall_score,
 )
+from jaxml.metrics._probabilities import brier_score_loss, log_loss
 from jaxml.metrics._ranking import (
     auc,
     average_precision_score,
@@ -35,7 +38,12 @@ from jaxml.metrics._ranking import (
     roc_auc_score,
     roc_curve,
 )
-from jaxml.metrics._values import mean_absolute_error, mean_squared_error, r2_score
+from jaxml.metrics._values import (
+    mean_absolute_error,
+    mean_squared_error,
+    r2_score,
+    root_mean_squared_error,
+)
 
 __all__ = [
     "Comparison",
@@ -44,7 +52,9 @@ __all__ = [
     "adjusted_rand_score",
     "auc",
     "average_precision_score",
+    "balanced_accuracy_score",
     "best_threshold",
+    "brier_score_loss",
     "classification_report",
     "compare_errors",
     "compare_scores",
@@ -54,7 +64,9 @@ __all__ = [
     "f1_score",
     "fbeta_score",
     "log_loss",
+    "matthews_corrcoef",
     "mean_absolute_error",
+    "mean_interval",
     "mean_squared_error",
     "precision_recall_curve",
     "precision_recall_fscore_support",
@@ -64,6 +76,7 @@ __all__ = [
     "recall_score",
     "roc_auc_score",
     "roc_curve",
+    "root_mean_squared_error",
     "silhouette_samples",
     "silhouette_score",
     "zero_one_loss",

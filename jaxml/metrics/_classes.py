@@ -4,17 +4,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxml.core import checks
 from jaxml.core.blocks import block_rows, row_sum
-from jaxml.core.checks import Check
-from jaxml.core.inputs import as_choice, as_numbers, float_dtype
-from jaxml.core.linalg import epsilon, matmul
-from jaxml.core.types import TableLike, VectorLike
+from jaxml.core.inputs import as_choice
+from jaxml.core.linalg import matmul
+from jaxml.core.types import VectorLike
 from jaxml.metrics._inputs import (
     Codes,
     as_label_pair,
-    as_score_columns,
-    in_dtype,
     label_checks,
 )
 from jaxml.metrics._running import run_metric
@@ -74,25 +70,6 @@ def confusion_matrix(
     )
 
 
-def log_loss(
-    y_true: VectorLike,
-    y_proba: TableLike,
-    *,
-    sample_weight: VectorLike | None = None,
-    labels: VectorLike | None = None,
-) -> Array:
-    """The mean of ``-log P(true class)``, with probabilities clipped at the dtype's epsilon.
-
-    ``y_proba`` has the shape ``(n, classes)``, or ``(n,)`` for the second of two. Its columns are
-    those of ``labels`` if given, or else 0, 1, ... or the sorted classes.
-    """
-    proba = as_numbers("y_proba", y_proba)
-    true = as_score_columns(y_true, proba, sample_weight, labels)
-    dtype = float_dtype(proba)
-    columns = (*true.codes, in_dtype(proba, dtype))
-    return run_metric(_log_loss, _proba_checks, columns, in_dtype(true.weights, dtype))
-
-
 def _accuracy(codes: Codes, weights: Array) -> Array:
     true, predicted = codes
     return mean((true == predicted).astype(weights.dtype), weights)
@@ -130,17 +107,3 @@ def _confusion(
         return matrix
     totals = matrix.sum(_NORMALISED_AXES[normalize], keepdims=True)
     return ratio(matrix.astype(weights.dtype), totals, 0)
-
-
-def _log_loss(true: Array, proba: Array, weights: Array) -> Array:
-    proba = checks.clean(proba)
-    table = proba if proba.ndim == 2 else jnp.column_stack([1 - proba, proba])
-    of_true_class = table[jnp.arange(len(table)), true]
-    margin = epsilon(of_true_class)
-    return mean(-jnp.log(jnp.clip(of_true_class, margin, 1 - margin)), weights)
-
-
-def _proba_checks(true: Array, proba: Array, weights: Array) -> list[Check]:
-    in_range = (proba >= 0) & (proba <= 1)
-    cells = checks.each_cell("y_proba", proba, in_range, weights, "probabilities run from 0 to 1")
-    return [*label_checks((true,), weights), cells]

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import TypeAlias, TypeVar
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -14,9 +15,14 @@ from jaxml.core.inputs import as_choice, as_numbers, as_option, cast, float_dtyp
 from jaxml.core.linalg import or_one
 from jaxml.core.semantics import standard_promotion
 from jaxml.core.types import ScalarLike, VectorLike
-from jaxml.metrics._inputs import Codes, as_labels, as_weights, label_checks, on_host
+from jaxml.metrics._inputs import Codes, as_labels, as_weights, in_dtype, label_checks, on_host
 from jaxml.metrics._running import run_metric, run_unpadded
 from jaxml.metrics._sums import mean
+
+T = TypeVar("T")
+
+# From t and the degrees of freedom to the chance of a value further from 0.
+_Tails: TypeAlias = Callable[[Array, Array], Array]
 
 # Past this, float32 loses the exact tails of the t distribution.
 _MOST_EXACT_PAIRS = 200
@@ -112,13 +118,36 @@ def compare_scores(
     with standard_promotion():
         # As floats, so that flags and unsigned integers subtract, but not yet narrowed.
         differences = cast(1.0 * first - second, dtype)
+    return _run_t(_paired_t, _difference_checks, differences, confidence)
+
+
+def mean_interval(scores: VectorLike, *, confidence: ScalarLike = 0.95) -> Interval:
+    """The mean of the scores of some folds, of shape ``(folds,)``, and its t interval.
+
+    Folds share training rows, so on them the interval is somewhat too narrow.
+
+    >>> print(mean_interval([0.81, 0.86, 0.79, 0.84, 0.85]))
+    0.83 (0.794 to 0.866)
+    """
+    values = as_numbers("scores", scores)
+    if values.ndim != 1 or len(values) < 2:
+        raise ValueError(f"scores has shape {values.shape}: give two or more, one for each fold.")
+    return _run_t(_t_interval, _score_checks, in_dtype(values, float_dtype(values)), confidence)
+
+
+def _run_t(
+    function: Callable[..., T],
+    conditions: Callable[..., list[Check]],
+    values: Array,
+    confidence: ScalarLike,
+) -> T:
     return run_metric(
-        _paired_t,
-        _t_checks,
-        (differences,),
-        as_weights(None, len(differences), dtype),
-        confidence=as_option("confidence", confidence, dtype),
-        tails=_exact_t_tails if len(differences) <= _MOST_EXACT_PAIRS else _approximate_t_tails,
+        function,
+        conditions,
+        (values,),
+        as_weights(None, len(values), values.dtype),
+        confidence=as_option("confidence", confidence, values.dtype),
+        tails=_exact_t_tails if len(values) <= _MOST_EXACT_PAIRS else _approximate_t_tails,
     )
 
 
@@ -158,15 +187,27 @@ def _sign_test(heads: Array, tails: Array) -> Array:
     return jnp.minimum(jnp.where(fewer > 500, normal, exact), 1)
 
 
-def _paired_t(
-    differences: Array, weights: Array, confidence: Array, tails: Callable[[Array, Array], Array]
-) -> Comparison:
-    pairs = weights.sum()
-    freedom = pairs - 1
-    average = mean(differences, weights)
-    variance = jnp.sum(weights * (differences - average) ** 2) / freedom
-    standard_error = jnp.sqrt(variance) / jnp.sqrt(pairs)
+def _paired_t(differences: Array, weights: Array, confidence: Array, tails: _Tails) -> Comparison:
+    average, standard_error = _mean_and_error(differences, weights)
+    freedom = weights.sum() - 1
+    p_value = jnp.where(average == 0, 1, tails(average / standard_error, freedom))
+    return Comparison(_t_interval(differences, weights, confidence, tails), p_value)
 
+
+def _t_interval(scores: Array, weights: Array, confidence: Array, tails: _Tails) -> Interval:
+    average, standard_error = _mean_and_error(scores, weights)
+    margin = standard_error * _t_quantile(confidence, weights.sum() - 1, tails)
+    return Interval(average, average - margin, average + margin)
+
+
+def _mean_and_error(scores: Array, weights: Array) -> tuple[Array, Array]:
+    count = weights.sum()
+    average = mean(scores, weights)
+    variance = jnp.sum(weights * (scores - average) ** 2) / (count - 1)
+    return average, jnp.sqrt(variance) / jnp.sqrt(count)
+
+
+def _t_quantile(confidence: Array, freedom: Array, tails: _Tails) -> Array:
     # JAX has no quantile of t, so it is found by bisection, on a logarithmic scale.
     def bisect(_: int, ends: tuple[Array, Array]) -> tuple[Array, Array]:
         low, high = ends
@@ -174,11 +215,9 @@ def _paired_t(
         too_far = tails(jnp.exp(middle), freedom) < 1 - confidence
         return jnp.where(too_far, low, middle), jnp.where(too_far, middle, high)
 
-    widest = jnp.asarray(20, standard_error.dtype)
+    widest = jnp.asarray(20, freedom.dtype)
     log_quantile, _ = lax.fori_loop(0, 60, bisect, (-widest, widest))
-    margin = standard_error * jnp.exp(log_quantile)
-    p_value = jnp.where(average == 0, 1, tails(average / standard_error, freedom))
-    return Comparison(Interval(average, average - margin, average + margin), p_value)
+    return jnp.exp(log_quantile)
 
 
 def _exact_t_tails(t: Array, freedom: Array) -> Array:
@@ -205,5 +244,11 @@ def _mcnemar_checks(codes: Codes, weights: Array, confidence: Array) -> list[Che
     return [*label_checks(codes, weights), _confidence_check(confidence)]
 
 
-def _t_checks(differences: Array, weights: Array, confidence: Array, **_: object) -> list[Check]:
-    return [checks.usable_rows("first - second", differences), _confidence_check(confidence)]
+def _difference_checks(
+    values: Array, weights: Array, confidence: Array, **_: object
+) -> list[Check]:
+    return [checks.usable_rows("first - second", values), _confidence_check(confidence)]
+
+
+def _score_checks(values: Array, weights: Array, confidence: Array, **_: object) -> list[Check]:
+    return [checks.usable_rows("scores", values), _confidence_check(confidence)]

@@ -8,6 +8,7 @@ from jax import Array
 
 from jaxml.core import checks
 from jaxml.core.checks import Check
+from jaxml.core.distances import safe_sqrt
 from jaxml.core.inputs import as_choice, as_numbers, cast, float_dtype
 from jaxml.core.linalg import or_one
 from jaxml.core.types import TableLike, VectorLike
@@ -28,6 +29,17 @@ def mean_squared_error(
 ) -> Array:
     """The mean of ``(y_pred - y_true)**2``: a scalar, or ``(targets,)`` for ``"raw_values"``."""
     return _run(_squared_error, y_true, y_pred, sample_weight, multioutput)
+
+
+def root_mean_squared_error(
+    y_true: TableLike,
+    y_pred: TableLike,
+    *,
+    sample_weight: VectorLike | None = None,
+    multioutput: str = "uniform_average",
+) -> Array:
+    """The root of each target's mean squared error: their mean, or all for ``"raw_values"``."""
+    return _run(_root_squared_error, y_true, y_pred, sample_weight, multioutput)
 
 
 def mean_absolute_error(
@@ -57,6 +69,10 @@ def r2_score(
 
 def _squared_error(true: Array, errors: Array, weights: Array) -> Array:
     return _mean_square(errors, weights)
+
+
+def _root_squared_error(true: Array, errors: Array, weights: Array) -> Array:
+    return safe_sqrt(_mean_square(errors, weights))
 
 
 def _absolute_error(true: Array, errors: Array, weights: Array) -> Array:

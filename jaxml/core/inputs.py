@@ -17,13 +17,17 @@ from jax.typing import DTypeLike
 from jaxml.core.checks import concrete
 from jaxml.core.columns import column_label
 from jaxml.core.devices import with_auto_axes
+from jaxml.core.frames import TIME_REMEDY, refuse_times, without_dictionaries
 from jaxml.core.host_memory import copy_with_room, usable_in_place
+from jaxml.core.labels import is_time
 from jaxml.core.semantics import standard_promotion
 from jaxml.core.types import PyTree, TableLike, VectorLike
 
 C = TypeVar("C")
 
 _SMALL_BYTES = 2**20
+# NumPy's kinds of these convert to float all the same.
+_NOT_NUMBERS = (str, np.datetime64, np.timedelta64)
 
 
 class Data(NamedTuple):
@@ -49,7 +53,9 @@ def as_numbers(name: str, value: PyTree) -> Array:
         array = jnp.asarray(value)
     else:
         array = _from_host(name, value)  # type: ignore[assignment]
-    if array.dtype.kind in "cmM":
+    if array.dtype.kind in "mM":
+        raise ValueError(f"{name} has dtype {array.dtype}, not real numbers. {TIME_REMEDY}")
+    if array.dtype.kind == "c":
         raise ValueError(f"{name} has dtype {array.dtype}. Convert it to real numbers.")
     return array
 
@@ -60,17 +66,27 @@ def _holds_tracer(values: list | tuple) -> bool:
 
 def _from_host(name: str, value: PyTree) -> np.ndarray:
     refuse_unreadable(name, value)
-    if np.ma.isMaskedArray(value):
-        value = np.ma.filled(value.astype(np.result_type(value.dtype, np.float32)), np.nan)
+    refuse_times(name, value)
+    cells = _masked_as_nan(without_dictionaries(value))
     try:
-        array = np.asarray(value)
+        array = np.asarray(cells)
     except ValueError as error:
         raise ValueError(f"{name} is not rectangular: its rows differ in length.") from error
     if array.dtype.names:
         raise ValueError(f"{name} is a structured array. Pass pandas.DataFrame({name}).")
     if array.dtype.kind in "OUST":
-        return _from_objects(name, np.asarray(value, dtype=object), value)
+        return _from_objects(name, np.asarray(cells, dtype=object), value)
     return array
+
+
+def _masked_as_nan(value: PyTree) -> PyTree:
+    if isinstance(value, list | tuple):
+        has_mask = any(issubclass(kind, np.ma.MaskedArray) for kind in set(map(type, value)))
+        return [_masked_as_nan(row) for row in value] if has_mask else value
+    # Times and records cannot hold NaN, and are refused by their dtype.
+    if not np.ma.isMaskedArray(value) or value.dtype.kind in "mM" or value.dtype.names:
+        return value
+    return np.ma.filled(value.astype(np.result_type(value.dtype, np.float32)), np.nan)
 
 
 def refuse_sparse(name: str, value: object) -> None:
@@ -100,7 +116,7 @@ def refuse_unreadable(name: str, value: object) -> None:
 def _from_objects(name: str, cells: np.ndarray, source: object) -> np.ndarray:
     kinds = np.frompyfunc(type, 1, 1)(cells.ravel())
     for kind in dict.fromkeys(kinds):
-        is_number = hasattr(kind, "__float__") and not issubclass(kind, str)
+        is_number = hasattr(kind, "__float__") and not issubclass(kind, _NOT_NUMBERS)
         if is_number or issubclass(kind, np.bool_):
             continue
         found = np.array([each is kind for each in kinds]).reshape(cells.shape)
@@ -111,10 +127,10 @@ def _from_objects(name: str, cells: np.ndarray, source: object) -> np.ndarray:
         place = f" in row {index[0]}" if index else ""
         if len(index) > 1:
             place += f", {column_label(source, index[1])}"
-        raise ValueError(
-            f"{name} is {cells[index]!r:.80}{place}, which is not a number. Convert it to one; "
-            "jaxml.preprocessing.TableEncoder encodes text."
-        )
+        remedy = "Convert it to one; jaxml.preprocessing.TableEncoder encodes text."
+        if is_time(cells[index]):
+            remedy = TIME_REMEDY
+        raise ValueError(f"{name} is {cells[index]!r:.80}{place}, which is not a number. {remedy}")
     return cells.astype(np.float64)
 
 

@@ -1,5 +1,7 @@
 """Columns of text, categories and gaps, as Python values on the host."""
 
+import datetime
+import decimal
 import numbers
 from collections.abc import Hashable
 from typing import Any, TypeAlias
@@ -8,25 +10,66 @@ import numpy as np
 
 # A value in a raw table, such as a number, a word, a date or None.
 Cell: TypeAlias = Hashable
-# A list, an array, or a pandas or polars column. They share no type, and neither is imported.
+# A list, an array, or a pandas, polars or Arrow column. They share no type, and none is imported.
 Column: TypeAlias = Any
+
+_NUMPY_TIMES = (np.datetime64, np.timedelta64)
+_NUMPY_CELLS = (np.generic, type(np.ma.masked))
 
 
 def plain(cell: Cell) -> Cell:
-    """A NumPy scalar as Python's."""
+    """A NumPy scalar as Python's, and a masked one as None."""
+    if cell is np.ma.masked:
+        return None
+    if isinstance(cell, np.datetime64 | np.timedelta64):
+        return _plain_time(cell)
     return cell.item() if isinstance(cell, np.generic) else cell
 
 
+def _plain_time(cell: np.datetime64 | np.timedelta64) -> Cell:
+    """``item`` gives a bare count for a unit that Python lacks, such as nanoseconds."""
+    value = cell.item()
+    if not isinstance(value, int):
+        return value
+    coarse = cell.astype(f"{cell.dtype.kind}8[us]")
+    has_fixed_length = np.datetime_data(cell.dtype)[0] not in ("Y", "M")
+    value = coarse.item()
+    if has_fixed_length and coarse == cell and not isinstance(value, int):
+        return value
+    return cell
+
+
+def is_time(cell: object) -> bool:
+    """Whether a cell is a date, a time of day or a duration."""
+    return isinstance(cell, (datetime.date, datetime.time, datetime.timedelta, *_NUMPY_TIMES))
+
+
 def cells_of(column: Column) -> list[Cell]:
-    """A column of any kind as a list."""
+    """A column of any kind as a list. A masked cell or a null is None."""
+    cells = _listed(column)
+    if any(issubclass(kind, _NUMPY_CELLS) for kind in set(map(type, cells))):
+        return [plain(cell) for cell in cells]
+    return cells
+
+
+def _listed(column: Column) -> list[Cell]:
+    shape = getattr(column, "shape", None)
+    if shape is not None and len(shape) != 1:
+        raise ValueError(f"one value for each row is needed, not shape {tuple(shape)}.")
+    if is_dictionary(column):
+        # Decoding it whole is many times faster than a cell at a time.
+        return column.cast(column.type.value_type).to_pylist()
+    if hasattr(column, "to_pylist"):
+        return column.to_pylist()
     if hasattr(column, "to_list"):
-        column = column.to_list()
-    # Unlike asarray, fromiter leaves a tuple in a list as one cell.
-    is_array = hasattr(column, "shape")
-    cells = np.asarray(column, object) if is_array else np.fromiter(column, object)
-    if cells.ndim != 1:
-        raise ValueError(f"one value for each row is needed, not shape {cells.shape}.")
-    return [plain(cell) for cell in cells]
+        return column.to_list()
+    if shape is None:
+        return list(column)
+    if not isinstance(getattr(column, "dtype", None), np.dtype):
+        # Left to itself, NumPy would make floats of pandas's integers that have a gap.
+        return np.asarray(column, object).tolist()
+    array = np.asanyarray(column)
+    return list(array) if array.dtype.kind in "mM" else array.tolist()
 
 
 def is_gap(cell: Cell, marks: tuple[Cell, ...]) -> bool:
@@ -38,11 +81,19 @@ def is_gap(cell: Cell, marks: tuple[Cell, ...]) -> bool:
     return is_nan or cell in marks
 
 
+def is_dictionary(column: Column) -> bool:
+    """Whether a column is Arrow's kind of category."""
+    return hasattr(type(column), "type") and type(column.type).__name__ == "DictionaryType"
+
+
 def declared_order(column: Column) -> Column | None:
-    """The values of a pandas category or a polars Enum, in their order."""
+    """The values of a pandas category, a polars Enum or an ordered Arrow dictionary, in order."""
     dtype = getattr(column, "dtype", None)
     if type(dtype).__name__ in ("CategoricalDtype", "Enum"):
         return column.dtype.categories
+    if is_dictionary(column) and column.type.ordered:
+        chunks = getattr(column, "chunks", [column])
+        return [value for chunk in chunks for value in chunk.dictionary.to_pylist()]
     return None
 
 
@@ -58,5 +109,11 @@ def _without_repeats(column: Column, gaps: tuple[Cell, ...]) -> list[Cell]:
     return [cell for cell in dict.fromkeys(cells_of(column)) if not is_gap(cell, gaps)]
 
 
-def _numbers_first(cell: Cell) -> tuple[int, numbers.Real | str]:
-    return (0, cell) if isinstance(cell, numbers.Real) else (1, str(cell))
+def _numbers_first(cell: Cell) -> tuple[int, object]:
+    if isinstance(cell, datetime.timedelta):
+        return (2, cell / datetime.timedelta(seconds=1))
+    if isinstance(cell, np.timedelta64):
+        return (2, cell.astype("m8[ns]") / np.timedelta64(1, "s"))
+    if isinstance(cell, numbers.Real | decimal.Decimal):
+        return (0, cell)
+    return (1, str(cell))

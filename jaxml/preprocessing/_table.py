@@ -1,7 +1,6 @@
 """Text, categories and gaps as numbers, once, on the host."""
 
 import dataclasses
-import numbers
 from collections.abc import Iterable, Mapping
 from typing import cast
 
@@ -10,9 +9,11 @@ import numpy as np
 from jaxml.core.columns import ColumnNames
 from jaxml.core.containers import STATIC, container
 from jaxml.core.inputs import as_choice
-from jaxml.core.labels import Cell, Column, cells_of, distinct, is_gap
+from jaxml.core.labels import Cell, Column, cells_of
 from jaxml.core.types import Counts, TableLike, VectorLike
-from jaxml.preprocessing import _raw
+from jaxml.core.warn import warn
+from jaxml.preprocessing import _coding, _raw, _twice
+from jaxml.preprocessing._matching import is_text
 from jaxml.preprocessing._raw import RawTable, Values
 
 
@@ -54,8 +55,8 @@ class TableEncoder:
         """Read the schema. Text, boolean and category columns are categorical.
 
         Args:
-            X: A pandas or polars DataFrame, a dict of columns, or rows.
-            y: Class labels of any kind. Leave it out for regression.
+            X: A pandas, polars or Arrow table, a dict of columns, or rows.
+            y: Class labels of any kind. A regression does not need it.
             missing: One or more values that mark a gap, such as ``"?"``, beside None and NaN.
             categories: Columns to take as categorical, with their values in order, or with None
                 for those in ``X``. Otherwise values are sorted, or keep a category dtype's order.
@@ -67,20 +68,28 @@ class TableEncoder:
         for name in chosen:
             if name not in columns:
                 raise ValueError(f"categories or ordinal names {name!r}, not a column of X.")
-        is_several = np.iterable(missing) and not _raw.is_text(missing)
+        is_several = np.iterable(missing) and not is_text(missing)
         gaps = tuple(cells_of(missing if is_several else [missing]))
 
         def categories_of(name: Cell) -> Values | None:
             if name not in chosen:
                 return _raw.inferred_categories(name, columns[name], gaps)
             if chosen[name] is None:
-                return distinct(columns[name], gaps)
+                return _raw.values_of(columns[name], gaps)
             return tuple(dict.fromkeys(cells_of(chosen[name])))
+
+        found = []
+        for name, column in columns.items():
+            with _raw.reading(f"column {name!r}"):
+                known = categories_of(name)
+                if _is_wholly_missing(name, column, known, gaps):
+                    warn(f"every cell of column {name!r} is missing. Fill it in, or remove it.")
+            found.append(known)
 
         return cls(
             columns=cast(ColumnNames, tuple(columns)),
-            categories=tuple(map(categories_of, columns)),
-            classes=None if y is None else distinct(y, gaps),
+            categories=tuple(found),
+            classes=_classes_in(y, gaps),
             missing=gaps,
             unseen=as_choice("unseen", unseen, ("missing", "error")),
             ordinal=tuple(ordinal or ()),
@@ -104,7 +113,11 @@ class TableEncoder:
         return max(len(self._classes()), 2)
 
     def encode(self, X: RawTable) -> np.ndarray:
-        """Float64 of shape ``(n, d)``. Named columns are matched by name, and others ignored."""
+        """Float64 of shape ``(n, d)``. Named columns are matched by name, and others ignored.
+
+        A cell finds its category however it is typed, so that 2 is ``"2"``. An array that is
+        evidently encoded already is refused.
+        """
         columns = _raw.split_columns(X)
         if not _raw.has_names(X):
             if len(columns) != len(self.columns):
@@ -113,12 +126,24 @@ class TableEncoder:
         for name in self.columns:
             if name not in columns:
                 raise ValueError(f"X lacks the column {name!r}.")
-        pairs = zip(self.columns, self.categories, strict=True)
-        return np.column_stack([self._encoded(name, columns[name], known) for name, known in pairs])
+
+        encoded: dict[Cell, np.ndarray] = {}
+        coded: dict[Cell, _coding.Coded] = {}
+        for name, known in zip(self.columns, self.categories, strict=True):
+            with _raw.reading(f"column {name!r}"):
+                if known is None:
+                    encoded[name] = _coding.amounts(name, columns[name], self.missing)
+                else:
+                    coded[name] = _coding.coded(columns[name], known, self.missing)
+        if not _raw.has_names(X):
+            _twice.check_table(coded)
+        for key, column in coded.items():
+            encoded[key] = _coding.category_codes(key, column, self.unseen)
+        return np.column_stack([encoded[name] for name in self.columns])
 
     def decode(self, X: TableLike) -> dict[Cell, np.ndarray]:
         """The columns of an encoded table ``(n, d)``, by name. A missing category is None."""
-        table = np.asarray(X, float)
+        table = np.where(_mask_of(X), np.nan, np.asarray(X, float))
         if table.shape[1:] != (len(self.columns),):
             raise ValueError(f"X has shape {table.shape}, not (rows, {len(self.columns)}).")
         decoded: dict[Cell, np.ndarray] = {}
@@ -128,15 +153,13 @@ class TableEncoder:
 
     def encode_labels(self, y: VectorLike) -> np.ndarray:
         """Whole numbers of shape ``(n,)``."""
-        cells = cells_of(y)
-        codes = {label: code for code, label in enumerate(self._classes())}
-        for row, cell in enumerate(cells):
-            if is_gap(cell, self.missing) or cell not in codes:
-                raise ValueError(
-                    f"y is {cell!r} in row {row}, which is not among the classes "
-                    f"{self.classes!r:.200}. Label that row, or remove it."
-                )
-        return np.array([codes[cell] for cell in cells], np.int32)
+        classes = self._classes()
+        with _raw.reading("y"):
+            labels = _coding.coded(y, classes, self.missing)
+        _twice.check_labels(labels)
+        codes = _coding.label_codes(labels)
+        _coding.warn_of_amounts(classes)
+        return codes
 
     def decode_labels(self, codes: VectorLike) -> np.ndarray:
         """The labels, as objects. A code that is no class, such as -1, gives None."""
@@ -144,38 +167,34 @@ class TableEncoder:
         given = np.asarray(codes)
         if given.dtype.kind not in "iu":
             raise ValueError(f"codes must be whole numbers, as from predict, not {given.dtype}.")
-        return _decoded(given, classes)
+        return _decoded(np.where(_mask_of(codes), -1, given.astype(np.int64)), classes)
 
     def _classes(self) -> Values:
         if self.classes is None:
             raise ValueError("this encoder knows no classes. Pass y to TableEncoder.fit.")
         return self.classes
 
-    def _encoded(self, name: Cell, column: Column, known: Values | None) -> np.ndarray:
-        if known is None and _raw.holds_numbers(column):
-            values = np.asarray(column, float)
-            marks = [mark for mark in self.missing if isinstance(mark, numbers.Real)]
-            return np.where(np.isin(values, np.array(marks, float)), np.nan, values)
 
-        cells = cells_of(column)
-        codes = {value: float(code) for code, value in enumerate(known or ())}
-        if_unseen = np.nan if self.unseen == "missing" else None
+def _is_wholly_missing(name: Cell, column: Column, known: Values | None, gaps: Values) -> bool:
+    if len(column) == 0:
+        return False  # An empty table only declares a schema.
+    if known is None:
+        return bool(np.isnan(_coding.amounts(name, column, gaps)).all())
+    return bool((_coding.coded(column, known, gaps).codes == _coding.GAP).all())
 
-        def number_for(cell: Cell) -> float:
-            if is_gap(cell, self.missing):
-                return np.nan
-            number = _raw.as_number(cell) if known is None else codes.get(cell, if_unseen)
-            if number is None:
-                wanted = "a number" if known is None else "one of its categories"
-                raise ValueError(
-                    f"X is {cell!r} in row {cells.index(cell)}, column {name!r}, which is not "
-                    f"{wanted}. If it marks a gap, pass missing={cell!r} to TableEncoder.fit."
-                )
-            return number
 
-        # A long column has few distinct cells, and each is read once.
-        read = {cell: number_for(cell) for cell in dict.fromkeys(cells)}
-        return np.array([read[cell] for cell in cells], float)
+def _classes_in(y: VectorLike | None, gaps: Values) -> Values | None:
+    if y is None:
+        return None
+    is_table = len(getattr(y, "shape", ())) == 2
+    if is_table and np.asarray(y).dtype.kind in "iuf":
+        return None  # A regression's several targets.
+    with _raw.reading("y"):
+        return _raw.values_of(y, gaps)
+
+
+def _mask_of(cells: object) -> np.ndarray | np.bool_:
+    return cells.mask if isinstance(cells, np.ma.MaskedArray) else np.False_
 
 
 def _decoded(codes: np.ndarray, values: Values) -> np.ndarray:

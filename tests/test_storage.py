@@ -1,6 +1,7 @@
 import dataclasses
 import json
 import os
+import stat
 from pathlib import Path
 from typing import NamedTuple
 
@@ -176,6 +177,72 @@ def test_no_cut_or_changed_byte_goes_unnoticed(path):
         except ValueError as error:
             found = tree if str(path) in str(error) else None
         assert_identical(found, tree)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [(b"(8000,)", b"(4000,)"), (b"(8000,)", b"(9000,)"), (b"<f8", b"<f4"), (b"0,), }", b"0,(, }")],
+)
+def test_a_changed_header_of_a_large_array_is_noticed(path, old, new):
+    # A small array would not do: it is read in one piece, checksum and all.
+    jaxml.save(path, np.arange(8000.0))
+    path.write_bytes(path.read_bytes().replace(old, new))
+    with pytest.raises(ValueError, match="is damaged"):
+        jaxml.load(path)
+
+
+def test_the_file_is_a_plain_archive_and_nothing_is_pickled(path):
+    jaxml.save(path, np.arange(3))
+    with pytest.raises(ValueError, match="allow_pickle"):
+        jaxml.save(path, np.zeros(1, [("cell", object)]))
+    with np.load(path) as archive:
+        assert archive.files == ["manifest", "array0"]
+        assert archive["array0"].tolist() == [0, 1, 2]
+
+
+def mode_of(path):
+    return stat.S_IMODE(path.stat().st_mode)
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o640, 0o666, 0o400], ids=oct)
+def test_a_file_keeps_its_permissions_even_while_it_is_written(path, mode, monkeypatch):
+    write_array, seen = np.lib.format.write_array, []
+
+    def watch(*arguments, **options):
+        seen.extend(map(mode_of, path.parent.iterdir()))
+        write_array(*arguments, **options)
+
+    jaxml.save(path, "old")
+    path.chmod(mode)
+    os.utime(path, (0, 0))
+    monkeypatch.setattr(np.lib.format, "write_array", watch)
+    assert reloaded(path, "new") == "new"
+    assert [*seen, mode_of(path)] == [mode] * 3
+    assert path.stat().st_mtime > 0
+
+
+def test_a_new_file_has_the_usual_permissions(path):
+    jaxml.save(path, 1)
+    path.with_name("other").touch()
+    assert mode_of(path) == mode_of(path.with_name("other"))
+
+
+def test_a_groups_rights_go_to_no_other_group(path, monkeypatch):
+    def refuse(*_):
+        raise PermissionError
+
+    jaxml.save(path, 1)
+    groups = {1, 2} if os.geteuid() == 0 else set(os.getgroups())
+    others = groups - {path.stat().st_gid}
+    if not others:
+        pytest.skip("this user is in one group only")
+    os.chown(path, -1, min(others))
+    path.chmod(0o664)
+    jaxml.save(path, 2)
+    assert (path.stat().st_gid, mode_of(path)) == (min(others), 0o664)
+    monkeypatch.setattr(os, "chown", refuse)
+    jaxml.save(path, 3)
+    assert mode_of(path) == 0o644
 
 
 def test_foreign_and_newer_files(path):

@@ -2,19 +2,21 @@
 
 import json
 import os
-import uuid
 import zipfile
-from pathlib import Path
+import zlib
 
 import numpy as np
 
 from jaxml.core.types import PyTree
 from jaxml.core.warn import warn
 from jaxml.storage._encoding import Node, Reader, Writer
+from jaxml.storage._replacing import replacing
 
 __all__ = ["load", "save"]
 
 FORMAT_VERSION = 1
+
+_SIGNS_OF_DAMAGE = (zipfile.BadZipFile, zlib.error, ValueError, EOFError, OSError, RuntimeError)
 
 
 def save(path: str | os.PathLike, tree: PyTree) -> None:
@@ -22,7 +24,8 @@ def save(path: str | os.PathLike, tree: PyTree) -> None:
 
     Its leaves may have any shape, so stacked fits are saved like single ones.
 
-    The file is replaced in one step, so a crash leaves either the old one or the new.
+    The file is replaced in one step, so a crash leaves either the old one or the new. It keeps
+    the old one's permissions.
 
     Args:
         path: Its folder must exist.
@@ -32,17 +35,11 @@ def save(path: str | os.PathLike, tree: PyTree) -> None:
     writer = Writer()
     manifest = {"format": "jaxml", "version": FORMAT_VERSION, "tree": writer.write(tree, "tree")}
     text = np.frombuffer(json.dumps(manifest).encode(), np.uint8)
-    target = Path(path).resolve()
-    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("xb") as file:
-            np.savez(file, manifest=text, allow_pickle=False, **writer.arrays)
-            file.flush()
-            # Otherwise a power cut could leave the new name on an empty file.
-            os.fsync(file.fileno())
-        partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
+    # np.savez cannot be told to refuse pickle in NumPy 2.0.
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, array in {"manifest": text, **writer.arrays}.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
 
 
 def load(path: str | os.PathLike, like: PyTree = None) -> PyTree:
@@ -76,8 +73,11 @@ def _read_archive(path: str | os.PathLike) -> dict[str, np.ndarray]:
     # The file is opened apart, so that one that is missing is not called damaged.
     with open(path, "rb") as file:
         try:
+            # NumPy believes an array's header, and a wrong one can stop it short of the checksum.
+            if damaged := zipfile.ZipFile(file).testzip():
+                raise zipfile.BadZipFile(f"{damaged} does not match its checksum.")
             return dict(np.lib.npyio.NpzFile(file, allow_pickle=False))
-        except (zipfile.BadZipFile, ValueError, EOFError, OSError, RuntimeError) as error:
+        except _SIGNS_OF_DAMAGE as error:
             raise ValueError(f"{path} is damaged, cut short or not a jaxml file.") from error
 
 

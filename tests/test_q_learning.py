@@ -3,6 +3,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 
 import jaxml
@@ -147,6 +149,146 @@ def test_a_log_is_read_by_its_names():
     assert q_learning.loss(q_learning.fit(own, **options), own.iloc[:, ::-1]) < 1e-10
 
 
+# State 1 ends the episode. State 2 leads to it, but met the time limit: its value is 0.9 * 10.
+STEPS = {"reward": [-1, 10, 0], "next_state": [1, 0, 1], "state": [0, 1, 2], "action": [0, 0, 0]}
+TERMINATED, TRUNCATED, EITHER = [False, True, False], [False, False, True], [False, True, True]
+ARRAY = np.c_[STEPS["state"], STEPS["action"], STEPS["reward"], STEPS["next_state"]]
+
+
+def fit_steps(log):
+    return q_learning.fit(log, n_states=3, n_actions=1, alpha=1)
+
+
+@pytest.mark.parametrize("table", [pd.DataFrame, pl.DataFrame, pa.table])
+@pytest.mark.parametrize(
+    "flags",
+    [
+        {"terminated": TERMINATED},
+        {"truncated": TRUNCATED, "terminated": TERMINATED},
+        {"terminated": TERMINATED, "truncated": EITHER},
+        {"done": EITHER, "terminated": TERMINATED},
+        {"done": EITHER, "truncated": TRUNCATED},
+        {"done": EITHER, "truncated": [None, None, True]},
+        {"done": TERMINATED, "truncated": EITHER},
+        {"done": EITHER, "terminated": TERMINATED, "truncated": EITHER},
+        {"done": EITHER, "terminated": [False] * 3, "truncated": TRUNCATED},
+        {"terminal": TERMINATED, "episode": ["a", "a", "b"]},
+        {"is_done": EITHER, "truncated": TRUNCATED},
+    ],
+    ids="+".join,
+)
+def test_an_end_has_no_future_and_a_time_limit_has(table, flags):
+    log = table(flags | STEPS)
+    fit = fit_steps(log)
+    assert_close(q_learning.values(fit), [8, 10, 9], 1e-6)
+    assert q_learning.loss(fit, log) < 1e-10
+    assert q_learning.loss(fit, table(STEPS | {"done": TERMINATED})) < 1e-10
+    ordered = q_learning.SPEC.cells.in_standard_order(log)
+    np.testing.assert_array_equal(np.asarray(ordered), np.c_[ARRAY, TERMINATED])
+
+
+def test_a_sweep_reads_a_log_by_its_names():
+    log = pd.concat([pd.DataFrame(STEPS | {"truncated": TRUNCATED, "done": EITHER})] * 10)
+    options = {"n_states": 3, "n_actions": 1}
+    found = jaxml.sweep(q_learning, log, grid={"alpha": [0.001, 1]}, options=options, cv=2)
+    assert found.scores[1].max() < 1e-10
+    assert_close(q_learning.values(found.fit), [8, 10, 9], 1e-6)
+    assert q_learning.loss(found.fit, log) < 1e-10
+
+
+def test_six_unnamed_columns_end_with_terminated_and_truncated():
+    log = np.c_[ARRAY, TERMINATED, TRUNCATED]
+    assert_close(q_learning.values(fit_steps(log)), [8, 10, 9], 1e-6)
+    assert q_learning.loss(jax.jit(fit_steps)(log), log) < 1e-10
+    with pytest.warns(UserWarning, match="every truncated row is terminated too"):
+        fit_steps(np.c_[ARRAY, EITHER, TRUNCATED])
+    with pytest.raises(ValueError, match=r"X is 0\.5 in row 0, column 5"):
+        fit_steps(np.c_[ARRAY, TERMINATED, [0.5, 1, 1]])
+
+
+@pytest.mark.parametrize("name", ["discount", "weight", "terminal", "timeout", "truncated"])
+def test_a_column_that_is_not_read_is_named_once(name):
+    log = pd.DataFrame(STEPS | {"done": TERMINATED, name: [0.5, 1, 1]})
+    with pytest.warns(UserWarning, match=rf"\['{name}'\] are not read") as caught:
+        fit = fit_steps(log)
+    assert len(caught) == 1
+    with pytest.warns(UserWarning, match=rf"\['{name}'\] are not read"):
+        assert q_learning.loss(fit, log) < 1e-10
+
+
+def test_a_name_that_belies_its_position_and_a_bad_flag_are_named():
+    names = ["obs", "action", "reward", "next_obs", "truncated"]
+    with pytest.warns(UserWarning, match="by position: 'truncated' as terminated"):
+        fit_steps(pd.DataFrame(np.c_[ARRAY, TRUNCATED], columns=names))
+    with pytest.raises(ValueError, match=r"X is 2 in row 1, column 4 \('done'\)"):
+        fit_steps(pd.DataFrame(STEPS | {"done": [0, 2, 1], "truncated": TRUNCATED}))
+
+
+def test_a_log_of_gymnasiums_own_steps_gives_the_exact_values():
+    env = gymnasium.make("FrozenLake-v1", is_slippery=False, max_episode_steps=12)
+    env.action_space.seed(0)
+    state, _ = env.reset(seed=0)
+    rows = []
+    for _ in range(20_000):
+        action = env.action_space.sample()
+        after, reward, terminated, truncated, _ = env.step(action)
+        rows.append((state, action, reward, after, terminated or truncated, terminated, truncated))
+        state = env.reset()[0] if terminated or truncated else after
+    names = ["state", "action", "reward", "next_state", "done", "terminated", "truncated"]
+    fit = q_learning.fit(pd.DataFrame(rows, columns=names), n_states=16, n_actions=4, alpha=1)
+    # The goal is six moves from the start, and pays 1.
+    assert_close(q_learning.values(fit)[0], 0.9**5, 1e-6)
+    exact = q_learning.value_iteration(q_learning.from_outcomes(env.unwrapped.P))
+    assert_close(q_learning.values(fit), q_learning.values(exact), 1e-6)
+
+
+def first_states(world, steps):
+    run = q_learning.train(world, key=KEY, steps=steps, horizon=1)
+    return np.asarray(run.info["visits"]).sum(axis=1)
+
+
+@pytest.mark.parametrize("name", ["FrozenLake-v1", "CliffWalking-v1", "Taxi-v4"])
+def test_episodes_start_where_gymnasiums_do(name):
+    env = gymnasium.make(name).unwrapped
+    world = q_learning.from_outcomes(env.P, start=env.initial_state_distrib)
+    env.reset(seed=0)
+    theirs = {env.reset()[0] for _ in range(5000)}
+    assert set(np.flatnonzero(first_states(world, 5000))) == theirs
+
+
+def test_starts_have_the_stated_chances_and_are_saved(dtype, tmp_path):
+    chances = [0.7, 0, 0.1, 0.2]
+    world = q_learning.world([[0]] * 4, np.zeros(4, dtype), start=chances)
+    jaxml.save(tmp_path / "world.npz", world)
+    counts = first_states(jaxml.load(tmp_path / "world.npz"), 20_000)
+    assert counts[1] == 0
+    np.testing.assert_allclose(counts / 20_000, chances, atol=0.01)
+
+
+def test_a_list_of_states_is_no_distribution():
+    def starts(n_states, start, **options):
+        world = q_learning.world([[0]] * n_states, [0] * n_states, start=start, **options)
+        return world.start.tolist()
+
+    assert starts(3, [0.0, 1.0]) == starts(2, [0, 1]) == [0, 1]
+    assert starts(3, np.arange(3.0)) == [0, 1, 2]
+    assert starts(2, [1.0, 0.0], terminal=1) == [0]
+    for start in ([0, 0, 1], [1.0, 0.0, 1.0], [0.0, 1.0]):
+        with pytest.warns(UserWarning, match="start has a 0 or a 1 for each state"):
+            assert starts(len(start), start) == start
+    with pytest.warns(UserWarning, match="terminal has a 0 or a 1 for each state"):
+        assert starts(3, None, terminal=[0, 0, 1]) == [2]
+
+
+@pytest.mark.parametrize(
+    ("layout", "visits"),
+    [(["S.H", "..G"], [133, 63, 0, 68, 36, 0]), (["S.H", "SSG"], [102, 50, 0, 88, 60, 0])],
+)
+def test_a_key_gives_the_run_that_it_gave_in_the_release(layout, visits):
+    run = q_learning.train(q_learning.grid_world(layout, slip=0.5), key=KEY, steps=300, epsilon=1)
+    assert run.info["visits"].sum(axis=1).tolist() == visits
+
+
 def test_padding_is_not_replayed_and_new_sizes_share_programs(r, compilations):
     log = np.c_[r.integers([4, 2], size=(99, 2)), r.normal(size=99), r.integers(4, size=99)]
 
@@ -192,6 +334,10 @@ def test_a_sweep_prefers_a_small_rate_for_noisy_rewards(r):
         (lambda: q_learning.world([[[0.5]]], [0]), "state 0, action 0, probabilities"),
         (lambda: q_learning.world([[0]], [np.nan]), "rewards must be finite"),
         (lambda: q_learning.world([[0], [0]], [0, 1], terminal=1, start=1), "must start in"),
+        (lambda: q_learning.world([[0], [0]], [0, 1], start=[0.5, 0.4]), "sum to 0.9"),
+        (lambda: q_learning.world([[0], [0]], [0, 1], start=[1.5, -0.5]), "-0.5 in entry 1"),
+        (lambda: q_learning.world([[0], [0]], [0, 1], start=[np.nan, 1]), "nan in entry 0"),
+        (lambda: q_learning.world([[0]], [0], start=[0.5, 0.5]), "probability for each of the 1"),
         (lambda: q_learning.from_outcomes({"a": {0: [(1, 0, 0, 0)]}}), "numbered from 0"),
         (lambda: q_learning.grid_world(["S?"]), r"layout has '\?'"),
         (lambda: q_learning.grid_world(["S", ".."]), "all of one length"),

@@ -19,12 +19,13 @@ from jax import Array
 
 from jaxml.core import checks, door, linalg, programs
 from jaxml.core.cells import Layout
+from jaxml.core.containers import names_of
 from jaxml.core.fit import Fit, params_of, report
 from jaxml.core.inputs import Data, as_count, as_key, as_numbers, as_option, refuse_stacked
 from jaxml.core.options import Count, Number, Option
 from jaxml.core.spec import Options, Spec, Target
 from jaxml.core.types import PyTree, ScalarLike, TableLike, VectorLike
-from jaxml.models.q_learning import _acting, _log, _planning, _replay
+from jaxml.models.q_learning import _acting, _columns, _log, _planning, _replay
 from jaxml.models.q_learning._building import from_outcomes, grid_world, world
 from jaxml.models.q_learning._rule import Params, UpdateRule, from_0_to_1, state_value
 from jaxml.models.q_learning._worlds import Environment, World, as_legal
@@ -126,8 +127,9 @@ def fit(
     """Learn from logged transitions, in their order.
 
     Args:
-        X: The columns ``state``, ``action``, ``reward``, ``next_state`` and perhaps ``done``, in
-            that order or under those names. ``done`` may also be called ``terminated``.
+        X: The columns ``state``, ``action``, ``reward``, ``next_state`` and perhaps ``terminated``
+            (or ``done``) and ``truncated``, in that order or under those names. A row that is only
+            truncated keeps its next state's value.
         n_states, n_actions: The shape of Q.
         weights: A row of weight ``w`` moves Q by ``1 - (1 - alpha)**w``, as ``w`` repeats do.
         gamma, alpha, decay, init: As for :func:`train`.
@@ -138,7 +140,7 @@ def fit(
     return door.run_fit(
         SPEC,
         # Ordered here, so that messages and the fit's column names speak of the columns read.
-        _log.in_standard_order(X),
+        _columns.in_standard_order(X),
         None,
         weights,
         n_states=n_states,
@@ -206,9 +208,12 @@ def predict(params: Params | Fit[Params], states: VectorLike) -> Array:
 def loss(params: Params | Fit[Params], X: TableLike, *, weights: VectorLike | None = None) -> Array:
     """Half the mean of ``(r + gamma max Q(s', .) - Q(s, a))**2``, over logged transitions.
 
-    A scalar, for ``X`` of shape ``(n, 4)`` or ``(n, 5)``.
+    A scalar, for ``X`` of shape ``(n, 4)``, ``(n, 5)`` or ``(n, 6)``, as for :func:`fit`.
     """
-    return door.run_loss(SPEC, _replay.td_loss, params, _log.in_standard_order(X), None, weights)
+    # Names of the user's own are matched to those of the fit, if it has any.
+    has_names = names_of(params_of(params)) is not None
+    log = _columns.by_name(X) if has_names else _columns.in_standard_order(X)
+    return door.run_loss(SPEC, _replay.td_loss, params, log, None, weights)
 
 
 def _greedy(q: Array) -> Array:
@@ -273,7 +278,7 @@ def _counts_passes(name: str, value: Array) -> checks.Check:
 
 def _layout(params: Params) -> Layout:
     refuse_stacked(params.q.ndim == 2, q=params.q)
-    # A log may have a fifth column, whether or not the one that was fitted had.
+    # A log may have more columns, whether or not the one that was fitted had.
     return Layout(columns=4)
 
 

@@ -89,14 +89,14 @@ class _Draws(NamedTuple):
 
     active: Array
     for_action: Array
-    for_env: Array
+    for_env: PyTree
 
 
 def act_and_learn(
     env: World | Environment, key: Array, rule: UpdateRule, behaviour: Behaviour, steps: int
 ) -> tuple[Fit[Params], Stray]:
     """Take this many steps, beginning a new episode whenever one ends."""
-    tables = (env.reward, env.probability) if isinstance(env, World) else ()
+    tables = (env.reward, env.probability, env.start_probability) if isinstance(env, World) else ()
     inputs = (rule, behaviour, tables)
     env, rule, behaviour = lax.stop_gradient((env, rule, behaviour))
     dtype = rule.gamma.dtype
@@ -128,7 +128,8 @@ def act_and_learn(
         return agent, agent.reward_sum
 
     zero = jnp.zeros((), dtype)
-    (first_draw,) = env._draws(jax.random.fold_in(key, 0), 1)
+    first_draws = env._draws(jax.random.fold_in(key, 0), 1)
+    first_draw = jax.tree.map(lambda column: column[0], first_draws)
     agent = _Agent(
         q=rule.first_table(legal),
         visits=jnp.zeros(legal.shape, jnp.int32),

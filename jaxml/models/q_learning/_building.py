@@ -9,6 +9,7 @@ import numpy as np
 from jaxml.core import checks
 from jaxml.core.inputs import as_numbers, cast, float_dtype
 from jaxml.core.types import TableLike, VectorLike
+from jaxml.core.warn import warn
 from jaxml.models.q_learning._worlds import World, as_legal
 
 T = TypeVar("T")
@@ -40,7 +41,8 @@ def world(
             the reward on entering each.
         terminal: The states that end an episode: their numbers, or a boolean for each state.
         legal: Which actions exist, shape ``(states, actions)``. The others' entries are ignored.
-        start: One or more states to begin in. By default, any that is not terminal.
+        start: Where episodes begin: one or more states, a boolean for each state, or a
+            probability (a float) for each. By default, in any state that is not terminal.
     """
     moves = np.asarray(as_numbers("transitions", transitions))
     payoffs = np.asarray(as_numbers("rewards", rewards))
@@ -53,6 +55,7 @@ def world(
             f"rewards has shape {payoffs.shape}, for {n_states} states and {n_actions} actions."
         )
     allowed = np.array(as_legal(legal, n_states, n_actions))
+    _warn_if_like_a_mask("terminal", terminal, n_states)
     allowed[_as_states("terminal", terminal, n_states)] = False
 
     if moves.ndim == 2:
@@ -77,7 +80,8 @@ def from_outcomes(
     """A world from lists, as in Gymnasium's ``env.unwrapped.P``.
 
     ``outcomes[state][action]`` lists ``(probability, next_state, reward, done)``. An action that is
-    absent, or lists nothing, is illegal. ``start`` is as for :func:`world`.
+    absent, or lists nothing, is illegal. ``start`` is as for :func:`world`, and may be Gymnasium's
+    ``env.unwrapped.initial_state_distrib``.
 
     The result's ``legal`` has shape ``(states, actions)``.
     """
@@ -185,6 +189,55 @@ def _as_states(name: str, states: VectorLike, n_states: int) -> np.ndarray:
     return given.astype(np.int32)
 
 
+def _warn_if_like_a_mask(name: str, states: VectorLike, n_states: int) -> None:
+    """A 0 or a 1 for each state is a list of states too, though seldom meant as one."""
+    given = np.asarray(as_numbers(name, states))
+    if given.dtype == bool or given.size != n_states or not np.isin(given, (0, 1)).all():
+        return
+    # Integers with no repeat, as in [0, 1], are an ordinary list.
+    if given.dtype.kind == "f" or len(np.unique(given)) < n_states:
+        warn(
+            f"{name} has a 0 or a 1 for each state, and is read as a list of the states 0 and 1. "
+            "To mark states instead, pass booleans."
+        )
+
+
+def _is_distribution(start: np.ndarray, has_action: np.ndarray) -> bool:
+    """Whether these numbers are a probability for each state, and not a list of states."""
+    if start.dtype.kind != "f" or start.size != len(has_action):
+        return False
+    if np.any(start != np.floor(start)):
+        return True
+    is_one_hot = start.min() >= 0 and start.sum() == 1
+    # Only with two states is a one-hot vector also a sensible list: that of both.
+    lists_both = len(has_action) == 2 and has_action.all()
+    return bool(is_one_hot and not lists_both)
+
+
+def _as_starts(start: VectorLike, has_action: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    """The states in which episodes begin, and their probabilities unless those are equal."""
+    n_states = len(has_action)
+    given = np.asarray(as_numbers("start", start)).ravel()
+    if not _is_distribution(given, has_action):
+        if np.any((given > 0) & (given < 1)):
+            raise ValueError(
+                f"start has {given.size} numbers, with fractions: give whole states, or a "
+                f"probability for each of the {n_states}."
+            )
+        _warn_if_like_a_mask("start", given, n_states)
+        return _as_states("start", given, n_states), None
+
+    bad = np.flatnonzero(~(given >= 0))
+    if bad.size:
+        raise ValueError(f"start is {given[bad[0]]} in entry {bad[0]}, which is no probability.")
+    total = given.sum(dtype=np.float64)
+    if not abs(total - 1) < _SUM_TOLERANCE:
+        raise ValueError(f"start's probabilities sum to {total:g}, not 1.")
+    states = np.flatnonzero(given)
+    chances = given[states] / total
+    return states, None if np.all(chances == chances[0]) else chances
+
+
 def _checked_world(
     probability: np.ndarray,
     next_state: np.ndarray,
@@ -203,7 +256,7 @@ def _checked_world(
     _refuse_unless(np.isfinite(reward), legal, "rewards must be finite")
 
     has_action = np.asarray(legal.any(axis=1))
-    first_states = _as_states("start", has_action if start is None else start, len(legal))
+    first_states, chances = _as_starts(has_action if start is None else start, has_action)
     if not len(first_states) or not has_action[first_states].all():
         raise ValueError("episodes must start in one or more states that have a legal action.")
 
@@ -215,6 +268,7 @@ def _checked_world(
         done=jax.device_put(done | ~has_action[next_state]),
         legal=jax.device_put(legal),
         start=jax.device_put(first_states.astype(np.int32)),
+        start_probability=None if chances is None else jax.device_put(cast(chances, dtype)),
     )
 
 

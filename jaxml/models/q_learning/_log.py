@@ -9,7 +9,6 @@ from jax import Array
 
 from jaxml.core import checks
 from jaxml.core.cells import Ids, Layout, Numbers
-from jaxml.core.columns import column_names
 from jaxml.core.inputs import (
     Data,
     Sizes,
@@ -22,11 +21,9 @@ from jaxml.core.inputs import (
 )
 from jaxml.core.types import TableLike, VectorLike
 from jaxml.core.warn import warn
+from jaxml.models.q_learning import _columns
 
-_NEEDED_COLUMNS = ("state", "action", "reward", "next_state")
-# The second is Gymnasium's name. Its "truncated" is no end, as the last state keeps its value.
-_END_COLUMNS = ("done", "terminated")
-_STATE, _ACTION, _REWARD, _NEXT_STATE, _DONE = range(5)
+_STATE, _ACTION, _REWARD, _NEXT_STATE, _DONE, _TRUNCATED = range(6)
 
 
 class Transition(NamedTuple):
@@ -63,27 +60,13 @@ class Log(NamedTuple):
         )
 
 
-def in_standard_order(X: TableLike) -> TableLike:
-    """Only the columns of a transition, in their order, if the table has them by name."""
-    names = column_names(X) or ()
-    if not set(_NEEDED_COLUMNS) <= set(names):
-        return X
-    ends = [name for name in _END_COLUMNS if name in names]
-    unread = [name for name in names if name not in _NEEDED_COLUMNS]
-    if unread and not ends:
-        warn(
-            f"X has no column 'done' or 'terminated', so no row ends an episode, and {unread} are "
-            "not read. Rename the one that marks an end, or drop them."
-        )
-    wanted = [*_NEEDED_COLUMNS, *ends[:1]]
-    if hasattr(type(X), "column_names"):
-        return X.select(wanted)  # type: ignore[union-attr]
-    return X[wanted]  # type: ignore[index, call-overload]
-
-
 @dataclasses.dataclass(frozen=True)
 class Transitions(Numbers):
     """A table that is read as a ``Log``."""
+
+    def in_standard_order(self, X: TableLike) -> TableLike:
+        """The table in a form that keeps its meaning when its column names are lost."""
+        return _columns.in_standard_order(X)
 
     def training_data(self, X: TableLike, y: VectorLike | None, weights: VectorLike | None) -> Data:
         return self.scored_data(_as_log(X, []), y, weights)
@@ -126,26 +109,41 @@ def _as_log(X: TableLike, floats: list[Array]) -> Log:
     # A sweep reads the table once, and hands that to each fit.
     if isinstance(X, Log):
         return Log(as_matrix(X.floats, dtype_of=floats), as_numbers("X", X.ids))
-    given = as_numbers("X", in_standard_order(X))
+    given = as_numbers("X", _columns.by_name(X))
     table = as_matrix(given, dtype_of=floats)
-    if table.shape[1] not in (4, 5):
+    if table.shape[1] not in (4, 5, 6):
         raise ValueError(
             f"X has {table.shape[1]} columns, but transitions have state, action, reward, "
-            "next_state and perhaps done."
+            "next_state and perhaps terminated and truncated. Name the columns, or drop the rest."
         )
-    return Log(table, ids_or_minus_one(given))
+    ids = ids_or_minus_one(given)
+    _warn_if_time_limits_are_ends(checks.concrete(ids))
+    return Log(table, ids)
+
+
+def _warn_if_time_limits_are_ends(ids: np.ndarray | None) -> None:
+    """Without names, ``terminated or truncated`` in the fifth column can only be suspected."""
+    if ids is None or ids.shape[1] <= _TRUNCATED:
+        return
+    ends_at_limit = ids[ids[:, _TRUNCATED] == 1, _DONE]
+    if ends_at_limit.size and np.all(ends_at_limit == 1):
+        warn(
+            "X's last two columns are read as terminated and truncated, but every truncated row is "
+            "terminated too, so none keeps its next state's value. If the fifth column is "
+            "'terminated or truncated', pass a DataFrame that calls it 'done'."
+        )
 
 
 def log_checks(log: Log, weights: Array | None, shape: tuple[int, ...]) -> list[checks.Check]:
     """Each row that has weight is a transition, for a Q of this shape."""
     n_states, n_actions = shape
     columns = log.ids.shape[1]
-    counts = np.array([n_states, n_actions, 0, n_states, 2], np.int32)[:columns]
+    counts = np.array([n_states, n_actions, 0, n_states, 2, 2], np.int32)[:columns]
     in_range = (log.ids >= 0) & (log.ids < counts)
     good = jnp.where(np.arange(columns) == _REWARD, checks.usable(log.floats), in_range)
     remedy = (
         f"states run from 0 to {n_states - 1} and actions from 0 to {n_actions - 1}, a reward "
-        "must be finite, and done is 0 or 1"
+        "must be finite, and done, terminated and truncated are 0 or 1"
     )
     return [checks.each_cell("X", log.floats, good, weights, remedy)]
 

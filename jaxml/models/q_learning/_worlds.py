@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +20,13 @@ _MOST_ENTRIES = 2**28
 _Step = Callable[[Array, PyTree, Array], tuple[PyTree, ArrayLike, ArrayLike]]
 
 
+class _Draw(NamedTuple):
+    """A step's luck: where to begin if its episode ends, and a number that picks its outcome."""
+
+    start: Array
+    for_outcome: Array
+
+
 @container("q_learning.World")
 @dataclasses.dataclass(frozen=True)
 class World:
@@ -27,7 +35,8 @@ class World:
     Attributes:
         probability, next_state, reward, done: Shape ``(states, actions, outcomes)``.
         legal: Shape ``(states, actions)``. A state with no legal action is terminal.
-        start: The states in which an episode begins, with equal chance.
+        start: The states in which an episode begins.
+        start_probability: The chance of each of those, or None if they are equally likely.
     """
 
     probability: Array
@@ -36,25 +45,32 @@ class World:
     done: Array
     legal: Array
     start: Array
+    start_probability: Array | None = None
 
-    def _draws(self, key: Array, steps: int) -> Array:
-        """Uniform numbers for some steps: the first picks a start, and the last an outcome."""
-        count = 2 if len(self.start) > 1 else 1
-        return jax.random.uniform(key, (steps, count), jnp.float32)
-
-    def _begin(self, draw: Array) -> Array:
-        """An episode's first state."""
+    def _draws(self, key: Array, steps: int) -> _Draw:
+        """The luck of each of some steps."""
         count = len(self.start)
-        place = jnp.minimum(draw[0] * count, count - 1)
-        return self.start[place.astype(int)]
+        # With one start there is nothing to pick, so one number a step will do.
+        uniform = jax.random.uniform(key, (steps, min(count, 2)), jnp.float32)
+        if self.start_probability is None:
+            place = (uniform[:, 0] * count).astype(int)
+        else:
+            bounds = jnp.cumsum(self.start_probability)
+            place = jnp.searchsorted(bounds, uniform[:, 0].astype(bounds.dtype), side="right")
+        start = jnp.asarray(self.start)[jnp.minimum(place, count - 1)]
+        return _Draw(start, for_outcome=uniform[:, -1])
 
-    def _act(self, draw: Array, state: Array, action: Array) -> tuple[Array, Array, Array]:
+    def _begin(self, draw: _Draw) -> Array:
+        """An episode's first state."""
+        return draw.start
+
+    def _act(self, draw: _Draw, state: Array, action: Array) -> tuple[Array, Array, Array]:
         """The next state, the reward, and whether the episode ends."""
         _, actions, outcomes = self.probability.shape
         # One flat index is cheaper to gather by than three.
         move = state * actions + action
         chances = self.probability.reshape(-1, outcomes)[move]
-        at = move * outcomes + sample_index(chances, draw[-1])
+        at = move * outcomes + sample_index(chances, draw.for_outcome)
         return self.next_state.ravel()[at], self.reward.ravel()[at], self.done.ravel()[at]
 
     def _index(self, state: Array) -> Array:

@@ -2,11 +2,12 @@
 PYTHON ?= python3
 VENV ?= .venv
 DEVICE ?=
+LOWEST := .venv-lowest
 BIN := $(VENV)/bin
 comma := ,
 installed = $(VENV)/installed-$(1)$(if $(DEVICE),$(comma)$(DEVICE))
 
-.PHONY: demo test test-slow lint docs bench bench-gradients gpu
+.PHONY: demo test test-slow test-lowest lint docs bench bench-gradients gpu
 
 demo: $(call installed,plot$(comma)sklearn)
 	$(BIN)/python examples/demo.py
@@ -16,6 +17,9 @@ test: $(call installed,dev)
 
 test-slow: $(call installed,dev)
 	$(BIN)/pytest -q -n 2 -m slow $(ARGS)
+
+test-lowest: $(LOWEST)/installed
+	$(LOWEST)/bin/pytest -q tests/ecosystem/test_dependencies.py $(ARGS)
 
 docs: $(call installed,docs)
 	$(BIN)/pdoc --docformat google --output-directory build/api jaxml jaxml.plot jaxml.sklearn
@@ -37,6 +41,13 @@ gpu: $(call installed,dev$(comma)bench)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
+
+$(LOWEST)/installed: pyproject.toml .ci/lowest.py
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/python .ci/lowest.py > $(LOWEST)/pins.txt
+	$(LOWEST)/bin/python -m pip install --quiet --no-compile --constraint $(LOWEST)/pins.txt \
+		--editable '.[plot,sklearn]' pytest
+	touch $@
 
 $(VENV)/installed-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'

@@ -17,6 +17,8 @@ GAP = -1
 UNSEEN = -2
 AMBIGUOUS = -3
 
+_FIRST_ROWS = 100
+
 
 @dataclasses.dataclass(frozen=True)
 class Coded:
@@ -73,6 +75,15 @@ def coded(column: Column, categories: Values, gaps: Values) -> Coded:
 
     cells, rows = _factorised(cells_of(column))
     return Coded(known, cells, np.array([code_of(cell) for cell in cells], np.int32), rows)
+
+
+def holds_only_gaps(column: Column, categories: Values, gaps: Values) -> bool:
+    """Whether a categorical column has no value at all."""
+    cells = cells_of(column)
+    # The first rows settle it for nearly every column.
+    if (coded(cells[:_FIRST_ROWS], categories, gaps).codes != GAP).any():
+        return False
+    return bool((coded(column, categories, gaps).codes == GAP).all())
 
 
 def category_codes(name: Cell, column: Coded, unseen: str) -> np.ndarray:

@@ -180,7 +180,7 @@ def _is_wholly_missing(name: Cell, column: Column, known: Values | None, gaps: V
         return False  # An empty table only declares a schema.
     if known is None:
         return bool(np.isnan(_coding.amounts(name, column, gaps)).all())
-    return bool((_coding.coded(column, known, gaps).codes == _coding.GAP).all())
+    return _coding.holds_only_gaps(column, known, gaps)
 
 
 def _classes_in(y: VectorLike | None, gaps: Values) -> Values | None:

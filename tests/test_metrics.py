@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 from scipy import stats
 from sklearn import metrics as sk
+from sklearn.calibration import calibration_curve
 
 from jaxml import metrics
 from jaxml.core import padding
@@ -80,7 +81,24 @@ def test_curves(name, weights):
     np.testing.assert_allclose(metrics.auc(*padded[axes]), sk.auc(*expected[axes]), 1e-6)
 
 
+@pytest.mark.parametrize("strategy", ["uniform", "quantile"])
+def test_calibration_curve(strategy):
+    options = {"n_bins": 10, "strategy": strategy}
+    ours = functools.partial(metrics.calibration_curve, TRUE > 1, **options)
+    # Rounded, the probabilities are tied and lie on the edges of bins.
+    for proba in (PROBA[:, 0], PROBA[:, 0].round(1), f32(PROBA[:, 0].round(1))):
+        expected = calibration_curve(TRUE > 1, proba, **options)
+        np.testing.assert_allclose(ours(proba), expected, 1e-5)
+    for proba in f32([PROBA[:, 0], PROBA[:, 0].round(1)]):
+        expected = calibration_curve((TRUE > 1).repeat(COUNTS), proba.repeat(COUNTS), **options)
+        np.testing.assert_allclose(ours(proba, sample_weight=COUNTS / 256), expected, 1e-5)
+        traced = np.array(jax.jit(ours)(proba, sample_weight=COUNTS))
+        np.testing.assert_allclose(traced[:, ~np.isnan(traced[0])], expected, 1e-5)
+
+
 OTHER_CALLS = [
+    ("calibration_curve", (TRUE > 1, PROBA[:, 0]), {"strategy": "quantile"}, {}),
+    ("roc_auc_score", (TRUE > 1, PROBA[:, :2]), {}, {}),
     ("roc_curve", (TRUE > 1, TIED), {}, {}),
     ("precision_recall_curve", (TRUE > 1, TRUE), {}, {}),
     ("best_threshold", (TRUE > 1, TIED), {}, {}),
@@ -130,6 +148,9 @@ def test_strict_promotion_changes_nothing():
             metrics.precision_recall_curve(true, score),
             metrics.compare_scores(true, score),
             metrics.r2_score(true, score),
+            metrics.calibration_curve(true, jax.nn.sigmoid(score), strategy="quantile"),
+            metrics.brier_score_loss(true, jax.nn.sigmoid(score), labels=[1, 0]),
+            metrics.matthews_corrcoef(true, score > 0, labels=[0, 1]),
         )
 
     data = (np.int32(TRUE > 1), f32(TIED))
@@ -258,6 +279,7 @@ def test_intervals_and_comparisons_match_scipy():
         (lambda: metrics.brier_score_loss([0, 1], [0.5, -1]), "y_proba is -1 in row 1"),
         (lambda: metrics.brier_score_loss([0], [0], scale_by_half="no"), "scale_by_half must"),
         (lambda: jax.jit(metrics.matthews_corrcoef)(TRUE, TRUE), "need n_classes"),
+        (lambda: metrics.calibration_curve([0, 1], [0.5, 2]), "y_prob is 2 in row 1"),
         (lambda: metrics.mean_interval([0.5]), "two or more"),
         (lambda: metrics.mean_interval([0.5, np.nan]), "scores is nan in row 1"),
         (lambda: metrics.error_interval(12, 40), "error is 12"),

@@ -1,10 +1,13 @@
 """Scores, under scikit-learn's names and argument order, fit for ``jit`` and ``vmap``.
 
+Columns of scores follow ``labels=``, or else the order of classes that ``TableEncoder`` uses.
+
 Labels may be of any kind. Traced ones must be whole numbers from 0, with ``n_classes`` or
 ``n_clusters`` to bound them; a bad value then gives NaN, and not an error.
 """
 
 from jaxml.metrics._balanced import balanced_accuracy_score, matthews_corrcoef
+from jaxml.metrics._calibration import calibration_curve
 from jaxml.metrics._classes import accuracy_score, confusion_matrix, zero_one_loss
 from jaxml.metrics._clusters import (
     adjusted_rand_score,
@@ -55,6 +58,7 @@ __all__ = [
     "balanced_accuracy_score",
     "best_threshold",
     "brier_score_loss",
+    "calibration_curve",
     "classification_report",
     "compare_errors",
     "compare_scores",

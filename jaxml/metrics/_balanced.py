@@ -5,7 +5,8 @@ from jax import Array
 
 from jaxml.core.linalg import or_one
 from jaxml.core.types import VectorLike
-from jaxml.metrics._inputs import Codes, as_label_pair, label_checks
+from jaxml.metrics._inputs import Codes, label_checks
+from jaxml.metrics._pairs import as_predictions
 from jaxml.metrics._running import run_metric
 from jaxml.metrics._sums import class_sums, mean, ratio
 
@@ -16,13 +17,15 @@ def balanced_accuracy_score(
     *,
     sample_weight: VectorLike | None = None,
     adjusted: bool = False,
+    labels: VectorLike | None = None,
     n_classes: int | None = None,
 ) -> Array:
     """The mean recall of the classes in ``y_true``, a scalar, for labels of shape ``(n,)``.
 
-    ``adjusted`` moves it so that chance gives 0. Traced labels need ``n_classes``.
+    ``adjusted`` moves it so that chance gives 0.
+    Traced labels need ``n_classes``, or ``labels``, which lists every class that may occur.
     """
-    pair = as_label_pair(y_true, y_pred, sample_weight, n_classes)
+    pair = as_predictions({"y_true": y_true, "y_pred": y_pred}, sample_weight, labels, n_classes)
     return run_metric(
         _balanced_accuracy,
         label_checks,
@@ -38,13 +41,14 @@ def matthews_corrcoef(
     y_pred: VectorLike,
     *,
     sample_weight: VectorLike | None = None,
+    labels: VectorLike | None = None,
     n_classes: int | None = None,
 ) -> Array:
     """The correlation of true and predicted classes, both ``(n,)``; 0 if either is constant.
 
-    Traced labels need ``n_classes``.
+    Traced labels need ``n_classes``, or ``labels``, which lists every class that may occur.
     """
-    pair = as_label_pair(y_true, y_pred, sample_weight, n_classes)
+    pair = as_predictions({"y_true": y_true, "y_pred": y_pred}, sample_weight, labels, n_classes)
     count = pair.count_classes("n_classes")
     return run_metric(_matthews, label_checks, (pair.codes,), pair.weights, count=count)
 

@@ -10,9 +10,9 @@ from jaxml.core.linalg import matmul
 from jaxml.core.types import VectorLike
 from jaxml.metrics._inputs import (
     Codes,
-    as_label_pair,
     label_checks,
 )
+from jaxml.metrics._pairs import as_label_pair, as_predictions
 from jaxml.metrics._running import run_metric
 from jaxml.metrics._sums import mean, ratio
 
@@ -22,18 +22,32 @@ _NORMALISED_AXES = {"true": 1, "pred": 0, "all": None}
 
 
 def accuracy_score(
-    y_true: VectorLike, y_pred: VectorLike, *, sample_weight: VectorLike | None = None
+    y_true: VectorLike,
+    y_pred: VectorLike,
+    *,
+    sample_weight: VectorLike | None = None,
+    labels: VectorLike | None = None,
 ) -> Array:
-    """The share of rows that are right, a scalar. Every argument has shape ``(n,)``."""
-    pair = as_label_pair(y_true, y_pred, sample_weight)
+    """The share of rows that are right, a scalar. Every column has shape ``(n,)``.
+
+    ``labels`` lists every class that may occur.
+    """
+    pair = as_predictions({"y_true": y_true, "y_pred": y_pred}, sample_weight, labels)
     return run_metric(_accuracy, label_checks, (pair.codes,), pair.weights)
 
 
 def zero_one_loss(
-    y_true: VectorLike, y_pred: VectorLike, *, sample_weight: VectorLike | None = None
+    y_true: VectorLike,
+    y_pred: VectorLike,
+    *,
+    sample_weight: VectorLike | None = None,
+    labels: VectorLike | None = None,
 ) -> Array:
-    """The share of rows that are wrong, a scalar. Every argument has shape ``(n,)``."""
-    pair = as_label_pair(y_true, y_pred, sample_weight)
+    """The share of rows that are wrong, a scalar. Every column has shape ``(n,)``.
+
+    ``labels`` lists every class that may occur.
+    """
+    pair = as_predictions({"y_true": y_true, "y_pred": y_pred}, sample_weight, labels)
     return run_metric(_error_rate, label_checks, (pair.codes,), pair.weights)
 
 
@@ -50,7 +64,7 @@ def confusion_matrix(
 
     ``labels`` picks and orders the classes; ``normalize`` is ``"true"``, ``"pred"`` or ``"all"``.
     """
-    pair = as_label_pair(y_true, y_pred, sample_weight, n_classes)
+    pair = as_label_pair(y_true, y_pred, sample_weight, n_classes, labels, by_class=True)
     count = pair.count_classes("n_classes")
     if count > _MOST_CLASSES_IN_A_MATRIX:
         raise ValueError(

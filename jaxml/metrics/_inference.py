@@ -15,7 +15,8 @@ from jaxml.core.inputs import as_choice, as_numbers, as_option, cast, float_dtyp
 from jaxml.core.linalg import or_one
 from jaxml.core.semantics import standard_promotion
 from jaxml.core.types import ScalarLike, VectorLike
-from jaxml.metrics._inputs import Codes, as_labels, as_weights, in_dtype, label_checks, on_host
+from jaxml.metrics._inputs import Codes, as_weights, in_dtype, label_checks, on_host
+from jaxml.metrics._pairs import as_predictions
 from jaxml.metrics._running import run_metric, run_unpadded
 from jaxml.metrics._sums import mean
 
@@ -88,19 +89,23 @@ def compare_errors(
     *,
     sample_weight: VectorLike | None = None,
     confidence: ScalarLike = 0.95,
+    labels: VectorLike | None = None,
 ) -> Comparison:
     """Two classifiers' error rates on the same rows, by McNemar's exact test.
 
     The labels and both sets of predictions have the shape ``(n,)``. Weights count as repeats, and
     the interval is the paired normal approximation, which needs ten or so disagreements.
+    ``labels`` lists every class that may occur.
 
     >>> print(compare_errors([0] * 40, [1] * 12 + [0] * 28, [0] * 37 + [1] * 3))
     a difference of 0.225 (0.0485 to 0.401), p = 0.035
     """
-    labels = as_labels({"y_true": y_true, "first": first, "second": second}, sample_weight)
-    confidence = as_option("confidence", confidence, labels.weights.dtype)
-    columns = (labels.codes,)
-    return run_metric(_mcnemar, _mcnemar_checks, columns, labels.weights, confidence=confidence)
+    found = as_predictions(
+        {"y_true": y_true, "first": first, "second": second}, sample_weight, labels
+    )
+    confidence = as_option("confidence", confidence, found.weights.dtype)
+    columns = (found.codes,)
+    return run_metric(_mcnemar, _mcnemar_checks, columns, found.weights, confidence=confidence)
 
 
 def compare_scores(

@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Hashable, Sequence
+from types import ModuleType
 from typing import NamedTuple, TypeAlias
 
 import jax
@@ -14,7 +15,7 @@ from jaxml.core import checks, padding
 from jaxml.core.categories import is_category
 from jaxml.core.checks import Check
 from jaxml.core.inputs import as_count, as_numbers, cast, float_dtype
-from jaxml.core.labels import cells_of, distinct, is_gap
+from jaxml.core.labels import cells_of, declared_order, distinct, is_gap
 from jaxml.core.semantics import standard_promotion
 from jaxml.core.types import VectorLike
 
@@ -23,6 +24,7 @@ Codes: TypeAlias = tuple[Array, ...]
 Classes: TypeAlias = tuple[Hashable, ...]
 
 _LARGEST_CODE = 2**31 - 1
+_MOST_SHOWN = 10
 
 
 class Labels(NamedTuple):
@@ -30,7 +32,8 @@ class Labels(NamedTuple):
 
     Attributes:
         weights: Ones, if none were given.
-        classes: Sorted. None if the labels are traced and have no bound: codes are then themselves.
+        classes: Those that the codes stand for. None if the labels are traced and have no bound:
+            codes are then themselves.
     """
 
     codes: Codes
@@ -50,6 +53,23 @@ class Labels(NamedTuple):
         codes = {label: code for code, label in enumerate(self.classes or ())}
         return tuple(codes.get(label, len(codes)) for label in cells_of(labels))
 
+    def classes_in(self, column: int) -> Classes:
+        """The classes that have weight in one of the columns, which must be known."""
+        classes = self.classes or ()
+        # The code -1 sets the extra last entry.
+        occurs = np.zeros(len(classes) + 1, bool)
+        occurs[self.codes[column]] = True
+        return tuple(classes[code] for code in np.flatnonzero(occurs[:-1]))
+
+    def in_order(self, order: Classes) -> "Labels":
+        """The same rows, coded by their places in ``order``."""
+        places = {label: place for place, label in enumerate(order)}
+        for label in self.classes or ():
+            if label not in places:
+                raise ValueError(f"the class {label!r} occurs, but labels is {shown(order)}.")
+        new_codes = [places[label] for label in self.classes or ()]
+        return Labels(tuple(recoded(own, new_codes) for own in self.codes), self.weights, order)
+
 
 def holds_tracer(*values: object) -> bool:
     """Whether any of them is a tracer, or a list that holds one."""
@@ -58,6 +78,11 @@ def holds_tracer(*values: object) -> bool:
         if any(isinstance(entry, jax.core.Tracer) for entry in entries):
             return True
     return False
+
+
+def library_of(*arrays: object) -> ModuleType:
+    """NumPy, unless one of them is traced."""
+    return jnp if holds_tracer(*arrays) else np
 
 
 def on_host(array: Array) -> Array:
@@ -105,44 +130,53 @@ def as_labels(
     return Labels(codes, row_weights, None if count is None else tuple(range(bound)))
 
 
-def as_label_pair(
-    y_true: VectorLike, y_pred: VectorLike, weights: VectorLike | None, n_classes: int | None = None
+def as_labels_among(
+    columns: dict[str, VectorLike], weights: VectorLike | None, classes: Classes
 ) -> Labels:
-    """True and predicted classes."""
-    return as_labels({"y_true": y_true, "y_pred": y_pred}, weights, n_classes)
+    """Encode the columns by their places in ``classes``, outside which a label is bad."""
+    if not holds_tracer(*columns.values()):
+        return as_labels(columns, weights).in_order(classes)
+    if not all(isinstance(label, numbers.Real) for label in classes):
+        raise ValueError(f"traced labels are numbers, so labels cannot be {shown(classes)}.")
+    places: dict[str, VectorLike] = {
+        name: _places(_as_column(name, column), classes) for name, column in columns.items()
+    }
+    return as_labels(places, weights, len(classes))._replace(classes=classes)
 
 
-def as_score_columns(
-    y_true: VectorLike, scores: Array, weights: VectorLike | None, labels: VectorLike | None = None
-) -> Labels:
-    """Each row's class, as a column of ``scores``."""
-    rows = len(y_true)  # type: ignore[arg-type]
-    if scores.ndim not in (1, 2) or len(scores) != rows:
-        raise ValueError(f"scores of shape {scores.shape} do not suit {rows} rows.")
-    count = scores.shape[1] if scores.ndim == 2 else 2
-    true = as_labels({"y_true": y_true}, weights, count if holds_tracer(y_true) else None)
-    found = true.classes or ()
-    order: list[Hashable]
-    if labels is not None:
-        order = cells_of(labels)
-    elif set(found) <= set(range(count)):
-        order = list(range(count))
-    else:
-        order = list(found)
-    if len(order) != count or not set(found) <= set(order):
-        raise ValueError(
-            f"y_true has the classes {found!r:.200}, but the scores are for {count}. Pass labels, "
-            "one for each column."
-        )
-    (codes,) = true.codes
-    columns = recoded(codes, [order.index(label) for label in found])
-    return Labels((columns,), true.weights, tuple(order))
+def as_classes(labels: VectorLike) -> Classes:
+    """The argument ``labels``, where it lists every class."""
+    classes = tuple(cells_of(labels))
+    if len(set(classes)) != len(classes):
+        raise ValueError(f"labels names a class twice: {shown(classes)}.")
+    return classes
+
+
+def declared_classes(column: VectorLike) -> Classes:
+    """Those of a category dtype, in the order that ``TableEncoder`` keeps; or else none."""
+    return () if declared_order(column) is None else distinct(column, ())
+
+
+def is_sorted(classes: Classes) -> bool:
+    """Whether this is the order that they would have if none were declared."""
+    return classes == distinct(classes, ())
+
+
+def occurs_in(column: VectorLike, label: Hashable) -> bool:
+    """Whether any row has the label, even a row of no weight."""
+    array = _as_column("labels", column)
+    return bool((array[_is_label(array)] == label).any())
+
+
+def shown(classes: Classes) -> str:
+    """For a message."""
+    listed = ", ".join(repr(label) for label in classes[:_MOST_SHOWN])
+    return f"[{listed}, ...]" if len(classes) > _MOST_SHOWN else f"[{listed}]"
 
 
 def recoded(codes: Array | np.ndarray, new_codes: Sequence[int]) -> Array:
     """``new_codes[codes]``, in which a bad label's -1 stays -1."""
-    library = jnp if holds_tracer(codes) else np
-    return library.asarray([*new_codes, -1], np.int32)[codes]
+    return library_of(codes).asarray([*new_codes, -1], np.int32)[codes]
 
 
 def refuse_unless_binary(labels: Labels, pos_label: Hashable, remedy: str) -> None:
@@ -175,6 +209,20 @@ def label_checks(codes: Codes, weights: Array, **_: object) -> list[Check]:
 def beta_check(beta: Array) -> Check:
     """It is at least 0, and may be infinite."""
     return Check("beta", beta, beta >= 0, "it must be at least 0")
+
+
+def probability_check(name: str, proba: Array, weights: Array) -> Check:
+    """Every row that has weight holds probabilities."""
+    in_range = (proba >= 0) & (proba <= 1)
+    return checks.each_cell(name, proba, in_range, weights, "probabilities run from 0 to 1")
+
+
+def _places(column: np.ndarray, classes: Classes) -> Array:
+    """Each number's place in ``classes``, or -1."""
+    library = library_of(column)
+    with standard_promotion():
+        matches = column[:, None] == np.array([classes])
+    return library.where(matches.any(axis=1), matches.argmax(axis=1), -1)
 
 
 def _as_column(name: str, column: VectorLike) -> np.ndarray:

@@ -16,12 +16,13 @@ from jaxml.core.text import aligned_lines
 from jaxml.core.types import ScalarLike, VectorLike
 from jaxml.metrics._inputs import (
     Codes,
-    as_label_pair,
+    as_classes,
     beta_check,
     holds_tracer,
     label_checks,
     refuse_unless_binary,
 )
+from jaxml.metrics._pairs import as_label_pair
 from jaxml.metrics._running import run_metric
 from jaxml.metrics._sums import class_sums, f_measure, ratio
 
@@ -73,7 +74,7 @@ def precision_recall_fscore_support(
         average = as_choice("average", average, ("binary", "micro", "macro", "weighted"))
     if average == "binary" and n_classes is None and holds_tracer(y_true, y_pred):
         n_classes = 2
-    pair = as_label_pair(y_true, y_pred, sample_weight, n_classes)
+    pair = as_label_pair(y_true, y_pred, sample_weight, n_classes, labels, by_class=average is None)
     count = pair.count_classes("n_classes")
     if average == "binary":
         refuse_unless_binary(pair, pos_label, "Choose average='macro', 'micro' or 'weighted'")
@@ -144,20 +145,32 @@ def classification_report(
     y_true: VectorLike,
     y_pred: VectorLike,
     *,
+    labels: VectorLike | None = None,
     target_names: VectorLike | None = None,
     sample_weight: VectorLike | None = None,
     digits: int = 2,
 ) -> str:
-    """Each class's scores and their averages, as text, for labels of shape ``(n,)``."""
-    pair = as_label_pair(y_true, y_pred, sample_weight)
+    """Each class's scores and their averages, as text, for labels of shape ``(n,)``.
+
+    ``labels`` picks and orders the classes, and ``target_names`` renames them in that order.
+    """
+    pair = as_label_pair(y_true, y_pred, sample_weight, labels=labels, by_class=True)
     if pair.classes is None or holds_tracer(pair.weights):
         raise ValueError("a report is text, so it cannot be traced.")
-    names = pair.classes if target_names is None else cells_of(target_names)
-    if len(names) != len(pair.classes):
-        raise ValueError(f"target_names has {len(names)} names, for {len(pair.classes)} classes.")
-    scores = run_metric(_report, label_checks, (pair.codes,), pair.weights, count=len(names))
+    classes = pair.classes if labels is None else as_classes(labels)
+    names = classes if target_names is None else cells_of(target_names)
+    if len(names) != len(classes):
+        raise ValueError(f"target_names has {len(names)} names, for {len(classes)} classes.")
+    scores = run_metric(
+        _report,
+        label_checks,
+        (pair.codes,),
+        pair.weights,
+        count=len(pair.classes),
+        chosen=pair.codes_of(labels),
+    )
     by_class, micro, macro, weighted = jax.device_get(scores)
-    total = np.asarray(pair.weights).sum()
+    total = by_class.support.sum()
 
     def line(name: object, figures: list[Array | None], support: ArrayLike) -> list[str]:
         cells = ["" if figure is None else f"{figure:.{digits}f}" for figure in figures]
@@ -167,8 +180,13 @@ def classification_report(
     for name, *figures, support in zip(names, *by_class, strict=True):
         lines.append(line(name, figures, support))
     lines.append([""] * 5)
-    lines.append(line("accuracy", [None, None, micro.precision], total))
-    for name, average in (("macro avg", macro), ("weighted avg", weighted)):
+    averages = [("macro avg", macro), ("weighted avg", weighted)]
+    # The micro average is the accuracy only if no class is left out.
+    if set(pair.classes) <= set(classes):
+        lines.append(line("accuracy", [None, None, micro.precision], total))
+    else:
+        averages.insert(0, ("micro avg", micro))
+    for name, average in averages:
         lines.append(line(name, [average.precision, average.recall, average.f_score], total))
     return "\n".join(aligned_lines(lines))
 
@@ -186,12 +204,15 @@ def _scores(
     return _averaged(counts, beta, if_empty, average, keeps_absent=chosen is not None)
 
 
-def _report(codes: Codes, weights: Array, count: int) -> list[_Scores]:
+def _report(
+    codes: Codes, weights: Array, count: int, chosen: tuple[int, ...] | None
+) -> list[_Scores]:
     """Every way to average, from one pass and in one program."""
-    counts = _class_counts(codes, weights, count, None)
+    counts = _class_counts(codes, weights, count, chosen)
     beta = jnp.ones((), weights.dtype)
     averages = (None, "micro", "macro", "weighted")
-    return [_averaged(counts, beta, 0, average, keeps_absent=False) for average in averages]
+    keeps_absent = chosen is not None
+    return [_averaged(counts, beta, 0, average, keeps_absent) for average in averages]
 
 
 def _class_counts(

@@ -1,6 +1,6 @@
 """Scores for predicted probabilities. ``y_true`` has the shape ``(n,)``."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Literal
 
 import jax.numpy as jnp
@@ -11,7 +11,8 @@ from jaxml.core.checks import Check
 from jaxml.core.inputs import as_numbers, float_dtype
 from jaxml.core.linalg import epsilon
 from jaxml.core.types import PyTree, TableLike, VectorLike
-from jaxml.metrics._inputs import Labels, as_score_columns, in_dtype, label_checks, on_host
+from jaxml.metrics._columns import Scored, as_score_columns, as_two_sides
+from jaxml.metrics._inputs import in_dtype, label_checks, on_host, probability_check
 from jaxml.metrics._running import run_metric
 from jaxml.metrics._sums import mean
 
@@ -28,9 +29,7 @@ def log_loss(
     ``y_proba`` has the shape ``(n, classes)``, or ``(n,)`` for the second of two. ``labels`` gives
     the class of each column.
     """
-    proba = as_numbers("y_proba", y_proba)
-    true = as_score_columns(y_true, proba, sample_weight, labels)
-    return _run(_log_loss, true, proba)
+    return _run(_log_loss, as_score_columns("y_proba", y_true, y_proba, sample_weight, labels))
 
 
 def brier_score_loss(
@@ -38,6 +37,7 @@ def brier_score_loss(
     y_proba: TableLike,
     *,
     sample_weight: VectorLike | None = None,
+    pos_label: Hashable = None,
     labels: VectorLike | None = None,
     scale_by_half: bool | Literal["auto"] = "auto",
 ) -> Array:
@@ -45,6 +45,7 @@ def brier_score_loss(
 
     Args:
         y_proba: Shape ``(n, classes)``, or ``(n,)`` for the positive class of two.
+        pos_label: The class that a ``y_proba`` of one column is for; by default the later.
         labels: The class of each column.
         scale_by_half: Whether it runs up to 1, and not 2. By default it does for two classes.
     """
@@ -52,17 +53,20 @@ def brier_score_loss(
         raise ValueError(f"scale_by_half must be True, False or 'auto', not {scale_by_half!r}.")
     proba = as_numbers("y_proba", y_proba)
     if proba.shape[1:] == (1,):
-        proba = on_host(proba)[:, 0]
-    true = as_score_columns(y_true, proba, sample_weight, labels)
+        y_proba = proba = on_host(proba)[:, 0]
+    if proba.ndim == 1 and pos_label is not None:
+        rows = as_two_sides("y_proba", y_true, proba, sample_weight, labels, pos_label)
+    else:
+        rows = as_score_columns("y_proba", y_true, y_proba, sample_weight, labels)
     if scale_by_half == "auto":
         scale_by_half = proba.ndim == 1 or proba.shape[1] == 2
-    return _run(_brier, true, proba, halved=bool(scale_by_half))
+    return _run(_brier, rows, halved=bool(scale_by_half))
 
 
-def _run(function: Callable[..., Array], true: Labels, proba: Array, **options: PyTree) -> Array:
-    dtype = float_dtype(proba)
-    columns = (*true.codes, in_dtype(proba, dtype))
-    return run_metric(function, _checks, columns, in_dtype(true.weights, dtype), **options)
+def _run(function: Callable[..., Array], rows: Scored, **options: PyTree) -> Array:
+    dtype = float_dtype(rows.scores)
+    columns = (rows.true, in_dtype(rows.scores, dtype))
+    return run_metric(function, _checks, columns, in_dtype(rows.weights, dtype), **options)
 
 
 def _log_loss(true: Array, proba: Array, weights: Array) -> Array:
@@ -86,6 +90,4 @@ def _brier(true: Array, proba: Array, weights: Array, halved: bool) -> Array:
 
 
 def _checks(true: Array, proba: Array, weights: Array, **_: object) -> list[Check]:
-    in_range = (proba >= 0) & (proba <= 1)
-    cells = checks.each_cell("y_proba", proba, in_range, weights, "probabilities run from 0 to 1")
-    return [*label_checks((true,), weights), cells]
+    return [*label_checks((true,), weights), probability_check("y_proba", proba, weights)]

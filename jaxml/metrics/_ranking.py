@@ -2,10 +2,12 @@
 
 A row is called positive when its score is at least the threshold. Traced, a curve has a point for
 each row, and tied rows repeat theirs: the same line and area, in a fixed shape.
+
+``labels`` gives the class of each column of scores. For one column it is ``[negative, positive]``,
+and a ``pos_label`` that is passed overrides it.
 """
 
 from collections.abc import Callable, Hashable
-from types import ModuleType
 from typing import NamedTuple, TypeAlias, TypeVar
 
 import jax
@@ -20,15 +22,13 @@ from jaxml.core.inputs import as_choice, as_numbers, as_option, cast, float_dtyp
 from jaxml.core.linalg import or_one
 from jaxml.core.semantics import standard_promotion
 from jaxml.core.types import PyTree, ScalarLike, TableLike, VectorLike
+from jaxml.metrics._columns import DEFAULT_POSITIVE, Scored, as_score_columns, as_two_sides
 from jaxml.metrics._inputs import (
-    as_labels,
-    as_score_columns,
     beta_check,
     holds_tracer,
     in_dtype,
     label_checks,
-    recoded,
-    refuse_unless_binary,
+    library_of,
 )
 from jaxml.metrics._running import run_metric
 from jaxml.metrics._sums import f_measure
@@ -40,14 +40,6 @@ Curve: TypeAlias = tuple[Array, Array, Array]
 
 # Float32 holds every rank up to this.
 _MOST_RANKS = 2**24
-
-
-class _Ranked(NamedTuple):
-    """Rows to rank. ``true`` is 1 for a positive row, or the column of the row's own class."""
-
-    true: Array
-    scores: Array
-    weights: Array
 
 
 class _Counts(NamedTuple):
@@ -62,13 +54,15 @@ def roc_curve(
     y_true: VectorLike,
     y_score: VectorLike,
     *,
-    pos_label: Hashable = 1,
+    pos_label: Hashable = DEFAULT_POSITIVE,
+    labels: VectorLike | None = None,
     sample_weight: VectorLike | None = None,
     drop_intermediate: bool = True,
 ) -> Curve:
     """False and true positive rates, and thresholds that fall from infinity; all ``(points,)``."""
-    true_positives, false_positives, thresholds = _points(y_true, y_score, pos_label, sample_weight)
-    library = _library_of(thresholds)
+    ranked = as_two_sides("y_score", y_true, y_score, sample_weight, labels, pos_label)
+    true_positives, false_positives, thresholds = _points(ranked)
+    library = library_of(thresholds)
     if drop_intermediate and library is np and len(thresholds) > 2:
         bends = (np.diff(true_positives, 2) != 0) | (np.diff(false_positives, 2) != 0)
         corners = np.pad(bends, 1, constant_values=True)
@@ -83,12 +77,14 @@ def precision_recall_curve(
     y_true: VectorLike,
     y_score: VectorLike,
     *,
-    pos_label: Hashable = 1,
+    pos_label: Hashable = DEFAULT_POSITIVE,
+    labels: VectorLike | None = None,
     sample_weight: VectorLike | None = None,
 ) -> Curve:
     """Precision and recall, of shape ``(points + 1,)``, at rising thresholds, of ``(points,)``."""
-    true_positives, false_positives, thresholds = _points(y_true, y_score, pos_label, sample_weight)
-    library = _library_of(thresholds)
+    ranked = as_two_sides("y_score", y_true, y_score, sample_weight, labels, pos_label)
+    true_positives, false_positives, thresholds = _points(ranked)
+    library = library_of(thresholds)
     precision = true_positives / (true_positives + false_positives)
     positives = true_positives[-1]
     # With no positive row to find, recall is 1.
@@ -114,29 +110,31 @@ def roc_auc_score(
     *,
     sample_weight: VectorLike | None = None,
     multi_class: str = "ovr",
+    labels: VectorLike | None = None,
 ) -> Array:
-    """The chance that a row of the greater class outscores one of the other; NaN without both.
+    """The chance that a row of the later class outscores one of the other; NaN without both.
 
     For ``y_score`` of shape ``(n, classes)``, it is the mean of each class against the rest.
     """
     as_choice("multi_class", multi_class, ("ovr",))
-    ranked = _one_against_rest(y_true, y_score, None, sample_weight)
-    return _run(_mean_area, ranked, area=_roc_area)
+    ranked = _one_against_rest(y_true, y_score, sample_weight, labels, None)
+    return _run(_mean_roc_area, ranked, is_pair=_are_two_probabilities(ranked))
 
 
 def average_precision_score(
     y_true: VectorLike,
     y_score: TableLike,
     *,
-    pos_label: Hashable = 1,
+    pos_label: Hashable = DEFAULT_POSITIVE,
+    labels: VectorLike | None = None,
     sample_weight: VectorLike | None = None,
 ) -> Array:
     """The area under the precision-recall curve's steps.
 
     For ``y_score`` of shape ``(n, classes)``, it is the mean of each class against the rest.
     """
-    ranked = _one_against_rest(y_true, y_score, pos_label, sample_weight)
-    return _run(_mean_area, ranked, area=_step_area)
+    ranked = _one_against_rest(y_true, y_score, sample_weight, labels, pos_label)
+    return _run(_mean_step_area, ranked)
 
 
 def best_threshold(
@@ -144,14 +142,15 @@ def best_threshold(
     y_score: VectorLike,
     *,
     beta: ScalarLike = 1.0,
-    pos_label: Hashable = 1,
+    pos_label: Hashable = DEFAULT_POSITIVE,
+    labels: VectorLike | None = None,
     sample_weight: VectorLike | None = None,
 ) -> tuple[ScalarLike, Array]:
     """The threshold with the highest F-beta, the highest in a tie, and that F-beta: scalars.
 
     ``y_true`` and ``y_score`` have shape ``(n,)``.
     """
-    ranked = _binary(y_true, y_score, pos_label, sample_weight)
+    ranked = as_two_sides("y_score", y_true, y_score, sample_weight, labels, pos_label)
     row, f_score = _run(_best, ranked, beta=as_option("beta", beta, ranked.weights.dtype))
     if not holds_tracer(row):
         return np.asarray(ranked.scores)[int(row)], f_score
@@ -161,39 +160,29 @@ def best_threshold(
         return nan_where(jnp.isnan(f_score), threshold), f_score
 
 
-def _binary(
-    y_true: VectorLike, y_score: VectorLike, pos_label: Hashable, weights: VectorLike | None
-) -> _Ranked:
-    """Rows of two classes. If ``pos_label`` is None, the greater class is the positive one."""
-    true = as_labels({"y_true": y_true}, weights, 2 if holds_tracer(y_true) else None)
-    scores = as_numbers("y_score", y_score)
-    if scores.shape != true.weights.shape:
-        raise ValueError(
-            f"y_score has shape {scores.shape}, not {true.weights.shape}. From predict_proba, "
-            "take the positive class's column."
-        )
-    classes = true.classes or ()
-    # There is no class if no row has weight, which the checks then report.
-    if pos_label is None and classes:
-        pos_label = classes[-1]
-    refuse_unless_binary(true, pos_label, "Compare y_true with one of them")
-    (codes,) = true.codes
-    sides = recoded(codes, [int(label == pos_label) for label in classes])
-    return _Ranked(sides, scores, true.weights)
-
-
 def _one_against_rest(
-    y_true: VectorLike, y_score: TableLike, pos_label: Hashable, weights: VectorLike | None
-) -> _Ranked:
-    scores = as_numbers("y_score", y_score)
-    if scores.ndim != 2:
-        return _binary(y_true, scores, pos_label, weights)
-    true = as_score_columns(y_true, scores, weights)
-    (columns,) = true.codes
-    return _Ranked(columns, scores, true.weights)
+    y_true: VectorLike,
+    y_score: TableLike,
+    weights: VectorLike | None,
+    labels: VectorLike | None,
+    pos_label: Hashable,
+) -> Scored:
+    if as_numbers("y_score", y_score).ndim == 2:
+        return as_score_columns("y_score", y_true, y_score, weights, labels)
+    return as_two_sides("y_score", y_true, y_score, weights, labels, pos_label)
 
 
-def _run(function: Callable[..., T], ranked: _Ranked, **options: PyTree) -> T:
+def _are_two_probabilities(ranked: Scored) -> Array:
+    """Whether there are two columns, which sum to 1 in every row that has weight."""
+    library = library_of(ranked.scores, ranked.weights)
+    if ranked.scores.shape[1:] != (2,):
+        return library.asarray(False)
+    with np.errstate(all="ignore"):
+        excess = library.abs(library.asarray(ranked.scores).sum(axis=1) - 1)
+    return library.asarray(library.all(excess < 1e-5, where=library.asarray(ranked.weights) > 0))
+
+
+def _run(function: Callable[..., T], ranked: Scored, **options: PyTree) -> T:
     columns = (ranked.true, _sort_keys(ranked.scores))
     # NaN sorts last, so padding changes neither the places of real rows nor how their sums round.
     return run_metric(function, _checks, columns, ranked.weights, fill=np.nan, **options)
@@ -209,11 +198,8 @@ def _sort_keys(scores: Array) -> Array:
     return cast(np.where(np.isnan(known), np.nan, ranks), dtype)
 
 
-def _points(
-    y_true: VectorLike, y_score: VectorLike, pos_label: Hashable, weights: VectorLike | None
-) -> Curve:
+def _points(ranked: Scored) -> Curve:
     """True and false positives at falling thresholds, and those thresholds."""
-    ranked = _binary(y_true, y_score, pos_label, weights)
     counts = _run(_counts, ranked)
     if holds_tracer(*counts):
         thresholds = jnp.asarray(ranked.scores, counts.true_positives.dtype)[counts.rows]
@@ -226,14 +212,10 @@ def _points(
     return true_positives[is_new], false_positives[is_new], thresholds
 
 
-def _library_of(array: Array) -> ModuleType:
-    return jnp if holds_tracer(array) else np
-
-
 def _rates(positives: Array) -> Array:
     """Rising counts as shares of the last, after a first point at 0."""
     with np.errstate(invalid="ignore"):
-        return _library_of(positives).pad(positives / positives[-1], (1, 0))
+        return library_of(positives).pad(positives / positives[-1], (1, 0))
 
 
 def _counts(true: Array, scores: Array, weights: Array) -> _Counts:
@@ -258,16 +240,25 @@ def _counts(true: Array, scores: Array, weights: Array) -> _Counts:
     return _Counts(true_positives[point], false_positives[point], order[point])
 
 
-def _mean_area(
-    true: Array, scores: Array, weights: Array, area: Callable[[_Counts], Array]
-) -> Array:
+def _areas(true: Array, scores: Array, weights: Array, area: Callable[[_Counts], Array]) -> Array:
+    """One for each column of scores."""
     if scores.ndim == 1:
         return area(_counts(true, scores, weights))
 
     def of_class(column: Array, own_scores: Array) -> Array:
         return area(_counts((true == column).astype(jnp.int32), own_scores, weights))
 
-    return jax.vmap(of_class)(jnp.arange(scores.shape[1]), scores.T).mean()
+    return jax.vmap(of_class)(jnp.arange(scores.shape[1]), scores.T)
+
+
+def _mean_roc_area(true: Array, scores: Array, weights: Array, is_pair: Array) -> Array:
+    areas = _areas(true, scores, weights, _roc_area)
+    # The first of two probabilities adds nothing but the ties that rounding makes near 1.
+    return jnp.where(is_pair, areas.ravel()[-1], areas.mean())
+
+
+def _mean_step_area(true: Array, scores: Array, weights: Array) -> Array:
+    return _areas(true, scores, weights, _step_area).mean()
 
 
 def _roc_area(counts: _Counts) -> Array:

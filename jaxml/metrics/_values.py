@@ -38,7 +38,7 @@ def root_mean_squared_error(
     sample_weight: VectorLike | None = None,
     multioutput: str = "uniform_average",
 ) -> Array:
-    """The root of each target's mean squared error: their mean, or all for ``"raw_values"``."""
+    """Each target's root mean square: their mean, or ``(targets,)`` for ``"raw_values"``."""
     return _run(_root_squared_error, y_true, y_pred, sample_weight, multioutput)
 
 

@@ -1,5 +1,6 @@
 """Each picture is rendered, and shows the figures that it was given."""
 
+import dataclasses
 import functools
 import types
 
@@ -8,6 +9,9 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
+from sklearn import metrics as sk
+from sklearn.calibration import calibration_curve
 
 import jaxml
 from jaxml import experiment, plot
@@ -156,6 +160,88 @@ def test_precision_recall(ax):
     assert names(ax)[1].startswith(f"F1 {2 * precision * recall / (precision + recall):.3f}")
 
 
+@pytest.mark.parametrize(
+    ("picture", "figure", "points", "reference"),
+    [
+        (plot.roc, sk.roc_auc_score, lambda *x: sk.roc_curve(*x)[:2], "chance"),
+        (
+            plot.calibration,
+            sk.brier_score_loss,
+            lambda *x: calibration_curve(*x)[::-1],
+            "calibrated",
+        ),
+        (
+            plot.precision_recall,
+            sk.average_precision_score,
+            lambda *x: sk.precision_recall_curve(*x)[1::-1],
+            "chance",
+        ),
+    ],
+    ids=["roc", "calibration", "precision_recall"],
+)
+def test_several_models_share_a_picture(ax, picture, figure, points, reference):
+    y = pd.Categorical(np.where(Y == 1, "high", "low"), ["low", "high"])
+    first, second = 1 / (1 + np.exp(4 - X[:, 0] + np.outer([2, 5], np.sin(np.arange(120)))))
+    with pytest.warns(UserWarning, match="scoring the class 'high'") as seen:
+        picture(y, first, label="_first", ax=ax)
+    assert len(seen) == 1
+    drawn = len(ax.lines)
+    picture(y, second, pos_label="high", label=PRICES, ax=ax)
+    assert names(ax)[0].startswith("_first: ")
+    assert names(ax)[0].endswith(f"{figure(Y == 1, first):.3f}")
+    assert names(ax)[-2].startswith(PRICES.replace("$", r"\$"))
+    assert names(ax).index(reference) == len(names(ax)) - 1
+    np.testing.assert_allclose(ax.lines[drawn].get_data(), points(Y == 1, second), 1e-5)
+    assert ax.lines[0].get_color() != ax.lines[drawn].get_color()
+
+
+def test_a_legend_keeps_every_model(ax):
+    for number in range(13):
+        plot.roc(Y == 1, X[:, 0], label=f"model {number}", ax=ax)
+    assert len(names(ax)) == 14
+    ax.get_legend().remove()  # It is taller than this figure.
+
+
+@pytest.mark.parametrize("labels", [None, ["low", "mid", "high"]])
+def test_a_confusion_matrix_names_the_order_that_it_uses(ax, labels):
+    true = pd.Categorical(["low", "low", "mid", "high"], ["low", "mid", "high"])
+    predicted = ["low", "low", "low", "mid"]
+    plot.confusion_matrix(true, predicted, labels=labels, ax=ax)
+    ticks = [tick.get_text() for tick in ax.get_yticklabels()]
+    assert ticks == (labels or ["high", "low", "mid"])
+    expected = sk.confusion_matrix(list(true), predicted, labels=ticks)
+    np.testing.assert_array_equal(ax.images[0].get_array(), expected)
+
+
+@pytest.mark.parametrize("encoded", [True, False])
+def test_a_declared_class_has_its_regions_colour(ax, encoded):
+    frame = pd.DataFrame(X, columns=["a", "b"])
+    y = pd.Categorical.from_codes(Y, ["low", "mid", "high"])
+    if encoded:
+        model = jaxml.pipeline(TableEncoder.fit(frame, y), (logistic, {"lam": 1}))
+        plot.boundary(model, model.fit(frame, y), frame, y, ax=ax)
+    else:
+        plot.boundary(logistic, logistic.fit(frame, Y, n_classes=3, lam=1), frame, y, ax=ax)
+    assert names(ax) == ["low", "mid", "high"]
+    regions, _, _, high, *_ = ax.collections
+    np.testing.assert_array_equal(high.get_offsets(), X[Y == 2])
+    np.testing.assert_array_equal(high.get_facecolor()[0, :3], regions.to_rgba(2)[:3])
+
+
+def test_a_band_leaves_out_an_undefined_fold_but_not_a_failed_lane(ax):
+    scores = grid().scores[:, 0].copy()
+    status = grid().status[:, 0].copy()
+    scores[:, 0] = scores[1, 2] = np.nan
+    status[1, 2] = jaxml.Status.DIVERGED
+    axis = {"names": ("lam",), "values": grid().values[:1]}
+    curve = dataclasses.replace(grid(), scores=scores, train_scores=scores, status=status, **axis)
+    plot.validation_curve(curve, ax=ax)
+    for line in ax.lines:
+        np.testing.assert_allclose(line.get_ydata(), scores[:, 1:].mean(axis=1), 1e-6)
+    heights = ax.collections[0].get_paths()[0].vertices[:, 1]
+    np.testing.assert_allclose(np.ptp(heights), 2 * stats.sem(scores[0, 1:]), 1e-5)
+
+
 def test_clusters(ax):
     fit = kmeans.fit(X, init=X[:3])
     crosses = plot.clusters(fit, X, ax=ax).collections[-1]
@@ -198,6 +284,7 @@ def test_wrong_input_is_named():
         (lambda: plot.cost_history(linear.fit(X, Y)), "history=True"),
         (lambda: plot.regression(linear, None, X, Y), "2 columns, but this picture needs 1"),
         (lambda: plot.boundary(linear, linear.fit(X, Y), X, Y), "predicts values"),
+        (lambda: plot.roc(Y >= 0, X[:, 0]), "needs rows of both"),
         (lambda: plot.learning_curve(grid()), "must come from"),
     ):
         with pytest.raises(ValueError, match=message):

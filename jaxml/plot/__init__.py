@@ -9,6 +9,7 @@ from jaxml.core.extras import require
 
 require("matplotlib", "plot")
 
+from jaxml.plot._classifiers import calibration, precision_recall, roc  # noqa: E402
 from jaxml.plot._descent import cost_contours, cost_history, sgd_cost  # noqa: E402
 from jaxml.plot._models import explained_variance, hidden_units, policy  # noqa: E402
 from jaxml.plot._rows import boundary, clusters, projection, regression  # noqa: E402
@@ -17,12 +18,12 @@ from jaxml.plot._scores import (  # noqa: E402
     elbow,
     heat_map,
     learning_curve,
-    precision_recall,
     validation_curve,
 )
 
 __all__ = [
     "boundary",
+    "calibration",
     "clusters",
     "confusion_matrix",
     "cost_contours",
@@ -36,6 +37,7 @@ __all__ = [
     "precision_recall",
     "projection",
     "regression",
+    "roc",
     "sgd_cost",
     "validation_curve",
 ]

@@ -13,6 +13,7 @@ from jaxml.core.columns import ColumnNames, column_names, column_order
 from jaxml.core.containers import names_of
 from jaxml.core.fit import Fit, params_of
 from jaxml.core.inputs import as_matrix, as_numbers
+from jaxml.core.labels import cells_of, distinct
 from jaxml.core.types import PyTree, TableLike, VectorLike
 from jaxml.experiment import Pipeline, PipelineParams
 from jaxml.models import kmeans, pca, svm
@@ -171,10 +172,15 @@ def _as_encoded(rows: np.ndarray) -> Array:
 def _classes(params: PyTree, y: VectorLike) -> tuple[object, ...]:
     """The labels in the order of their numbers, so that each has its region's colour."""
     encoder = _encoder_of(params)
-    if encoder is not None and encoder.classes:
-        return encoder.classes
-    largest = int(np.asarray(y).max())
-    return tuple(range(largest + 1))
+    fitted = encoder.classes if encoder is not None and encoder.classes else ()
+    found = distinct(cells_of(y), ())
+    numbers = [label for label in found if isinstance(label, int | float)]
+    are_codes = len(numbers) == len(found) and all(x >= 0 and x % 1 == 0 for x in numbers)
+    if are_codes and not set(found) & set(fitted):
+        return tuple(range(int(max(numbers, default=0)) + 1))
+    # Without an encoder, the model is taken to have numbered the classes as one would.
+    known = fitted or distinct(y, ())
+    return (*known, *(label for label in found if label not in known))
 
 
 def _shade_regions(ax: Axes, across: np.ndarray, up: np.ndarray, regions: np.ndarray) -> None:

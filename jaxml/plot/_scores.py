@@ -10,9 +10,11 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
 from jaxml import metrics
-from jaxml.core.labels import cells_of, distinct
+from jaxml.core.fit import failed
+from jaxml.core.labels import cells_of
 from jaxml.core.types import VectorLike
 from jaxml.experiment import Elbow, SweepResult
+from jaxml.metrics._pairs import as_label_pair
 from jaxml.plot._style import (
     Entry,
     Style,
@@ -73,45 +75,28 @@ def heat_map(result: SweepResult, *, ax: Axes | None = None) -> Axes:
 
 
 def confusion_matrix(
-    y_true: VectorLike, y_pred: VectorLike, *, normalize: str | None = None, ax: Axes | None = None
+    y_true: VectorLike,
+    y_pred: VectorLike,
+    *,
+    labels: VectorLike | None = None,
+    sample_weight: VectorLike | None = None,
+    normalize: str | None = None,
+    ax: Axes | None = None,
 ) -> Axes:
-    """The counts of true against predicted classes, from labels of shape ``(n,)``."""
-    classes = distinct([*cells_of(y_true), *cells_of(y_pred)], ())
-    matrix = np.asarray(metrics.confusion_matrix(y_true, y_pred, normalize=normalize))
+    """The counts of true against predicted classes, from labels of shape ``(n,)``.
+
+    ``labels`` picks and orders the classes, which are otherwise sorted.
+    """
+    if labels is None:
+        labels = list(as_label_pair(y_true, y_pred, sample_weight).classes or ())
+    classes = cells_of(labels)
+    counts = metrics.confusion_matrix(
+        y_true, y_pred, labels=classes, sample_weight=sample_weight, normalize=normalize
+    )
+    matrix = np.asarray(counts)
     unit = "share" if normalize else "rows"
     ax = labelled(ax, "predicted class", "true class")
     annotated_grid(ax, matrix, classes, classes, unit, {"cmap": "Blues"})
-    return ax
-
-
-def precision_recall(
-    y_true: VectorLike,
-    y_score: VectorLike,
-    *,
-    pos_label: object = 1,
-    beta: float = 1.0,
-    ax: Axes | None = None,
-) -> Axes:
-    """The curve for labels and scores of shape ``(n,)``, with the best threshold by F-beta."""
-    curve = metrics.precision_recall_curve(y_true, y_score, pos_label=pos_label)
-    # Indexing JAX's arrays would compile a program for each length.
-    precision, recall, thresholds = map(np.asarray, curve)
-    area = metrics.average_precision_score(y_true, y_score, pos_label=pos_label)
-    threshold, f_beta = metrics.best_threshold(y_true, y_score, beta=beta, pos_label=pos_label)
-    best = np.searchsorted(thresholds, np.asarray(threshold))
-
-    ax = labelled(ax, "recall", "precision")
-    [line] = ax.step(recall, precision, where="post", color=colour(0))
-    [mark] = ax.plot(recall[best], precision[best], linestyle="", **marked(1))
-    # At the lowest threshold every row is called positive.
-    chance = ax.axhline(precision[0], color="0.5", linestyle=":")
-    ax.set(xlim=(0, 1.02), ylim=(0, 1.02))
-    entries = [
-        Entry(line, f"average precision {area:.3f}"),
-        Entry(mark, f"F{beta:g} {f_beta:.3f} at {threshold:.3g}"),
-        Entry(chance, "chance"),
-    ]
-    legend(ax, entries)
     return ax
 
 
@@ -136,16 +121,19 @@ def _draw_curves(ax: Axes, curve: SweepResult, target: float | None) -> None:
     """Held-out and training scores against the last option, for each setting of the others."""
     x = _places_on_axis(ax, curve.values[-1])
     settings = list(np.ndindex(curve.scores.shape[:-2]))
+    has_failed = failed(curve.status)
+    held_out_band = _band(curve.scores, has_failed)
+    training_band = _band(curve.train_scores, has_failed)
     entries = []
     if len(settings) == 1:
         [setting] = settings
-        held_out = _draw_band(ax, x, curve.scores[setting], "-", marked(0))
-        training = _draw_band(ax, x, curve.train_scores[setting], "--", marked(1))
+        held_out = _draw_band(ax, x, held_out_band[setting], "-", marked(0))
+        training = _draw_band(ax, x, training_band[setting], "--", marked(1))
         entries += [Entry(held_out, "held out"), Entry(training, "training")]
     else:
         for number, setting in enumerate(settings):
-            held_out = _draw_band(ax, x, curve.scores[setting], "-", marked(number))
-            _draw_band(ax, x, curve.train_scores[setting], "--", marked(number))
+            held_out = _draw_band(ax, x, held_out_band[setting], "-", marked(number))
+            _draw_band(ax, x, training_band[setting], "--", marked(number))
             entries.append(Entry(held_out, _setting_name(curve, setting)))
         entries.append(Entry(Line2D([], [], color="0.4", linestyle="--"), "training"))
     if target is not None:
@@ -153,11 +141,22 @@ def _draw_curves(ax: Axes, curve: SweepResult, target: float | None) -> None:
     legend(ax, entries)
 
 
-def _draw_band(ax: Axes, x: np.ndarray, scores: np.ndarray, dashes: str, style: Style) -> Line2D:
-    """The mean of ``scores`` over their folds, within one standard error."""
-    folds = scores.shape[1]
-    mean = scores.mean(axis=1)
-    error = scores.std(axis=1) / max(folds - 1, 1) ** 0.5
+def _band(scores: np.ndarray, has_failed: np.ndarray) -> np.ndarray:
+    """The mean over folds and its standard error, shape ``(*grid, 2)``.
+
+    A fold on which the metric is undefined is left out, but a failed lane makes both NaN.
+    """
+    counted = ~np.isnan(scores) | has_failed
+    folds = counted.sum(axis=-1)
+    # With no fold left, 0 / 0 leaves a gap too.
+    with np.errstate(invalid="ignore"):
+        mean = scores.sum(axis=-1, where=counted, dtype=float) / folds
+        variance = np.sum((scores - mean[..., None]) ** 2, axis=-1, where=counted) / folds
+    return np.stack([mean, np.sqrt(variance / np.maximum(folds - 1, 1))], axis=-1)
+
+
+def _draw_band(ax: Axes, x: np.ndarray, band: np.ndarray, dashes: str, style: Style) -> Line2D:
+    mean, error = band.T
     [line] = ax.plot(x, mean, linestyle=dashes, markersize=4, **style)
     ax.fill_between(x, mean - error, mean + error, color=style["color"], alpha=0.15, lw=0)
     return line

@@ -75,8 +75,22 @@ def whole_ticks(axis: Axis) -> None:
 
 def legend(ax: Axes, entries: Sequence[Entry], title: str | None = None) -> None:
     """Given outright, as matplotlib would hide a name that begins with an underscore."""
-    if not 0 < len(entries) <= _MOST_NAMED:
-        return
+    if 0 < len(entries) <= _MOST_NAMED:
+        _draw_legend(ax, entries, title)
+
+
+def extend_legend(ax: Axes, entries: Sequence[Entry], last: str) -> None:
+    """Add to the legend that ``ax`` has, however long. An entry named ``last`` stays at its end."""
+    earlier = []
+    title = None
+    if (old := ax.get_legend()) is not None:
+        lines = zip(old.legend_handles, old.get_texts(), strict=True)
+        earlier = [Entry(artist, name.get_text()) for artist, name in lines if artist]
+        title = old.get_title().get_text() or None
+    _draw_legend(ax, sorted([*earlier, *entries], key=lambda entry: entry.name == last), title)
+
+
+def _draw_legend(ax: Axes, entries: Sequence[Entry], title: str | None) -> None:
     artists, names = zip(*entries, strict=True)
     # Left to its default, loc warns whenever finding the place happens to take a second.
     ax.legend(artists, names, title=title, fontsize="small", loc="best")
@@ -90,8 +104,11 @@ def scatter_classes(
     if len(labels) != len(points):
         raise ValueError(f"there are {len(labels)} labels, for {len(points)} rows.")
     entries = []
-    for number, name in enumerate(classes or distinct(labels, ())):
+    for number, name in enumerate(classes or distinct(y, ())):
         members = points[labels == name]
+        # An unused category keeps its colour, but needs no name unless it has a region.
+        if not classes and not len(members):
+            continue
         dots = ax.scatter(members[:, 0], members[:, 1], **dotted(number))
         entries.append(Entry(dots, text(name)))
     return entries

@@ -3,6 +3,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import types
 from pathlib import Path
 
 import jax
@@ -11,7 +12,9 @@ import optax
 import pytest
 
 import jaxml
+from jaxml.experiment import _chunks
 from jaxml.experiment._contract import Model
+from jaxml.experiment._lanes import ChunkProgram
 from jaxml.models import linear
 from jaxml.storage.checkpoint import Checkpoint
 from jaxml.storage.fingerprint import fingerprint
@@ -170,3 +173,26 @@ def test_finished_lanes_are_kept_under_a_lower_budget(path, records):
     assert len(starts) > 2
     assert min(starts[1:]) == 60
     assert_close(resumed.scores, run(None).scores, 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("shared", "per_lane", "longest", "total"),
+    [(0, 1, 41, 205), (0, 50, 100, 10_000), (45, 0.01, 60, 300), (0, 1e-3, 1, 1)],
+    ids=["slow", "very slow", "mostly shared", "quick"],
+)
+def test_a_slow_sweep_saves_often_and_repeats_little(
+    shared, per_lane, longest, total, path, records, monkeypatch
+):
+    def timed(self, inputs, run=ChunkProgram.__call__):
+        seconds.append(shared + per_lane * len(inputs.repeat) * len(inputs.train))
+        return run(self, inputs)
+
+    seconds, grid = [], {"shrink": np.arange(40.0)}
+    expected = jaxml.sweep(SHRUNK, X, y, grid=grid, refit=False)
+    monkeypatch.setattr(ChunkProgram, "__call__", timed)
+    monkeypatch.setattr(_chunks, "time", types.SimpleNamespace(monotonic=lambda: sum(seconds)))
+    found = jaxml.sweep(SHRUNK, X, y, grid=grid, refit=False, checkpoint=path)
+    assert_close(found.scores, expected.scores, 1e-6)
+    assert max(seconds) <= longest
+    assert sum(seconds) <= 1.15 * total
+    assert records.count >= len(seconds) - 1

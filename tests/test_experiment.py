@@ -229,6 +229,7 @@ def test_a_rise_in_distortion_is_flagged_when_a_users_model_changes():
     [
         (lambda: experiment.split(X, shares=(60, 20, 20)), "sum to 1"),
         (lambda: experiment.split(2), "too few rows"),
+        (lambda: experiment.split(9, shares=(0.5, 0.5)).holdout, "no validation rows"),
         (lambda: experiment.split(2, stratify=["a", None]), "missing in row 1"),
         (lambda: experiment.k_fold(4, groups=[1, 1, 2, 2]), "only 2 rows or groups"),
         (lambda: experiment.learning_curve(linear, X, Y, sizes=[81]), "up to 80"),

@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import jax
 import numpy as np
 import pandas as pd
@@ -9,8 +12,10 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 
 import jaxml
-from jaxml.models import kmeans, linear, logistic, pca, tree
+from jaxml.core.columns import features_of
+from jaxml.models import kmeans, knn, linear, logistic, pca, tree
 from jaxml.preprocessing import TableEncoder, impute, intervals, one_hot, polynomial, scale
+from tests.test_sweep import SHRUNK
 from tests.truth import assert_close, assert_identical, f32
 
 r = np.random.default_rng(0)
@@ -78,7 +83,8 @@ def test_raw_tables_go_in_and_labels_come_out(found, tmp_path):
     assert np.mean(labels == LABELS) > 0.95
     reordered = pl.DataFrame({name: FRAME[name].tolist() for name in ["z", "town", "x"]})
     np.testing.assert_array_equal(CLASSIFIER.predict_labels(params, reordered), labels)
-    assert np.isfinite(CLASSIFIER.predict_proba(params, FRAME.assign(town="Bern"))).all()
+    with pytest.warns(UserWarning, match="no cell of column 'town'"):
+        assert np.isfinite(CLASSIFIER.predict_proba(params, FRAME.assign(town="Bern"))).all()
     jaxml.save(tmp_path / "fit.npz", found.fit)
     assert_identical(jaxml.load(tmp_path / "fit.npz"), found.fit)
     direct = CLASSIFIER.fit(FRAME, LABELS)
@@ -142,3 +148,69 @@ def test_a_fit_is_differentiable_through_the_steps(x64):
 def test_mistakes_are_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_pipeline_is_saved_pickled_and_copied(found, tmp_path):
+    jaxml.save(tmp_path / "model.npz", (CLASSIFIER, found.fit))
+    expected = CLASSIFIER.predict_labels(found.fit, FRAME)
+    for model, fit in (
+        jaxml.load(tmp_path / "model.npz"),
+        pickle.loads(pickle.dumps((CLASSIFIER, found.fit))),
+        copy.deepcopy((CLASSIFIER, found.fit)),
+        (copy.copy(CLASSIFIER), found.fit),
+    ):
+        assert model == CLASSIFIER
+        assert str(fit) == str(found.fit)
+        np.testing.assert_array_equal(model.predict_labels(fit, FRAME), expected)
+    with pytest.raises(ValueError, match="a step of your own"):
+        jaxml.save(tmp_path / "own.npz", jaxml.pipeline(scale, mean=SHRUNK))
+
+
+def test_parameters_of_another_pipeline_are_refused():
+    fit = jaxml.pipeline(impute, scale, linear).fit(X, Y)
+    without_order = jax.tree.map(lambda leaf: leaf, fit)
+    for params in (fit, without_order):
+        for steps in ((linear,), (impute, linear), (impute, scale, polynomial, linear)):
+            with pytest.raises(ValueError, match="params are a fit of the steps impute"):
+                jaxml.pipeline(*steps).predict(params, X)
+        first_steps = jaxml.pipeline(impute, scale).transform(params, X)
+        assert_close(first_steps.std(axis=0), np.ones(2), 1e-5)
+    with pytest.raises(ValueError, match=r"not of pipeline\(scale, impute, linear\)"):
+        jaxml.pipeline(scale, impute, linear).predict(fit, X)
+
+
+def test_names_flow_to_the_coefficients(found):
+    names = ("x", "town=Lima", "town=Oslo", "town=Rome", "z")
+    assert CLASSIFIER.feature_names(found.fit) == names
+    assert found.fit.params.steps["logistic"].column_names == names
+    printed = dict(line.split() for line in str(found.fit).splitlines()[2:])
+    assert max(names, key=lambda name: float(printed[name])) == "town=Rome"
+
+    numbers = FRAME[["x", "z"]]
+    squares = CURVE.fit(numbers, Y, **{"linear.lam": 1})
+    assert CURVE.feature_names(squares) == ("1", "x", "z", "x^2", "x * z", "z^2")
+    assert CURVE.feature_names(CURVE.fit(X, Y, **{"linear.lam": 1}))[-2] == "x0 * x1"
+    reduced = jaxml.pipeline(impute, (pca, {"k": 1}), linear)
+    fit = reduced.fit(numbers, Y)
+    assert fit.params.steps["pca"].column_names == ("x", "z")
+    assert reduced.feature_names(fit) == ("component 0",)
+
+
+@pytest.mark.parametrize("interactions", [True, False])
+def test_each_polynomial_name_computes_its_feature(interactions):
+    row = {"a": 2.0, "b": 3.0, "c": 5.0}
+    params = polynomial.Params(3, 3, interactions, True)
+    names = [feature.name for feature in params.transformed(features_of(list(row)))]
+    values = [pd.eval(name.replace("^", "**"), local_dict=row) for name in names]
+    assert_close(polynomial.transform(params, [[*row.values()]])[0], np.float64(values), 0)
+
+
+@pytest.mark.parametrize("last", [linear, (knn, {"task": "regression", "k": 1})])
+def test_a_numeric_target_is_not_ranked(last):
+    table = pd.DataFrame({"area": np.arange(20.0) ** 2})
+    prices = 90_000 + 1000 * table.area.astype(int)
+    model = jaxml.pipeline(TableEncoder.fit(table, prices), last)
+    for fit in (model.fit(table, prices), jaxml.sweep(model, table, prices, grid={}).fit):
+        assert_close(model.predict(fit, table), prices, 1e-5)
+        worst = jaxml.experiment.worst_rows(model, fit, table, prices + 1, k=1)
+        assert worst["y"] == prices[worst["row"][0]] + 1

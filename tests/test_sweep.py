@@ -182,13 +182,13 @@ def test_chunks_keep_to_the_budget_and_change_no_result(monkeypatch):
         hungry = jnp.sort(jnp.sin(jnp.arange(5000) * (shrink + weights @ y)))[0]
         return shrunk_fit(X, y, weights=weights, shrink=shrink + 0 * hungry)
 
-    def watched(self, budget, choose=_chunks.GroupRun._program):
-        program, height, width = choose(self, budget)
-        used.append(program.working_bytes)
-        return program, height, width
+    def watched(self, lanes, budget, choose=_chunks.GroupRun._chunk):
+        chunk = choose(self, lanes, budget)
+        used.append(chunk.program.working_bytes)
+        return chunk
 
     used, model = [], types.SimpleNamespace(fit=fit, loss=shrunk_loss)
-    monkeypatch.setattr(_chunks.GroupRun, "_program", watched)
+    monkeypatch.setattr(_chunks.GroupRun, "_chunk", watched)
     whole, *chunked = (
         jaxml.sweep(model, X, Y, grid={"shrink": range(23)}, keep_params=True, memory_budget=budget)
         for budget in (1e9, 400_000, 60_000)
@@ -235,7 +235,18 @@ def test_bad_data_are_named_not_reported_as_failed_lanes():
         ({"y": None}, "needs targets"),
         ({"cv": 1}, "at least 2"),
         ({"cv": 104}, "only 103 rows"),
-        ({"cv": PredefinedSplit(FOLDS)}, "cv must be a count"),
+        ({"cv": FOLDS[1:]}, "cv must be a count"),
+        ({"cv": PredefinedSplit}, r"Pass PredefinedSplit\(...\)"),
+        ({"cv": iter(())}, "gives no folds"),
+        ({"cv": [([0, 1], [103])]}, r"test part of cv\[0\] names row 103"),
+        ({"cv": [([0.5], [1])]}, "must be row numbers"),
+        ({"cv": [([0], [1], [2])]}, "must be a pair"),
+        ({"cv": FOLDS, "groups": np.arange(103) // 2}, "fold 0 of cv both trains and tests on"),
+        ({"groups": FOLDS % 2}, "only 2 groups"),
+        ({"groups": "site"}, r"table\['site'\]"),
+        ({"class_weight": "balanced"}, "needs a classifier"),
+        ({"class_weight": "even"}, "must be 'balanced' or a dict"),
+        ({"metric": ["r2", "r2_score"]}, "two metrics have one name"),
         ({"cv": FOLDS - 1}, "cv is -1 in row 0"),
         ({"cv": 0 * FOLDS}, "only one fold"),
         ({"cv": FOLDS, "weights": FOLDS != 2}, "fold 2 of cv has no weight"),

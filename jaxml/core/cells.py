@@ -50,6 +50,10 @@ class Numbers:
     # Whether new rows have the columns that were fitted, so that their names can be compared.
     matches_names: ClassVar[bool] = True
 
+    def in_standard_order(self, X: TableLike) -> TableLike:
+        """The table as it can be read by position, if its columns' names have a meaning."""
+        return X
+
     def training_data(self, X: TableLike, y: VectorLike | None, weights: VectorLike | None) -> Data:
         """Rows to fit."""
         return as_training_data(X, y, weights)

@@ -1,6 +1,7 @@
 """The names of a table's columns, and matching new rows to a fit by them."""
 
 import numbers
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from jaxml.core.warn import warn
@@ -14,6 +15,29 @@ class Header(NamedTuple):
     """Stands for a table in messages, once its cells have been taken out."""
 
     columns: ColumnNames
+
+
+class Feature(NamedTuple):
+    """A column on its way through a pipeline: its name, and what its codes stand for, if known."""
+
+    name: str
+    categories: tuple[Hashable, ...] | None = None
+
+
+Features: TypeAlias = tuple[Feature, ...]
+
+
+def features_of(
+    names: Sequence[str | int], categories: Sequence[tuple[Hashable, ...] | None] | None = None
+) -> Features:
+    """A table's columns. One that has only a number is called ``x0``, ``x1`` and so on."""
+    texts = [f"x{name}" if isinstance(name, int) else str(name) for name in names]
+    return tuple(map(Feature, texts, categories or [None] * len(texts)))
+
+
+def numbered_features(noun: str, count: int) -> Features:
+    """Features that a step makes from all its columns at once."""
+    return tuple(Feature(f"{noun} {number}") for number in range(count))
 
 
 def column_names(table: object) -> ColumnNames | None:

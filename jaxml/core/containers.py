@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxml.core.columns import ColumnNames
+from jaxml.core.columns import ColumnNames, Features
 
 C = TypeVar("C", bound=type)
 P = TypeVar("P")
@@ -24,9 +24,15 @@ HOST_ONLY = {"host_only": True}
 def container(name: str) -> Callable[[C], C]:
     """Register a dataclass with JAX and for saving. Its name and its fields' are permanent."""
 
+    return lambda kind: pytree(saved_as(name)(kind))
+
+
+def saved_as(name: str) -> Callable[[C], C]:
+    """Register a dataclass or a named tuple for saving alone."""
+
     def register(kind: C) -> C:
         CONTAINERS[name] = kind
-        return pytree(kind)
+        return kind
 
     return register
 
@@ -88,6 +94,10 @@ class Learned:
         """The parameters for the columns ``order``, if a fit can start from them."""
         return self
 
+    def transformed(self, features: Features | None) -> Features | None:
+        """What ``transform`` makes of these features. None stands for any that have no names."""
+        return None
+
 
 def names_of(params: object) -> ColumnNames | None:
     """The column names that these parameters remember."""
@@ -107,6 +117,10 @@ def keeping_names(new: P, old: object) -> P:
         return {key: keeping_names(new[key], old[key]) for key in new}  # type: ignore[return-value]
     if not isinstance(new, Learned):
         return new
-    fields = [field.name for field in dataclasses.fields(new)]
-    restored = {name: keeping_names(getattr(new, name), getattr(old, name)) for name in fields}
-    return dataclasses.replace(new, **restored | {"column_names": names_of(old)})
+    restored = {}
+    for field in dataclasses.fields(new):
+        earlier = getattr(old, field.name)
+        was_dropped = field.metadata.get("host_only")
+        own = getattr(new, field.name)
+        restored[field.name] = earlier if was_dropped else keeping_names(own, earlier)
+    return dataclasses.replace(new, **restored)

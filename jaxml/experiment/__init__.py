@@ -3,28 +3,39 @@
 from jaxml.experiment._curves import learning_curve, validation_curve
 from jaxml.experiment._diagnosis import Diagnosis, diagnose
 from jaxml.experiment._elbow import Elbow, elbow
-from jaxml.experiment._errors import Table, errors_by, worst_rows
+from jaxml.experiment._errors import errors_by, worst_rows
+from jaxml.experiment._held_out import cross_val_predict
+from jaxml.experiment._nested import nested
+from jaxml.experiment._nested_result import NestedResult, compare
 from jaxml.experiment._partition import Partition, k_fold, leave_one_out, split
-from jaxml.experiment._pipeline import Pipeline, PipelineParams, pipeline
+from jaxml.experiment._pipeline import Pipeline, pipeline
+from jaxml.experiment._pipeline_params import PipelineParams
 from jaxml.experiment._result import SweepResult
 from jaxml.experiment._splits import Splits
+from jaxml.experiment._splitters import TimeSplits
 from jaxml.experiment._sweep import sweep
+from jaxml.experiment._table import Table
 
 __all__ = [
     "Diagnosis",
     "Elbow",
+    "NestedResult",
     "Partition",
     "Pipeline",
     "PipelineParams",
     "Splits",
     "SweepResult",
     "Table",
+    "TimeSplits",
+    "compare",
+    "cross_val_predict",
     "diagnose",
     "elbow",
     "errors_by",
     "k_fold",
     "learning_curve",
     "leave_one_out",
+    "nested",
     "pipeline",
     "split",
     "sweep",

@@ -2,7 +2,9 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -10,10 +12,11 @@ from jax import Array
 
 from jaxml.core import programs
 from jaxml.core.devices import on_cpu
+from jaxml.experiment._class_weights import ClassWeights
 from jaxml.experiment._finished import Finished
 from jaxml.experiment._grid import Group
-from jaxml.experiment._lanes import ChunkProgram, Inputs, Lanes, Task, fit_lanes
-from jaxml.experiment._scoring import Scorer
+from jaxml.experiment._lanes import ChunkProgram, Inputs, Lanes, Measure, Task, fit_lanes
+from jaxml.experiment._pace import Pace
 from jaxml.experiment._splits import Folds
 from jaxml.storage.checkpoint import Checkpoint
 
@@ -32,6 +35,14 @@ def most_lanes() -> int:
     return 512 if on_cpu() else 16384
 
 
+class _Chunk(NamedTuple):
+    """A program, and the settings and folds that it takes at once."""
+
+    program: ChunkProgram
+    height: int
+    width: int
+
+
 @dataclasses.dataclass(frozen=True)
 class GroupRun:
     """The lanes that share one program. Each repeat of a setting counts as a setting here.
@@ -41,12 +52,13 @@ class GroupRun:
     """
 
     task: Task
-    scorer: Scorer
+    measure: Measure
     group: Group
     X: Array
     y: Array | None
     keys: Array | None
     folds: Folds
+    class_weights: ClassWeights | None
     use_hook: bool = True
 
     @property
@@ -64,22 +76,23 @@ class GroupRun:
 
     @property
     def hooked(self) -> bool:
-        has_hook = self.task.model.fit_folds is not None
+        # The hook's folds share one weight for each row, and balanced classes would not.
+        has_hook = self.task.model.fit_folds is not None and self.class_weights is None
         return self.use_hook and has_hook and self.n_folds <= _FEW_FOLDS
 
     def results(self, budget: float, saved: Checkpoint, advance: Callable[[int], object]) -> Lanes:
         """Every lane, on the host, with the leading axes ``(settings, repeats, folds)``."""
-        program, height, width = self._program(budget)
         name = f"{self.group.settings[0]} {self.hooked}"
         finished = Finished(saved, name, self.n_settings, self.n_folds)
         shown = 0
-        for settings, folds in self._pending(finished, height, width):
-            if not finished.trusted:
-                break
-            finished.add(settings, folds, program(self._inputs(settings, folds, height, width)))
+
+        def show_progress() -> None:
+            nonlocal shown
             done = int(finished.done[:, : self.folds.count].sum())
             advance(done - shown)
             shown = done
+
+        program = self._finish(finished, budget, saved.path is not None, show_progress)
         if not finished.trusted:
             advance(-shown)
             return dataclasses.replace(self, use_hook=False).results(budget, saved, advance)
@@ -100,17 +113,57 @@ class GroupRun:
         on_host = [
             chunk._replace(X=jax.device_get(chunk.X), y=jax.device_get(chunk.y)) for chunk in chunks
         ]
-        return [programs.traced_as(fit_lanes, task, self.scorer, chunk) for chunk in on_host]
+        return [programs.traced_as(fit_lanes, task, self.measure, chunk) for chunk in on_host]
 
-    def _pending(
-        self, finished: Finished, height: int, width: int
-    ) -> Iterator[tuple[range, range]]:
-        complete = finished.done.all(axis=1)
-        first = self.n_settings if complete.all() else int(complete.argmin())
-        for settings in _spans(first, self.n_settings, height):
-            for folds in _spans(0, self.n_folds, width):
-                if not finished.done[np.ix_(settings, folds)].all():
-                    yield settings, folds
+    def _finish(
+        self, finished: Finished, budget: float, paced: bool, show_progress: Callable[[], None]
+    ) -> ChunkProgram:
+        """Run the lanes that are left, and give one of the programs that did."""
+        most = min(self.n_settings * self.n_folds, most_lanes() * max(len(self.task.devices), 1))
+        lanes = most
+        pace = None
+        if paced and finished.is_pending:
+            pace, lanes = self._trial(finished, budget, most)
+        chunk = self._chunk(lanes, budget)
+        while finished.is_pending:
+            settings, folds, result, seconds = self._run_next(finished, chunk)
+            finished.add(settings, folds, result)
+            show_progress()
+            if pace and finished.is_pending:
+                ran = chunk.height * chunk.width
+                wanted = pace.after(ran, seconds)
+                if wanted != ran and min(wanted, most) != lanes:
+                    lanes = min(wanted, most)
+                    chunk = self._chunk(lanes, budget)
+        return chunk.program
+
+    def _trial(self, finished: Finished, budget: float, most: int) -> tuple[Pace | None, int]:
+        """Time the smallest chunk. It gives the pace if the run is slow, and the lanes to run."""
+        least = self.n_folds if self.hooked else 1
+        if least >= most:
+            return None, most
+        chunk = self._chunk(least, budget)
+        settings, folds, result, seconds = self._run_next(finished, chunk)
+        pace = Pace(chunk.height * chunk.width, seconds)
+        if pace.is_quick_for(most):
+            # Dropping the trial leaves the very chunks, and so the bits, of a run with no clock.
+            return pace, most
+        finished.add(settings, folds, result)
+        return pace, min(pace.affordable(), most)
+
+    def _run_next(
+        self, finished: Finished, chunk: _Chunk
+    ) -> tuple[range, range, tuple[Lanes, Array], float]:
+        """The settings and folds of the next chunk, its result, and the seconds that it took."""
+        setting, fold = finished.first_pending()
+        # Folds that fit in one chunk stay together, for the model's hook.
+        fold = 0 if chunk.width == self.n_folds else fold
+        settings = range(setting, min(setting + chunk.height, self.n_settings))
+        folds = range(fold, min(fold + chunk.width, self.n_folds))
+        inputs = self._inputs(settings, folds, chunk.height, chunk.width)
+        start = time.monotonic()
+        result = chunk.program(inputs)
+        return settings, folds, result, time.monotonic() - start
 
     def _inputs(self, settings: range, folds: range, height: int, width: int) -> Inputs:
         """A chunk of this height and width, filled out with its last setting and fold."""
@@ -120,29 +173,41 @@ class GroupRun:
             # An invalid lane takes no step, so its turn is short.
             for values in filter(lambda x: x.dtype.kind == "f", jax.tree.leaves(varying)):
                 values[len(settings) :] = np.nan
-        train, test = self.folds.weights_of(_filled(folds, width))
-        members = self.folds.members if self.hooked and width == self.n_folds else None
+        which = _filled(folds, width)
+        train, test = self.folds.weights_of(which)
+        weighed = self.class_weights and np.stack(list(map(self.class_weights.applied, train)))
         return Inputs(
-            self.X, self.y, self.keys, self.group.shared, varying, repeat, train, test, members
+            X=self.X,
+            y=self.y,
+            keys=self.keys,
+            shared=self.group.shared,
+            varying=varying,
+            repeat=repeat,
+            train=train,
+            test=test,
+            weighed=weighed,
+            asked=None if self.folds.asked is None else self.folds.asked[which],
+            members=self.folds.members if self.hooked and width == self.n_folds else None,
         )
 
-    def _program(self, budget: float) -> tuple[ChunkProgram, int, int]:
-        """The largest chunk that needs at most ``budget`` bytes more than one lane does."""
+    def _chunk(self, lanes: int, budget: float) -> _Chunk:
+        """The largest, up to ``lanes``, that needs at most ``budget`` bytes more than one lane."""
 
-        def sized(height: int, width: int) -> tuple[ChunkProgram, int, int]:
+        def sized(height: int, width: int) -> _Chunk:
             example = self._inputs(range(min(height, self.n_settings)), range(width), height, width)
-            return ChunkProgram(self.task, self.scorer, example), height, width
+            return _Chunk(ChunkProgram(self.task, self.measure, example), height, width)
 
-        most = most_lanes() * max(len(self.task.devices), 1)
-        height, width = self._shape(min(self.n_settings * self.n_folds, most), budget)
-        program, height, width = sized(self._with_spares(height, width), width)
-        if program.working_bytes <= budget:
-            return program, height, width
-        one_lane = sized(1, 1)[0].working_bytes
-        while height * width > 1 and (extra := program.working_bytes - one_lane) > budget:
-            lanes = max(int(height * width * 0.8 * budget / extra), 1)
-            program, height, width = sized(*self._shape(lanes, budget))
-        return program, height, width
+        height, width = self._shape(lanes, budget)
+        chunk = sized(self._with_spares(height, width), width)
+        if chunk.program.working_bytes <= budget:
+            return chunk
+        one_lane = sized(1, 1).program.working_bytes
+        while (size := chunk.height * chunk.width) > 1:
+            extra = chunk.program.working_bytes - one_lane
+            if extra <= budget:
+                break
+            chunk = sized(*self._shape(max(int(size * 0.8 * budget / extra), 1), budget))
+        return chunk
 
     def _shape(self, lanes: int, budget: float) -> tuple[int, int]:
         """The settings and folds in a chunk of at most this many lanes."""
@@ -173,10 +238,6 @@ def _even(count: int, most: int) -> int:
     """The size of equal chunks, of at most ``most``, that cover ``count`` with least padding."""
     chunks = math.ceil(count / most)
     return math.ceil(count / chunks)
-
-
-def _spans(start: int, stop: int, size: int) -> Iterator[range]:
-    return (range(first, min(first + size, stop)) for first in range(start, stop, size))
 
 
 def _filled(span: range, size: int) -> np.ndarray:

@@ -10,11 +10,14 @@ import numpy as np
 from jax import Array
 
 from jaxml.core import programs
+from jaxml.core.columns import ColumnNames, column_names
+from jaxml.core.containers import with_names
 from jaxml.core.fit import Fit
 from jaxml.core.inputs import Sizes
 from jaxml.core.options import Choice, Count
 from jaxml.core.spec import Options, Spec
 from jaxml.core.types import PyTree, TableLike, VectorLike
+from jaxml.preprocessing import TableEncoder
 
 # The arguments of ``fit`` that the experiment itself supplies.
 _SUPPLIED = ("X", "y", "weights", "key")
@@ -27,8 +30,7 @@ class Chain(abc.ABC):
     used, so a user's model may have attributes of those names.
     """
 
-    # Whatever turns raw tables into numbers, and so knows their columns by name; or None.
-    encoder: object
+    encoder: TableEncoder | None
 
     @abc.abstractmethod
     def _models(self) -> list["Model"]:
@@ -37,6 +39,28 @@ class Chain(abc.ABC):
     @abc.abstractmethod
     def _most_rows(self, shape: tuple[int, int], options: Options) -> int | None:
         """As ``Model.most_rows``."""
+
+    @abc.abstractmethod
+    def _encoder_for(self, options: Options) -> TableEncoder | None:
+        """The encoder, without its classes if ``y`` holds amounts under these options."""
+
+    @abc.abstractmethod
+    def _fit_weighed(
+        self, X: PyTree, y: PyTree, weights: PyTree, weighed: PyTree, options: Options
+    ) -> Fit:
+        """As ``Model.fit_weighed``."""
+
+    @abc.abstractmethod
+    def _named(self, params: PyTree, names: ColumnNames | None) -> PyTree:
+        """As ``Model.named``."""
+
+
+def encoded_by(encoder: TableEncoder | None, X: PyTree, y: PyTree) -> tuple[PyTree, PyTree]:
+    """A table and its labels as numbers. A JAX array, and the labels beside it, are already."""
+    if encoder is None or isinstance(X, Array):
+        return X, y
+    labelled = y is not None and encoder.classes is not None
+    return encoder.encode(X), encoder.encode_labels(y) if labelled else y
 
 
 @dataclasses.dataclass(frozen=True)
@@ -112,9 +136,36 @@ class Model:
             return [spec for model in self.chain._models() for spec in model.specs]
         return [self.spec]
 
-    def encoded(self, X: TableLike, y: VectorLike | None) -> tuple[PyTree, PyTree]:
-        """The table and targets as numbers, if it is the model that encodes them."""
+    @property
+    def shapes_follow_rows(self) -> bool:
+        """Whether padding would show in the parameters."""
+        return any(spec and spec.trim for spec in self.specs)
+
+    def encoded(
+        self, X: TableLike, y: VectorLike | None, options: Options
+    ) -> tuple[PyTree, PyTree]:
+        """The table and targets as the model would read them, once their names are gone."""
+        if self.spec:
+            return self.spec.cells.in_standard_order(X), y
+        if self.chain and self.chain.encoder:
+            return encoded_by(self.chain._encoder_for(options), X, y)
         return self.encode(X, y) if self.encode else (X, y)
+
+    def fit_weighed(
+        self, data: tuple[PyTree, ...], weights: PyTree, weighed: PyTree, options: Options
+    ) -> Fit:
+        """``fit``. Any ``weighed`` replaces the weights, in a chain for its last step only."""
+        if weighed is None:
+            return self.fit(*data, weights=weights, **options)
+        if self.chain:
+            X, y = data
+            return self.chain._fit_weighed(X, y, weights, weighed, options)
+        return self.fit(*data, weights=weighed, **options)
+
+    def named(self, params: PyTree, X: TableLike) -> PyTree:
+        """Parameters from a lane, with the names that a direct fit to ``X`` would remember."""
+        names = column_names(X)
+        return self.chain._named(params, names) if self.chain else with_names(params, names)
 
     def accepts(self, name: str) -> bool:
         """Whether ``fit`` takes this keyword."""

@@ -64,6 +64,8 @@ def diagnose(curve: SweepResult, *, target: ScalarLike) -> Diagnosis:
         raise ValueError("curve must come from learning_curve, for one setting of the options.")
     target = float(as_option("target", target, float))
     fold_scores = _at_largest_size(curve.scores)
+    if curve.metric in curve.undefined:
+        fold_scores = fold_scores[~curve.undefined[curve.metric]]
     score = float(fold_scores.mean())
     train_score = float(_at_largest_size(curve.train_scores).mean())
     if not np.isfinite([target, score, train_score]).all():

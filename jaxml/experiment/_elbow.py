@@ -17,7 +17,7 @@ from jaxml.core.types import TableLike, VectorLike
 from jaxml.core.warn import warn
 from jaxml.experiment import _grid
 from jaxml.experiment._contract import Model
-from jaxml.experiment._sweep import host_data
+from jaxml.experiment._study import host_data
 
 # An elbow's fall is this many times steeper than any later one. Even noise reaches about 1.6.
 _SHARPNESS = 2.5
@@ -79,7 +79,7 @@ def elbow(
     fixed = dict(options or {})
     contract.check_options([f"{step}k", count_option, *fixed])
     counts = _as_counts(k)
-    table, _, row_weights = host_data(contract, X, None, weights)
+    table, _, row_weights = host_data(contract, X, None, weights, fixed)
     fixed[f"{step}k"] = int(counts[-1])
     (group,) = _grid.groups(contract, {}, fixed, table.dtype)
     traced = {**group.shared, "key": as_key(key)}

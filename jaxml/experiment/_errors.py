@@ -1,5 +1,6 @@
 """Error analysis: which rows a fitted model gets most wrong, and what they have in common."""
 
+import dataclasses
 import itertools
 import numbers
 from collections.abc import Callable, Hashable
@@ -18,24 +19,16 @@ from jaxml.core.inputs import as_count
 from jaxml.core.labels import cells_of, distinct, is_gap
 from jaxml.core.reading import read_params
 from jaxml.core.spec import Spec
-from jaxml.core.text import aligned_lines, cell_text
 from jaxml.core.types import PyTree, TableLike, VectorLike
-from jaxml.experiment._contract import Model
-from jaxml.experiment._pipeline import PipelineParams
-from jaxml.experiment._sweep import host_data
+from jaxml.experiment._contract import Model, encoded_by
+from jaxml.experiment._pipeline_params import PipelineParams
+from jaxml.experiment._study import host_data
+from jaxml.experiment._table import Table
 
 _ROWS_AT_ONCE = 64
 # A numeric column with more values than this is cut into intervals.
 _MOST_VALUES = 10
 _INTERVALS = 5
-
-
-class Table(dict[str, np.ndarray]):
-    """Columns by name. It prints as a table, and ``pandas.DataFrame(table)`` converts it."""
-
-    def __repr__(self) -> str:
-        columns = [[name, *map(cell_text, column.tolist())] for name, column in self.items()]
-        return "\n".join(aligned_lines(list(zip(*columns, strict=True))))
 
 
 class _ScoredRows(NamedTuple):
@@ -120,7 +113,13 @@ def _scored_rows(
     if contract.loss is None:
         raise ValueError("error analysis needs the model to have a loss function.")
     params = params_of(params)
-    table, targets, row_weights = host_data(contract, X, y, weights)
+    if isinstance(params, PipelineParams):
+        # It is the schema of the fit that gives the codes their meaning.
+        X_read, y_read = encoded_by(params.encoder, X, y)
+        reader = dataclasses.replace(contract, chain=None, encode=None)
+        table, targets, row_weights = host_data(reader, X_read, y_read, weights, {})
+    else:
+        table, targets, row_weights = host_data(contract, X, y, weights, {})
     table = _in_fitted_order(contract, params, table, X)
     shown = contract.targets(targets)
     # Outside a trace, the model names any bad input. To a pipeline, a JAX array is encoded.

@@ -34,6 +34,15 @@ class Finished:
                 setting, height, fold, width = map(int, match.groups())
                 self._fill(range(setting, setting + height), range(fold, fold + width), leaves)
 
+    @property
+    def is_pending(self) -> bool:
+        """Whether there are lanes left to run."""
+        return self.trusted and not self.done.all()
+
+    def first_pending(self) -> tuple[int, int]:
+        """The first setting that lacks a fold, and that fold."""
+        return divmod(int(self.done.argmin()), self.done.shape[1])
+
     def add(self, settings: range, folds: range, chunk: tuple[Lanes, Array]) -> None:
         """Note a chunk, whose lanes past these ranges are padding."""
         leaves = named_leaves(chunk)

@@ -1,7 +1,7 @@
 """What one chunk of settings x folds computes, as one or two compiled programs."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,34 @@ from jaxml.core.lanes import vmap_from_compact, vmap_to_compact
 from jaxml.core.spec import FoldFits, Options
 from jaxml.core.types import PyTree
 from jaxml.experiment._contract import Model
-from jaxml.experiment._scoring import Scorer
+
+
+class FoldRows(NamedTuple):
+    """The data, with the weights and the rows to predict of one fold, or of each."""
+
+    X: Array
+    y: Array | None
+    train: Array
+    test: Array
+    asked: Array | None
+
+
+class Measure(Protocol):
+    """What is made of each lane's fit."""
+
+    @property
+    def is_loss(self) -> bool:
+        """Whether it is just the model's loss, which ``fit_folds`` gives for nothing."""
+
+    @property
+    def ignores_padding(self) -> bool:
+        """Whether rows of weight 0 are known to change nothing."""
+
+    def identity(self) -> object:
+        """What a checkpoint knows it by."""
+
+    def of_fold(self, params: PyTree, rows: FoldRows) -> tuple[PyTree, PyTree]:
+        """Its values on the training rows and on those held out."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -53,6 +80,8 @@ class Inputs(NamedTuple):
         shared, varying: The traced options with one value, and with one for each setting.
         repeat: Picks each setting's key, when there are several.
         train, test: Each fold's weights.
+        weighed: The training weights times their classes', if classes are weighed.
+        asked: Each fold's rows to predict, if any are wanted.
         members: Each fold's test rows, if the model's ``fit_folds`` is to be used.
     """
 
@@ -64,6 +93,8 @@ class Inputs(NamedTuple):
     repeat: PyTree
     train: PyTree
     test: PyTree
+    weighed: PyTree
+    asked: PyTree
     members: PyTree
 
 
@@ -73,18 +104,18 @@ class ChunkProgram:
     On one device it scores in a second program, so that another metric does not compile the fit.
     """
 
-    def __init__(self, task: Task, scorer: Scorer, inputs: Inputs) -> None:
+    def __init__(self, task: Task, measure: Measure, inputs: Inputs) -> None:
         self._keep_params = task.keep_params
         self._score = None
         if task.devices:
-            self._fit = programs.compiled(fit_lanes, task, scorer, inputs)
+            self._fit = programs.compiled(fit_lanes, task, measure, inputs)
             return
         self._fit = programs.compiled(
             fit_lanes, dataclasses.replace(task, keep_params=True), None, inputs
         )
         lanes = self._fit.result_shapes[0]
-        if lanes.score is None or scorer.metric != "loss":
-            self._score = programs.compiled(_score_lanes, scorer, lanes.params, _rows_of(inputs))
+        if lanes.score is None or not measure.is_loss:
+            self._score = programs.compiled(_score_lanes, measure, lanes.params, _rows_of(inputs))
 
     @property
     def working_bytes(self) -> int:
@@ -113,10 +144,10 @@ class ChunkProgram:
         return lanes if self._keep_params else lanes._replace(params=None)
 
 
-def fit_lanes(task: Task, scorer: Scorer | None, inputs: Inputs) -> tuple[Lanes, Array]:
+def fit_lanes(task: Task, measure: Measure | None, inputs: Inputs) -> tuple[Lanes, Array]:
     """The lanes, and for each setting whether the model's ``fit_folds`` stands by them.
 
-    Without a ``scorer`` the scores are the losses from ``fit_folds``, or else None.
+    Without a ``measure`` the scores are the losses from ``fit_folds``, or else None.
     """
 
     def one_setting(lane: tuple[Options, Array], shared: Inputs) -> tuple[Lanes, Array]:
@@ -124,7 +155,7 @@ def fit_lanes(task: Task, scorer: Scorer | None, inputs: Inputs) -> tuple[Lanes,
         options = {**dict(task.static), **shared.shared, **varying}
         if shared.keys is not None:
             options["key"] = shared.keys[repeat] if shared.keys.ndim else shared.keys
-        fits, train_score, score, trusted = _fit_folds(task.model, scorer, shared, options)
+        fits, train_score, score, trusted = _fit_folds(task.model, measure, shared, options)
         last_fit = jax.tree.map(lambda leaf: leaf[-1], fits) if task.keep_last_fit else None
         params = fits.params if task.keep_params else None
         return Lanes(score, train_score, fits.status, params, last_fit), jnp.all(trusted)
@@ -136,7 +167,7 @@ def fit_lanes(task: Task, scorer: Scorer | None, inputs: Inputs) -> tuple[Lanes,
     return vmap_to_compact(lambda setting: one_setting(setting, shared), settings)
 
 
-def _fit_folds(model: Model, scorer: Scorer | None, inputs: Inputs, options: Options) -> FoldFits:
+def _fit_folds(model: Model, measure: Measure | None, inputs: Inputs, options: Options) -> FoldFits:
     """One setting on every fold, with the metric's scores in the place of the losses."""
     data = (inputs.X, *model.targets(inputs.y))
     rows = _rows_of(inputs)
@@ -144,45 +175,32 @@ def _fit_folds(model: Model, scorer: Scorer | None, inputs: Inputs, options: Opt
         found = model.fit_folds(*data, inputs.train, inputs.test, inputs.members, **options)
         if found:
             fold_fits = FoldFits(*found)
-            if scorer is None or scorer.metric == "loss":
+            if measure is None or measure.is_loss:
                 return fold_fits
-            train_score, score = _score_folds(scorer, fold_fits.fits.params, rows)
+            train_score, score = _score_folds(measure, fold_fits.fits.params, rows)
             return fold_fits._replace(train_loss=train_score, test_loss=score)
 
-    def scored_fit(train: Array, test: Array) -> tuple[Fit, PyTree]:
-        fit = model.fit(*data, weights=train, **options)
-        if scorer is None:
+    def scored_fit(train: Array, test: Array, weighed: PyTree, asked: PyTree) -> tuple[Fit, PyTree]:
+        fit = model.fit_weighed(data, train, weighed, options)
+        if measure is None:
             return fit, (None, None)
-        return fit, _score_fold(scorer, fit.params, rows._replace(train=train, test=test))
+        return fit, measure.of_fold(fit.params, FoldRows(rows.X, rows.y, train, test, asked))
 
-    fits, (train_score, score) = vmap_to_compact(scored_fit, inputs.train, inputs.test)
+    by_fold = (inputs.train, inputs.test, inputs.weighed, inputs.asked)
+    fits, (train_score, score) = vmap_to_compact(scored_fit, *by_fold)
     return FoldFits(fits, train_score, score, trusted=jnp.array(True))
 
 
-class _ScoredRows(NamedTuple):
-    X: Array
-    y: Array | None
-    train: Array
-    test: Array
+def _rows_of(inputs: Inputs) -> FoldRows:
+    return FoldRows(inputs.X, inputs.y, inputs.train, inputs.test, inputs.asked)
 
 
-def _rows_of(inputs: Inputs) -> _ScoredRows:
-    return _ScoredRows(inputs.X, inputs.y, inputs.train, inputs.test)
+def _score_lanes(measure: Measure, params: PyTree, rows: FoldRows) -> tuple[Array, Array]:
+    return vmap_from_compact(lambda setting: _score_folds(measure, setting, rows), params)
 
 
-def _score_lanes(scorer: Scorer, params: PyTree, rows: _ScoredRows) -> tuple[Array, Array]:
-    return vmap_from_compact(lambda setting: _score_folds(scorer, setting, rows), params)
+def _score_folds(measure: Measure, params: PyTree, rows: FoldRows) -> tuple[Array, Array]:
+    def one_fold(params: PyTree, train: Array, test: Array, asked: PyTree) -> tuple[Array, Array]:
+        return measure.of_fold(params, FoldRows(rows.X, rows.y, train, test, asked))
 
-
-def _score_folds(scorer: Scorer, params: PyTree, rows: _ScoredRows) -> tuple[Array, Array]:
-    def one_fold(params: PyTree, train: Array, test: Array) -> tuple[Array, Array]:
-        return _score_fold(scorer, params, rows._replace(train=train, test=test))
-
-    return vmap_from_compact(one_fold, params, rows.train, rows.test)
-
-
-def _score_fold(scorer: Scorer, params: PyTree, rows: _ScoredRows) -> tuple[Array, Array]:
-    # As two lanes, the training and test scores share their predictions.
-    both = jnp.stack([rows.train, rows.test])
-    train_score, score = jax.vmap(lambda weights: scorer(params, rows.X, rows.y, weights))(both)
-    return train_score, score
+    return vmap_from_compact(one_fold, params, rows.train, rows.test, rows.asked)

@@ -1,9 +1,7 @@
 """Dividing rows into parts or folds: shuffled, stratified or by whole groups."""
 
 import dataclasses
-import heapq
-import numbers
-from collections.abc import Hashable
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
@@ -12,27 +10,56 @@ from jax import Array
 
 from jaxml.core.containers import container
 from jaxml.core.inputs import as_count, as_flag, as_key, as_numbers
-from jaxml.core.labels import cells_of, is_gap
-from jaxml.core.types import PyTree, TableLike, VectorLike
+from jaxml.core.types import TableLike, VectorLike
+from jaxml.experiment._dealing import (
+    as_codes,
+    evenly_mixed,
+    folds_of_groups,
+    parts_of_groups,
+    shuffled,
+    sorted_by,
+)
 from jaxml.experiment._splits import Splits
-
-# Its multiples, less their whole parts, spread evenly between 0 and 1.
-_GOLDEN_SECTION = 0.618034
+from jaxml.experiment._splitters import count_rows
 
 
 @container("Partition")
 @dataclasses.dataclass(frozen=True)
 class Partition:
-    """Three boolean masks of shape ``(n,)``, which serve as weights or to select rows."""
+    """Boolean masks of shape ``(n,)``, which serve as weights or to select rows.
+
+    It unpacks into one mask for each share, as in ``train, test = split(X, shares=(0.8, 0.2))``.
+    """
 
     train: np.ndarray
     validation: np.ndarray
     test: np.ndarray
 
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return iter((self.train, self.validation, self.test))
+
     @property
     def holdout(self) -> Splits:
         """A ``cv`` that scores on the validation rows. Neither it nor a refit sees a test row."""
+        if not np.any(self.validation):
+            raise ValueError(
+                "there are no validation rows. Give three shares, or pass weights=parts.train to "
+                "cross-validate within the training rows."
+            )
         return Splits(self.train, self.validation)
+
+
+@container("Parts")
+@dataclasses.dataclass(frozen=True)
+class Parts(Partition):
+    """Other than three parts. The first is ``train``, the last ``test``, and any between them
+    are ``validation``.
+    """
+
+    masks: tuple[np.ndarray, ...]
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return iter(self.masks)
 
 
 class _Sampling(NamedTuple):
@@ -40,7 +67,7 @@ class _Sampling(NamedTuple):
 
     Attributes:
         rng: None unless they are shuffled.
-        classes, groups: A code for each row, if the user gave labels. At most one has them.
+        classes, groups: A code for each row, if the user gave labels.
     """
 
     rows: int
@@ -62,25 +89,34 @@ def split(
 
     Args:
         X: A table of ``n`` rows, or that number.
-        shares: Of the three parts, summing to 1. One may be 0.
+        shares: Of two or more parts, summing to 1. Some may be 0.
         stratify: Labels of shape ``(n,)``, whose mix each part keeps.
-        groups: Labels of shape ``(n,)``. A group's rows stay together, so shares are approximate.
+        groups: Labels of shape ``(n,)``. A group's rows stay together, so the shares and the
+            mix of classes are approximate.
         shuffle: Otherwise the parts follow one another, as a time series needs.
         key: Seeds the shuffle, which is otherwise always the same.
     """
     parts = np.asarray(as_numbers("shares", shares), float)
     # Each condition is one that NaN fails.
-    valid = parts.shape == (3,) and (parts >= 0).all() and abs(parts.sum() - 1) < 1e-6
-    if not valid:
-        raise ValueError(f"shares must be three numbers from 0 that sum to 1, not {parts}.")
+    valid = parts.ndim == 1 and (parts >= 0).all() and abs(parts.sum() - 1) < 1e-6
+    if not valid or len(parts) < 2:
+        raise ValueError(f"shares must be two or more numbers from 0 that sum to 1, not {parts}.")
     sampling = _read_sampling(X, stratify, groups, shuffle, key)
-    boundaries = sampling.rows * np.cumsum(parts)[:2]
-    part_of_row = np.searchsorted(boundaries, _positions(sampling))
-    left_empty = (np.bincount(part_of_row, minlength=3) == 0) & (parts > 0)
-    if left_empty.any():
-        name = dataclasses.fields(Partition)[left_empty.argmax()].name
+    if sampling.groups is not None and sampling.classes is not None:
+        part_of_row = parts_of_groups(sampling.groups, sampling.classes, parts, sampling.rng)
+    else:
+        boundaries = sampling.rows * np.cumsum(parts)[:-1]
+        part_of_row = np.searchsorted(boundaries, _positions(sampling))
+    last = len(parts) - 1
+    left_empty = (np.bincount(part_of_row, minlength=len(parts)) == 0) & (parts > 0)
+    for part in np.flatnonzero(left_empty):
+        name = {0: "train", last: "test"}.get(int(part), "validation")
         raise ValueError(f"there are too few rows or groups: the {name} part would have none.")
-    return Partition(part_of_row == 0, part_of_row == 1, part_of_row == 2)
+    masks = tuple(part_of_row == part for part in range(len(parts)))
+    if len(masks) == 3:
+        return Partition(*masks)
+    between = (part_of_row > 0) & (part_of_row < last)
+    return Parts(masks[0], between, masks[-1], masks)
 
 
 def k_fold(
@@ -99,29 +135,18 @@ def k_fold(
     if k > most_folds:
         raise ValueError(f"k is {k}, but there are only {most_folds} rows or groups.")
     if group_of_row is not None:
-        return _folds_of_groups(np.bincount(group_of_row), k, rng)[group_of_row]
+        return folds_of_groups(group_of_row, classes, k, rng)
     folds = np.empty(rows, int)
     if classes is None:
-        folds[_shuffled(rows, rng)] = np.arange(rows) * k // rows
+        folds[shuffled(rows, rng)] = np.arange(rows) * k // rows
     else:
-        folds[_sorted_by(classes, rng)] = np.arange(rows) % k
+        folds[sorted_by(classes, rng)] = np.arange(rows) % k
     return folds
 
 
 def leave_one_out(X: TableLike | int) -> np.ndarray:
     """A fold for each row of a table, shape ``(n,)``, to pass as ``cv``."""
-    return np.arange(_count_rows(X))
-
-
-def evenly_mixed(classes: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
-    """An order of the rows, in which every stretch has about the whole's mix of classes."""
-    order = _sorted_by(classes, rng)
-    _, firsts, sizes = np.unique(classes[order], return_index=True, return_counts=True)
-    rank_in_class = np.arange(len(order)) - np.repeat(firsts, sizes)
-    # Without a phase of their own, all the classes of one row would land in the middle.
-    phases = np.where(sizes > 2, 0.5, np.arange(len(sizes)) * _GOLDEN_SECTION % 1)
-    share_of_class = (rank_in_class + np.repeat(phases, sizes)) / np.repeat(sizes, sizes)
-    return order[np.argsort(share_of_class, kind="stable")]
+    return np.arange(count_rows(X))
 
 
 def _positions(sampling: _Sampling) -> np.ndarray:
@@ -131,40 +156,10 @@ def _positions(sampling: _Sampling) -> np.ndarray:
         order = evenly_mixed(np.zeros(rows, int) if classes is None else classes, rng)
         return np.argsort(order) + 0.5
     sizes = np.bincount(groups)
-    order = _shuffled(len(sizes), rng)
+    order = shuffled(len(sizes), rng)
     middles = np.empty(len(sizes))
     middles[order] = np.cumsum(sizes[order]) - sizes[order] / 2
     return middles[groups]
-
-
-def _folds_of_groups(sizes: np.ndarray, k: int, rng: np.random.Generator | None) -> np.ndarray:
-    """The largest groups go first, each to the fold that has the fewest rows."""
-    folds = np.empty(len(sizes), int)
-    heap = [(0, fold) for fold in range(k)]
-    for group in _sorted_by(-sizes, rng):
-        rows, fold = heap[0]
-        folds[group] = fold
-        heapq.heapreplace(heap, (rows + int(sizes[group]), fold))
-    return folds
-
-
-def _shuffled(count: int, rng: np.random.Generator | None) -> np.ndarray:
-    return np.arange(count) if rng is None else rng.permutation(count)
-
-
-def _sorted_by(keys: np.ndarray, rng: np.random.Generator | None) -> np.ndarray:
-    """The order that sorts the keys, with ties shuffled."""
-    order = _shuffled(len(keys), rng)
-    return order[np.argsort(keys[order], kind="stable")]
-
-
-def _count_rows(X: PyTree) -> int:
-    if isinstance(X, numbers.Number):
-        return as_count("the number of rows", X, 1)
-    if isinstance(X, dict):
-        return len(next(iter(X.values())))
-    # A sparse matrix has a shape but no length.
-    return X.shape[0] if getattr(X, "shape", ()) else len(X)
 
 
 def _read_sampling(
@@ -174,25 +169,10 @@ def _read_sampling(
     shuffle: bool,
     key: Array | None,
 ) -> _Sampling:
-    if stratify is not None and groups is not None:
-        raise ValueError("stratify and groups cannot both hold exactly. Give one.")
     if not as_flag("shuffle", shuffle) and key is not None:
         raise ValueError("key seeds the shuffle, which is turned off.")
-    rows = _count_rows(X)
+    rows = count_rows(X)
     seed = 0 if key is None else np.asarray(jax.random.key_data(as_key(key)))
     rng = np.random.default_rng(seed) if shuffle else None
-    return _Sampling(rows, rng, _codes("stratify", stratify, rows), _codes("groups", groups, rows))
-
-
-def _codes(name: str, labels: VectorLike | None, rows: int) -> np.ndarray | None:
-    """The labels, numbered in the order in which they first occur."""
-    if labels is None:
-        return None
-    cells = cells_of(labels)
-    if len(cells) != rows:
-        raise ValueError(f"{name} has {len(cells)} rows, not {rows}.")
-    for row, cell in enumerate(cells):
-        if is_gap(cell, ()):
-            raise ValueError(f"{name} is missing in row {row}. Fill it in, or remove the row.")
-    codes: dict[Hashable, int] = {}
-    return np.array([codes.setdefault(cell, len(codes)) for cell in cells])
+    classes = as_codes("stratify", stratify, rows)
+    return _Sampling(rows, rng, classes, as_codes("groups", groups, rows))

@@ -4,43 +4,36 @@ import contextlib
 import dataclasses
 import functools
 import inspect
+import numbers
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxml.core import checks, padding, programs
-from jaxml.core.columns import column_names, column_order
-from jaxml.core.containers import Learned, container
-from jaxml.core.fit import Fit, params_of
-from jaxml.core.inputs import as_key, as_matrix
-from jaxml.core.spec import Options
-from jaxml.core.types import Counts, PyTree, TableLike, VectorLike
-from jaxml.experiment._contract import Chain, Model
+from jaxml.core import checks, programs
+from jaxml.core.columns import ColumnNames, column_names
+from jaxml.core.containers import saved_as
+from jaxml.core.fit import Fit
+from jaxml.core.inputs import as_key
+from jaxml.core.spec import Options, Target
+from jaxml.core.types import PyTree, TableLike, VectorLike
+from jaxml.experiment._contract import Chain, Model, encoded_by
+from jaxml.experiment._pipeline_params import (
+    PipelineParams,
+    final_names,
+    in_fitted_order,
+    named_by,
+    read_params,
+)
+from jaxml.experiment._steps import Step, known_options, options_of, transformed_quietly
 from jaxml.preprocessing import TableEncoder
 
 _FORWARDED = ("predict", "predict_proba", "decision_function", "transform")
 # A step may make its table this wide, for all that is known before it is fitted.
 _VERY_WIDE = 2**20
-
-
-@container("PipelineParams")
-@dataclasses.dataclass(frozen=True)
-class PipelineParams(Learned):
-    """Each step's parameters by its name, and the table's schema if the pipeline has one."""
-
-    steps: dict[str, PyTree]
-    encoder: TableEncoder | None = None
-
-
-class _Step(NamedTuple):
-    name: str
-    model: PyTree
-    options: Options
 
 
 def pipeline(*steps: object, **named: object) -> "Pipeline":
@@ -67,7 +60,7 @@ def pipeline(*steps: object, **named: object) -> "Pipeline":
             raise ValueError("an encoder must come first, unnamed, as TableEncoder.fit(X, y).")
         Model.of(model).check_options(options)
         own_name = getattr(model, "__name__", type(model).__name__).rpartition(".")[2]
-        chain.append(_Step(name or own_name, model, dict(options)))
+        chain.append(Step(name or own_name, model, dict(options)))
     names = [step.name for step in chain]
     if not chain or len(set(names)) < len(names):
         raise ValueError(f"steps must be one or more, and differ in name: {names}. Use keywords.")
@@ -77,19 +70,21 @@ def pipeline(*steps: object, **named: object) -> "Pipeline":
     return Pipeline(tuple(chain), encoder)
 
 
+@saved_as("Pipeline")
 @dataclasses.dataclass(init=False, repr=False, eq=False)
 class Pipeline(Chain):
     """Made by :func:`pipeline`. It has whichever of ``predict``, ``predict_proba``,
     ``decision_function`` and ``transform`` its last step has; predicted classes are numbers.
 
-    Pipelines of equal steps are equal, and share their compiled programs.
+    Pipelines of equal steps are equal, and share their compiled programs. One can be pickled and
+    copied, and :func:`jaxml.save` takes one whose steps are jaxml's.
     """
 
-    steps: tuple[_Step, ...]
+    steps: tuple[Step, ...]
     encoder: TableEncoder | None
 
     # A checkpoint knows a pipeline by its attributes, so one more would refuse those that exist.
-    def __init__(self, steps: tuple[_Step, ...], encoder: TableEncoder | None) -> None:
+    def __init__(self, steps: tuple[Step, ...], encoder: TableEncoder | None) -> None:
         self.steps = steps
         self.encoder = encoder
         models = self._models()
@@ -113,6 +108,9 @@ class Pipeline(Chain):
     def __hash__(self) -> int:
         return hash(self._identity())
 
+    def __reduce__(self) -> tuple[PyTree, ...]:
+        return Pipeline, (self.steps, self.encoder)
+
     def fit(
         self,
         X: TableLike,
@@ -126,28 +124,7 @@ class Pipeline(Chain):
 
         The result is the last step's, with the worst status of any.
         """
-        Model.of(self).check_options(options)
-        rows, targets = self.encode(X, y)
-        counts = self.encoder.n_categories if self.encoder else None
-        fits: dict[str, Fit] = {}
-        for place, (step, model) in enumerate(zip(self.steps, self._models(), strict=True)):
-            own = {**self._known(step, counts), **step.options, **_options_of(step, options)}
-            later_steps = len(self.steps) - 1 - place
-            if key is not None and model.accepts("key"):
-                own["key"] = jax.random.fold_in(as_key(key), later_steps) if later_steps else key
-            with self._blaming(step, rows):
-                fit = model.fit(rows, *model.targets(targets), weights=weights, **own)
-                if later_steps:
-                    rows = _transformed_quietly(step, fit.params, rows)
-                    counts = getattr(fit.params, "n_categories", (0,) * rows.shape[1])
-            fits[step.name] = fit
-
-        # The columns are matched once, by the encoder or else by the pipeline.
-        steps = {name: _without_names(each.params) for name, each in fits.items()}
-        names = None if self.encoder else column_names(X)
-        params = PipelineParams(steps, self.encoder, column_names=names)
-        status = _worst([each.status for each in fits.values()])
-        return dataclasses.replace(fit, params=params, status=status)
+        return self._fit_weighed(X, y, weights, None, {"key": key, **options})
 
     def loss(
         self,
@@ -163,22 +140,27 @@ class Pipeline(Chain):
         last = self.steps[-1]
         if strangers := [name for name in options if not name.startswith(f"{last.name}.")]:
             raise ValueError(f"loss takes only options '{last.name}.name', not {strangers[0]!r}.")
-        rows, labels = _encoded(fitted.encoder, _in_fitted_order(fitted, X), y)
+        rows, labels = encoded_by(fitted.encoder, in_fitted_order(fitted, X), y)
         for step in self.steps[:-1]:
-            rows = _transformed_quietly(step, fitted.steps[step.name], rows)
+            rows = transformed_quietly(step, fitted.steps[step.name], rows)
         targets = Model.of(last.model).targets(labels)
-        own = _options_of(last, options)
+        own = options_of(last, options)
         with self._blaming(last, rows):
             return last.model.loss(fitted.steps[last.name], rows, *targets, weights=weights, **own)
 
     def features(self, params: PipelineParams | Fit[PipelineParams], X: TableLike) -> Array:
         """What the last step is shown of these rows, shape ``(n, features)``."""
         fitted = self._read(params)
-        rows, _ = _encoded(fitted.encoder, _in_fitted_order(fitted, X), None)
+        rows, _ = encoded_by(fitted.encoder, in_fitted_order(fitted, X), None)
         for step in self.steps[:-1]:
             with self._blaming(step, rows):
                 rows = step.model.transform(fitted.steps[step.name], rows)
         return rows
+
+    def feature_names(self, params: PipelineParams | Fit[PipelineParams]) -> ColumnNames:
+        """The name of each of :meth:`features`, and so of each of the last step's coefficients."""
+        fitted = self._read(params)
+        return final_names(self.steps, fitted)
 
     def predict_labels(
         self, params: PipelineParams | Fit[PipelineParams], X: TableLike
@@ -191,7 +173,7 @@ class Pipeline(Chain):
 
     def encode(self, X: TableLike, y: VectorLike | None = None) -> tuple[PyTree, PyTree]:
         """A raw table and labels as arrays of shape ``(n, d)`` and ``(n,)``, to trace or slice."""
-        return _encoded(self.encoder, X, y)
+        return encoded_by(self._encoder_for({}), X, y)
 
     def fit_parameters(self) -> dict[str, inspect.Parameter]:
         """What ``fit`` takes, with each step's options as ``"step.name"``."""
@@ -209,6 +191,48 @@ class Pipeline(Chain):
     def _models(self) -> list[Model]:
         return [Model.of(step.model) for step in self.steps]
 
+    def _fit_weighed(
+        self, X: PyTree, y: PyTree, weights: PyTree, weighed: PyTree, options: Options
+    ) -> Fit[PipelineParams]:
+        options = dict(options)
+        key = options.pop("key", None)
+        Model.of(self).check_options(options)
+        encoder = self._encoder_for(options)
+        rows, targets = encoded_by(encoder, X, y)
+        counts = encoder.n_categories if encoder else None
+        fits: dict[str, Fit] = {}
+        for place, (step, model) in enumerate(zip(self.steps, self._models(), strict=True)):
+            known = known_options(step, encoder, counts)
+            own = {**known, **step.options, **options_of(step, options)}
+            later_steps = len(self.steps) - 1 - place
+            if key is not None and model.accepts("key"):
+                own["key"] = jax.random.fold_in(as_key(key), later_steps) if later_steps else key
+            data = (rows, *model.targets(targets))
+            with self._blaming(step, rows):
+                fit = model.fit_weighed(data, weights, None if later_steps else weighed, own)
+                if later_steps:
+                    rows = transformed_quietly(step, fit.params, rows)
+                    counts = getattr(fit.params, "n_categories", (0,) * rows.shape[1])
+            fits[step.name] = fit
+
+        params = PipelineParams({name: each.params for name, each in fits.items()}, encoder)
+        status = _worst([each.status for each in fits.values()])
+        return dataclasses.replace(fit, params=self._named(params, column_names(X)), status=status)
+
+    def _encoder_for(self, options: Options) -> TableEncoder | None:
+        encoder = self.encoder
+        if encoder is None or not encoder.classes or not _are_amounts(encoder.classes):
+            return encoder
+        whole = Model.of(self)
+        spec = whole.specs[-1]
+        may_regress = spec is not None and spec.target in (Target.VALUES, Target.BY_TASK)
+        if may_regress and not whole.classifies(options):
+            return dataclasses.replace(encoder, classes=None)
+        return encoder
+
+    def _named(self, params: PipelineParams, names: ColumnNames | None) -> PipelineParams:
+        return named_by(self.steps, params, names)
+
     def _most_rows(self, shape: tuple[int, int], options: Options) -> int | None:
         rows, columns = shape
         models = self._models()
@@ -218,8 +242,8 @@ class Pipeline(Chain):
         limits = []
         for place, (step, model) in enumerate(zip(self.steps, models, strict=True)):
             # The options that the schema supplies need only be present here.
-            supplied = {"n_categories": 0, **self._known(step, None)}
-            own = {**supplied, **step.options, **_options_of(step, options)}
+            supplied = {"n_categories": 0, **known_options(step, self.encoder, None)}
+            own = {**supplied, **step.options, **options_of(step, options)}
             widths = (columns, _VERY_WIDE) if place else (columns,)
             limits += [model.most_rows((rows, width), own) for width in widths]
         return min((limit for limit in limits if limit is not None), default=None)
@@ -234,10 +258,7 @@ class Pipeline(Chain):
         return tuple(programs.name_of(part) or id(part) for part in parts)
 
     def _read(self, params: PipelineParams | Fit[PipelineParams]) -> PipelineParams:
-        fitted = params_of(params)
-        if not isinstance(fitted, PipelineParams):
-            raise ValueError(f"params must be a fit of {self}, not {type(fitted).__name__}.")
-        return fitted
+        return read_params(self.steps, params)
 
     def _forward(
         self,
@@ -251,23 +272,8 @@ class Pipeline(Chain):
         with self._blaming(last, rows):
             return getattr(last.model, name)(self._read(params).steps[last.name], rows, **options)
 
-    def _known(self, step: _Step, counts: Counts | None) -> Options:
-        """The options that follow from the schema."""
-        takes = Model.of(step.model).parameters
-        known: dict[str, PyTree] = {}
-        if counts and "n_categories" in takes:
-            known["n_categories"] = counts
-        elif counts and max(counts) > 2:
-            raise ValueError(
-                f"{step.name} would read the codes of a column with {max(counts)} categories as "
-                "amounts. Put one_hot before it, or name the column in TableEncoder's ordinal."
-            )
-        if self.encoder and self.encoder.classes is not None and "n_classes" in takes:
-            known["n_classes"] = self.encoder.n_classes
-        return known
-
     @contextlib.contextmanager
-    def _blaming(self, step: _Step, rows: PyTree) -> Iterator[None]:
+    def _blaming(self, step: Step, rows: PyTree) -> Iterator[None]:
         """Say in which step an error arose, and name its column while columns are the table's."""
         try:
             yield
@@ -281,27 +287,8 @@ class Pipeline(Chain):
             raise ValueError(f"in the step {step.name}: {message}") from error
 
 
-def _encoded(encoder: TableEncoder | None, X: PyTree, y: PyTree) -> tuple[PyTree, PyTree]:
-    if encoder is None or isinstance(X, Array):
-        return X, y
-    labelled = y is not None and encoder.classes is not None
-    return encoder.encode(X), encoder.encode_labels(y) if labelled else y
-
-
-def _in_fitted_order(params: PipelineParams, X: TableLike) -> TableLike:
-    order = column_order(params.column_names, column_names(X))
-    return X if order is None else as_matrix(X)[:, order]
-
-
-def _without_names(params: PyTree) -> PyTree:
-    if isinstance(params, Learned) and params.column_names is not None:
-        return dataclasses.replace(params, column_names=None)
-    return params
-
-
-def _options_of(step: _Step, options: Options) -> Options:
-    prefix = f"{step.name}."
-    return {name.removeprefix(prefix): x for name, x in options.items() if name.startswith(prefix)}
+def _are_amounts(labels: tuple[object, ...]) -> bool:
+    return all(isinstance(x, numbers.Number) and not isinstance(x, bool) for x in labels)
 
 
 def _worst(statuses: list[Array]) -> Array:
@@ -309,15 +296,3 @@ def _worst(statuses: list[Array]) -> Array:
     if all(isinstance(status, np.ndarray) for status in known):
         return jax.device_put(np.max(known).astype(np.int32))  # jnp would compile a program.
     return functools.reduce(jnp.maximum, statuses)
-
-
-def _transformed_quietly(step: _Step, params: PyTree, X: TableLike) -> Array:
-    """Traced, a transform lets a bad cell through, as it must for a row of weight 0."""
-    rows = as_matrix(X)
-    transform = step.model.transform
-    size = padding.padded_size(rows, params) if programs.is_own(transform) else len(rows)
-    # As under jit, a user's parameters may hold Python numbers, which are to be traced.
-    arrays = jax.tree.map(
-        lambda leaf: leaf if programs.is_array(leaf) else jnp.asarray(leaf), params
-    )
-    return padding.trim(programs.run(transform, arrays, padding.pad(rows, size)), len(rows))

@@ -24,7 +24,7 @@ class SweepResult:
 
     Attributes:
         scores: Held-out scores, shape ``(*grid, folds)``, averaged over repeats. NaN for a lane
-            that diverged or was invalid.
+            that diverged or was invalid, and on a fold where the metric is undefined.
         train_scores: The same on the training rows.
         status: Each lane's :class:`jaxml.Status`, the worst over repeats, of the same shape.
         fit: The best setting fitted on all rows, or None without ``refit``.
@@ -33,6 +33,9 @@ class SweepResult:
             differ, it is instead an object array, of shape ``grid``, of each setting's.
         values, names: The grid; see ``axes``.
         metric, higher_is_better: What the scores are.
+        other_scores: The held-out scores of any further metrics, by name.
+        undefined: For each metric that is undefined on some folds, which they are, shape
+            ``(folds,)``. Means leave them out.
     """
 
     scores: np.ndarray
@@ -44,6 +47,8 @@ class SweepResult:
     names: tuple[str, ...] = dataclasses.field(metadata=STATIC)
     metric: str = dataclasses.field(metadata=STATIC)
     higher_is_better: bool = dataclasses.field(metadata=STATIC)
+    other_scores: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    undefined: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
 
     @property
     def axes(self) -> dict[str, list[PyTree]]:
@@ -53,8 +58,17 @@ class SweepResult:
     @property
     def mean_scores(self) -> np.ndarray:
         """The mean over folds, shape ``grid``. It is NaN if any of the setting's lanes failed."""
-        with np.errstate(invalid="ignore"):
-            return np.asarray(self.scores.mean(axis=-1, dtype=np.float64))
+        return self._mean(self.metric)
+
+    @property
+    def scores_by_metric(self) -> dict[str, np.ndarray]:
+        """Every metric's held-out scores, each of shape ``(*grid, folds)``."""
+        return {self.metric: self.scores, **self.other_scores}
+
+    @property
+    def mean_scores_by_metric(self) -> dict[str, np.ndarray]:
+        """Their means over folds, each of shape ``grid``."""
+        return {name: self._mean(name) for name in self.scores_by_metric}
 
     @property
     def best_index(self) -> tuple[int, ...]:
@@ -100,6 +114,16 @@ class SweepResult:
             lines.append(f"The best {len(shown)} are shown; to_dataframe() has all. {lost} failed.")
         return "\n".join([title, *lines])
 
+    def _defined(self, metric: str) -> np.ndarray:
+        """Its scores, on the folds where it is defined."""
+        scores = self.scores_by_metric[metric]
+        return scores[..., ~self.undefined[metric]] if metric in self.undefined else scores
+
+    def _mean(self, metric: str) -> np.ndarray:
+        scores = self._defined(metric)
+        with np.errstate(invalid="ignore"):
+            return np.asarray(scores.sum(axis=-1, dtype=np.float64) / scores.shape[-1])
+
     def _ranking(self) -> np.ndarray:
         costs = -self.mean_scores if self.higher_is_better else self.mean_scores
         return np.argsort(np.where(self.can_win(), costs, np.inf).ravel(), kind="stable")
@@ -108,7 +132,7 @@ class SweepResult:
         places = np.unravel_index(settings, self.scores.shape[:-1] or (1,))
         scores, train_scores, status = (
             x.reshape(-1, x.shape[-1])[settings]
-            for x in (self.scores, self.train_scores, self.status)
+            for x in (self._defined(self.metric), self.train_scores, self.status)
         )
         axes = zip(self.names, self.values, places, strict=False)
         with np.errstate(invalid="ignore"):
@@ -116,5 +140,6 @@ class SweepResult:
                 "mean_score": scores.mean(axis=1, dtype=np.float64),
                 "std_score": scores.std(axis=1, dtype=np.float64),
                 "mean_train_score": train_scores.mean(axis=1, dtype=np.float64),
+                **{f"mean_{x}": self._mean(x).ravel()[settings] for x in self.other_scores},
                 "status": [Status(code).name for code in status.max(axis=1)],
             }

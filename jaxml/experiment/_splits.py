@@ -3,16 +3,15 @@
 import dataclasses
 import functools
 import math
-import numbers
-from typing import TypeAlias
 
 import jax
 import numpy as np
 
-from jaxml.core import checks, padding
+from jaxml.core import padding
 from jaxml.core.containers import container
-from jaxml.core.inputs import as_count, as_numbers
-from jaxml.core.types import PyTree, VectorLike
+from jaxml.core.types import PyTree
+
+_MOST_WEIGHTS = 2**29
 
 
 @container("Splits")
@@ -31,18 +30,19 @@ class Splits:
     test: PyTree
 
 
-# A count of folds, a fold number for each row, or any scheme.
-FoldsLike: TypeAlias = int | VectorLike | Splits
-
-
 @dataclasses.dataclass(frozen=True)
 class Folds:
-    """A checked scheme. Disjoint folds stay one number a row until their weights are needed."""
+    """A checked scheme. Disjoint folds stay one number a row until their weights are needed.
+
+    Attributes:
+        asked: Each fold's rows to predict, shape ``(folds, most)``, if any are wanted.
+    """
 
     count: int
     weights: np.ndarray
     fold_of_row: np.ndarray | None = None
     splits: Splits | None = None
+    asked: np.ndarray | None = None
 
     def padded(self, size: int) -> "Folds":
         """The scheme for ``size`` rows, of which the new ones are in no fold."""
@@ -51,7 +51,7 @@ class Folds:
         weights = padding.pad(self.weights, size, fill=0)
         fold_of_row = padding.pad(self.fold_of_row, size, fill=-1)
         splits = jax.tree.map(lambda part: padding.pad(part.T, size, fill=0).T, self.splits)
-        return Folds(self.count, weights, fold_of_row, splits)
+        return Folds(self.count, weights, fold_of_row, splits, self.asked)
 
     def weights_of(self, which: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The training and test weights of these folds. Fold ``count`` trains on every row."""
@@ -63,6 +63,16 @@ class Folds:
         train = np.where(is_split, self.splits.train[index], 1)
         test = np.where(is_split, self.splits.test[index], 0)
         return train * self.weights, test * self.weights
+
+    def held_out_rows(self) -> list[np.ndarray]:
+        """The rows that have weight in each fold's score."""
+        if self.splits is not None:
+            return [np.flatnonzero(test * self.weights) for test in self.splits.test]
+        assert self.fold_of_row is not None
+        weighted = np.flatnonzero(self.weights)
+        folds = self.fold_of_row[weighted]
+        ends = np.cumsum(np.bincount(folds, minlength=self.count))
+        return np.split(weighted[np.argsort(folds, kind="stable")], ends[:-1])
 
     @functools.cached_property
     def members(self) -> np.ndarray | None:
@@ -80,58 +90,10 @@ class Folds:
         return members
 
 
-def as_folds(cv: PyTree, weights: np.ndarray, classes: np.ndarray | None) -> Folds:
-    """Read ``sweep``'s ``cv``. A count of folds is stratified by ``classes``, if given."""
-    if isinstance(cv, Splits):
-        return _from_splits(cv, weights)
-    if isinstance(cv, numbers.Number):
-        return _dealt(as_count("cv", cv, 2), weights, classes)
-    if not hasattr(cv, "__len__") or np.shape(cv) != weights.shape:
+def refuse_huge_splits(count: int, rows: int) -> None:
+    """Refuse a scheme whose weights could not be held, before they are made."""
+    if count * rows > _MOST_WEIGHTS:
         raise ValueError(
-            f"cv must be a count, a fold number for each of the {len(weights)} rows, or "
-            f"jaxml.Splits(train, test); not {type(cv).__name__} of shape {np.shape(cv)}."
+            f"{count:,} splits x {rows:,} rows is {count * rows:,} weights; the limit is "
+            f"{_MOST_WEIGHTS:,}. Use fewer folds or sizes."
         )
-    given = np.asarray(as_numbers("cv", cv))
-    whole = (given >= 0) & (given == np.floor(given))
-    remedy = "fold numbers must be whole and at least 0. To leave rows out, use jaxml.Splits"
-    checks.explain([checks.Check("cv", given, whole, remedy)])
-    names, fold_of_row = np.unique(given, return_inverse=True)
-    if len(names) < 2:
-        raise ValueError("cv names only one fold. For a single holdout, use jaxml.Splits.")
-    empty = np.bincount(fold_of_row, weights) == 0
-    if empty.any():
-        raise ValueError(f"fold {names[empty][0]} of cv has no weight, so it cannot be scored.")
-    return Folds(len(names), weights, fold_of_row)
-
-
-def _dealt(count: int, weights: np.ndarray, classes: np.ndarray | None) -> Folds:
-    weighted = np.flatnonzero(weights)
-    if count > len(weighted):
-        raise ValueError(f"cv is {count}, but only {len(weighted)} rows have any weight.")
-    order = np.random.default_rng(0).permutation(weighted)
-    if classes is not None:
-        order = order[np.argsort(classes[order], kind="stable")]
-    fold_of_row = np.full(len(weights), -1)
-    fold_of_row[order] = np.arange(len(order)) % count
-    return Folds(count, weights, fold_of_row)
-
-
-def _from_splits(splits: Splits, weights: np.ndarray) -> Folds:
-    parts = {
-        name: np.atleast_2d(as_numbers(f"cv.{name}", part)).astype(weights.dtype)
-        for name, part in (("train", splits.train), ("test", splits.test))
-    }
-    shape = (max(len(parts["train"]), 1), len(weights))
-    for name, part in parts.items():
-        if part.shape != shape:
-            raise ValueError(
-                f"cv.{name} has shape {part.shape}, not {shape}: give a weight for every row "
-                "in each split, not a list of row numbers."
-            )
-        for index, line in enumerate(part):
-            checks.explain([checks.non_negative(f"cv.{name}[{index}]", line, "row")])
-            if not (line * weights).any():
-                raise ValueError(f"cv.{name}[{index}] gives no row any weight.")
-    # A row that is in no split is being held back, so a refit must not see it either.
-    used = (parts["train"] + parts["test"]).any(axis=0)
-    return Folds(shape[0], weights * used, splits=Splits(**parts))

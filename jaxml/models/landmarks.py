@@ -16,6 +16,7 @@ from jax import Array, lax
 
 from jaxml.core import checks, door, padding
 from jaxml.core.cells import Layout
+from jaxml.core.columns import Features, numbered_features
 from jaxml.core.containers import Learned, container
 from jaxml.core.fit import Fit, nan_where, stored
 from jaxml.core.inputs import Data, as_key, refuse_stacked
@@ -45,6 +46,10 @@ class Params(Learned):
     landmarks: Array
     gamma: Array
     active: Array
+
+    def transformed(self, features: Features | None) -> Features | None:
+        """One for each landmark."""
+        return numbered_features("landmark", self.landmarks.shape[-2])
 
 
 def fit(

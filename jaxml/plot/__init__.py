@@ -14,6 +14,7 @@ from jaxml.plot._descent import cost_contours, cost_history, sgd_cost  # noqa: E
 from jaxml.plot._models import explained_variance, hidden_units, policy  # noqa: E402
 from jaxml.plot._rows import boundary, clusters, projection, regression  # noqa: E402
 from jaxml.plot._scores import (  # noqa: E402
+    comparison,
     confusion_matrix,
     elbow,
     heat_map,
@@ -25,6 +26,7 @@ __all__ = [
     "boundary",
     "calibration",
     "clusters",
+    "comparison",
     "confusion_matrix",
     "cost_contours",
     "cost_history",

@@ -13,7 +13,7 @@ from jaxml import metrics
 from jaxml.core.fit import failed
 from jaxml.core.labels import cells_of
 from jaxml.core.types import VectorLike
-from jaxml.experiment import Elbow, SweepResult
+from jaxml.experiment import Elbow, SweepResult, Table
 from jaxml.metrics._pairs import as_label_pair
 from jaxml.plot._style import (
     Entry,
@@ -71,6 +71,21 @@ def heat_map(result: SweepResult, *, ax: Axes | None = None) -> Axes:
     annotated_grid(ax, scores, rows, columns, f"held-out {result.metric}", shading)
     row, column = result.best_index
     ax.add_patch(Rectangle((column - 0.5, row - 0.5), 1, 1, fill=False, lw=2.5, clip_on=False))
+    return ax
+
+
+def comparison(table: Table, *, ax: Axes | None = None) -> Axes:
+    """Each model's score within its interval, from the ``(models,)`` columns of ``compare``."""
+    if not isinstance(table, Table) or list(table)[2:4] != ["low", "high"]:
+        raise ValueError("table must come from jaxml.experiment.compare.")
+    metric = list(table)[1]
+    scores = table[metric]
+    places = np.arange(len(scores))
+    margins = [scores - table["low"], table["high"] - scores]
+    ax = labelled(ax, metric, "")
+    ax.errorbar(scores, places, xerr=np.abs(margins), linestyle="", capsize=4, **marked(0))
+    ax.set_yticks(places, [text(name) for name in table["model"]])
+    ax.set_ylim(len(places) - 0.5, -0.5)
     return ax
 
 

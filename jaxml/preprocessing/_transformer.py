@@ -30,7 +30,7 @@ class Expanding(Categories):
 
 
 @dataclasses.dataclass(frozen=True)
-class Features(Categories):
+class Expanded(Categories):
     """What such a table became. Its columns are not those that were fitted."""
 
     matches_names: ClassVar[bool] = False

@@ -14,6 +14,7 @@ from jax import Array
 from jaxml.core import checks, door
 from jaxml.core.categories import columns_of, take_columns
 from jaxml.core.cells import Categories, Layout
+from jaxml.core.columns import Features
 from jaxml.core.containers import STATIC, ColumnTable, Learned, container
 from jaxml.core.fit import Fit
 from jaxml.core.inputs import Data, refuse_stacked
@@ -37,6 +38,10 @@ class Params(Learned):
     def by_column(self) -> ColumnTable:
         """What fills each column."""
         return ColumnTable(self.column_names, ["fill"], np.asarray(self.fill)[:, None])
+
+    def transformed(self, features: Features | None) -> Features | None:
+        """Each column keeps its name."""
+        return features
 
 
 def fit(

@@ -16,6 +16,7 @@ from jax import Array
 from jaxml.core import door
 from jaxml.core.categories import MOST_CATEGORIES
 from jaxml.core.cells import Categories, Layout
+from jaxml.core.columns import Feature, Features
 from jaxml.core.containers import STATIC, ColumnTable, Learned, container
 from jaxml.core.fit import Fit
 from jaxml.core.inputs import Data, refuse_stacked
@@ -49,6 +50,13 @@ class Params(Learned):
         values = np.column_stack([self.low, self.high, self.cuts])
         cuts = [f"cuts[:, {cut}]" for cut in range(np.shape(self.cuts)[1])]
         return ColumnTable(self.column_names, ["low", "high", *cuts], values)
+
+    def transformed(self, features: Features | None) -> Features | None:
+        """Each column keeps its name. The intervals of a numeric one go by their numbers."""
+        if features is None:
+            return None
+        pairs = zip(features, self.given_categories, strict=True)
+        return tuple(feature if count else Feature(feature.name) for feature, count in pairs)
 
 
 def fit(

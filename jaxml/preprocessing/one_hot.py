@@ -14,13 +14,14 @@ from jax import Array
 from jaxml.core import door
 from jaxml.core.categories import is_category
 from jaxml.core.cells import Layout
+from jaxml.core.columns import Feature, Features
 from jaxml.core.containers import STATIC, Learned, container
 from jaxml.core.fit import Fit
 from jaxml.core.inputs import Data
 from jaxml.core.options import CategoryCounts, Flag
 from jaxml.core.spec import Options, Spec, Target
 from jaxml.core.types import Counts, TableLike, VectorLike
-from jaxml.preprocessing._transformer import Expanding, Features, as_fit, refuse_huge
+from jaxml.preprocessing._transformer import Expanded, Expanding, as_fit, refuse_huge
 
 __all__ = ["STATIC_OPTIONS", "Params", "fit", "inverse_transform", "transform"]
 
@@ -35,6 +36,20 @@ class Params(Learned):
 
     given_categories: Counts = dataclasses.field(metadata=STATIC)
     drop_first: bool = dataclasses.field(metadata=STATIC)
+
+    def transformed(self, features: Features | None) -> Features | None:
+        """``"town=Oslo"`` for each category, or ``"town=0"`` if only its code is known."""
+        if features is None:
+            return None
+
+        def named(feature: Feature, code: int) -> Feature:
+            if code == _NUMERIC:
+                return feature
+            known = feature.categories or ()
+            return Feature(f"{feature.name}={known[code] if code < len(known) else code}")
+
+        pairs = zip(features, _categories_by_column(self), strict=True)
+        return tuple(named(feature, code) for feature, codes in pairs for code in codes)
 
 
 def fit(
@@ -136,4 +151,4 @@ SPEC = Spec(
 )
 STATIC_OPTIONS = SPEC.static_options
 
-_INVERSE = dataclasses.replace(SPEC, cells=Features(), layout=_transformed_layout)
+_INVERSE = dataclasses.replace(SPEC, cells=Expanded(), layout=_transformed_layout)

@@ -6,7 +6,9 @@
 """
 
 import dataclasses
+import itertools
 import math
+from collections import Counter
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,13 +16,14 @@ from jax import Array
 
 from jaxml.core import door
 from jaxml.core.cells import Layout
+from jaxml.core.columns import Feature, Features
 from jaxml.core.containers import STATIC, Learned, container
 from jaxml.core.fit import Fit
 from jaxml.core.inputs import Data
 from jaxml.core.options import Count, Flag
 from jaxml.core.spec import Options, Spec, Target
 from jaxml.core.types import TableLike, VectorLike
-from jaxml.preprocessing._transformer import Expanding, Features, as_fit, refuse_huge
+from jaxml.preprocessing._transformer import Expanded, Expanding, as_fit, refuse_huge
 
 __all__ = ["STATIC_OPTIONS", "Params", "fit", "inverse_transform", "transform"]
 
@@ -45,6 +48,24 @@ class Params(Learned):
         else:
             terms = self.n_columns * self.degree
         return terms + 1 if self.constant else terms
+
+    def transformed(self, features: Features | None) -> Features | None:
+        """Such as ``"1"``, ``"age"``, ``"age^2"`` and ``"age * mass"``."""
+        if features is None:
+            return None
+
+        def named(factors: tuple[int, ...]) -> Feature:
+            powers = [(features[column].name, n) for column, n in Counter(factors).items()]
+            return Feature(" * ".join(name if n == 1 else f"{name}^{n}" for name, n in powers))
+
+        columns = range(self.n_columns)
+        terms = [Feature("1")] if self.constant else []
+        for degree in range(1, self.degree + 1):
+            if self.interactions:
+                terms += map(named, itertools.combinations_with_replacement(columns, degree))
+            else:
+                terms += [named((column,) * degree) for column in columns]
+        return tuple(terms)
 
 
 def fit(
@@ -130,4 +151,4 @@ SPEC = Spec(
 )
 STATIC_OPTIONS = SPEC.static_options
 
-_INVERSE = dataclasses.replace(SPEC, cells=Features(), layout=_transformed_layout)
+_INVERSE = dataclasses.replace(SPEC, cells=Expanded(), layout=_transformed_layout)

@@ -13,6 +13,7 @@ from jax import Array
 
 from jaxml.core import door
 from jaxml.core.cells import Categories, Layout
+from jaxml.core.columns import Features
 from jaxml.core.containers import STATIC, ColumnTable, Learned, container
 from jaxml.core.fit import Fit
 from jaxml.core.inputs import Data, refuse_stacked
@@ -39,6 +40,10 @@ class Params(Learned):
         """Each column's origin and size."""
         values = np.column_stack([self.origin, self.size])
         return ColumnTable(self.column_names, ["origin", "size"], values)
+
+    def transformed(self, features: Features | None) -> Features | None:
+        """Each column keeps its name."""
+        return features
 
 
 def fit(

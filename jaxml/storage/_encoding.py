@@ -6,6 +6,8 @@ A plain value is written as itself, and anything else as a node: an object with 
 import dataclasses
 import math
 import struct
+import sys
+import types
 from collections.abc import Iterable
 from typing import Any, TypeAlias
 
@@ -57,13 +59,15 @@ class Writer:
             return {"type": "dict", "keys": self._each(value, place), "items": items}
         if kind in self._container_names:
             return self._container(value, place)
+        if isinstance(value, types.ModuleType) and _is_model(value):
+            return {"type": "module", "name": value.__name__}
         if not jax.tree_util.all_leaves([value]):
             return self._own_class(value, place)
         if callable(value):
             return {"type": "function", "name": getattr(value, "__name__", kind.__name__)}
         raise ValueError(
             f"{place} is a {kind.__name__}, which cannot be saved. Convert it to arrays, or "
-            "register its class as a pytree."
+            "register its class as a pytree. For a pipeline with a step of your own, save its fit."
         )
 
     def _each(self, values: Iterable[PyTree], place: str) -> list[Encoded]:
@@ -93,12 +97,12 @@ class Writer:
 
     def _container(self, value: PyTree, place: str) -> Node:
         fields = {}
-        for field in dataclasses.fields(value):
-            content = getattr(value, field.name)
+        for name, may_be_left_out in _fields(type(value)).items():
+            content = getattr(value, name)
             # Leaving out absent column names lets a jaxml that has none open the file.
-            if content is None and field.metadata.get("host_only"):
+            if content is None and may_be_left_out:
                 continue
-            fields[field.name] = self.write(content, f"{place}.{field.name}")
+            fields[name] = self.write(content, f"{place}.{name}")
         return {"type": "container", "name": self._container_names[type(value)], "fields": fields}
 
     def _own_class(self, value: PyTree, place: str) -> Node:
@@ -144,6 +148,8 @@ class Reader:
                 return self._dict(node, like, place)
             case "container":
                 return self._container(node, like, place)
+            case "module":
+                return _model_named(node["name"], place)
             case "class":
                 return self._own_class(node, like, place)
             case "function" if callable(like):
@@ -180,7 +186,7 @@ class Reader:
 
     def _container(self, node: Node, like: PyTree, place: str) -> PyTree:
         kind = CONTAINERS.get(node["name"])
-        if kind is None or node["fields"].keys() - {x.name for x in dataclasses.fields(kind)}:
+        if kind is None or node["fields"].keys() - _fields(kind).keys():
             raise ValueError(f"{place} is a {node['name']} from a newer jaxml. Upgrade jaxml.")
         fields = {
             name: self.read(content, getattr(like, name, None), f"{place}.{name}")
@@ -200,6 +206,25 @@ class Reader:
         children = [self.read(node["fields"][path], x, place + path) for path, x in likes.items()]
         names = self.read(node.get("column_names"), None, f"{place}.column_names")
         return with_names(structure.unflatten(children), names)
+
+
+def _fields(kind: PyTree) -> dict[str, bool]:
+    """The fields of a dataclass or named tuple, and whether only the host reads each."""
+    if not dataclasses.is_dataclass(kind):
+        return dict.fromkeys(kind._fields, False)
+    return {field.name: "host_only" in field.metadata for field in dataclasses.fields(kind)}
+
+
+def _is_model(module: types.ModuleType) -> bool:
+    return module.__name__.startswith("jaxml.") and hasattr(module, "SPEC")
+
+
+def _model_named(name: str, place: str) -> types.ModuleType:
+    # Importing jaxml imports every model, so a file need never cause an import.
+    module = sys.modules.get(name)
+    if module is None or not _is_model(module):
+        raise ValueError(f"{place} is {name}, which is no model of this jaxml. Upgrade jaxml.")
+    return module
 
 
 def _one_level(parent: PyTree) -> tuple[dict[str, PyTree], PyTreeDef]:

@@ -17,6 +17,8 @@ from jaxml.storage.fingerprint import fingerprint
 
 # Work goes on for this many times as long as the last write took, before the next.
 _WORK_PER_WRITE = 20
+# But a record is not held back for longer than this.
+_MOST_SECONDS_UNWRITTEN = 20
 _TRACE = "trace by "
 
 
@@ -93,7 +95,8 @@ class Checkpoint:
         start = time.monotonic()
         save(self.path, {"job": self._job, "progress": self.progress})
         self._unwritten = False
-        self._due = start + (1 + _WORK_PER_WRITE) * (time.monotonic() - start)
+        end = time.monotonic()
+        self._due = end + min(_WORK_PER_WRITE * (end - start), _MOST_SECONDS_UNWRITTEN)
 
     def __enter__(self) -> "Checkpoint":
         return self

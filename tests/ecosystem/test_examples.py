@@ -26,6 +26,7 @@ CLAIMS = {
     "q_learning_seeds": (r" 0\.[02]0 +(\S+)", lambda greedy, exploring: exploring < greedy / 20),
     "svm_grid": (r"\n\* +\S+ +\S+ +(\S+)", lambda accuracy: accuracy > 0.93),
 }
+TESTED_APART = ("test_custom_vjp", "penguins")
 
 
 @pytest.fixture
@@ -41,7 +42,7 @@ def python(tmp_path):
 
 
 def test_every_example_is_run():
-    assert {path.stem for path in EXAMPLES.glob("*.py")} == {*CLAIMS, "test_custom_vjp"}
+    assert {path.stem for path in EXAMPLES.glob("*.py")} == {*CLAIMS, *TESTED_APART}
 
 
 @pytest.mark.parametrize("name", CLAIMS)

@@ -1,5 +1,7 @@
 """What each file here holds. The files stand for those that users have, and are never rewritten."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -113,6 +115,18 @@ def chained():
     return fit(jaxml.experiment.PipelineParams(steps, encoder))
 
 
+def study():
+    encoder = jaxml.preprocessing.TableEncoder(("a",), (("S", "M"),), ("no", "yes"))
+    scores = {"f1": np.float32([0.5, np.nan])}
+    undefined = {"f1": np.array([False, True])}
+    inner = dataclasses.replace(sweep(), other_scores=scores, undefined=undefined)
+    return (
+        jaxml.pipeline(encoder, one_hot, last=(logistic, {"lam": 2.0})),
+        jaxml.experiment.NestedResult(scores, np.int32([0, 0]), (inner,), "f1"),
+        jaxml.experiment.split(4, shares=(0.5, 0.5), shuffle=False),
+    )
+
+
 def findings():
     interval, figures = jaxml.metrics.Interval(*ramp(3)), [0.5, 0.25, 1.0, 0.125, -0.25, 0.75]
     return [
@@ -153,6 +167,7 @@ VERSION_1 = {
     "q_learning": agent,
     "pipeline": chained,
     "findings": findings,
+    "study": study,
     "encoder": lambda: jaxml.preprocessing.TableEncoder(
         ("a", 1), (("é", 2), None), (False, True), ("?",)
     ),

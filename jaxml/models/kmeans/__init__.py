@@ -26,6 +26,7 @@ from jax import Array, lax
 from jaxml.core import checks, door
 from jaxml.core.blocks import block_rows, row_map
 from jaxml.core.cells import Layout
+from jaxml.core.columns import Features, numbered_features
 from jaxml.core.containers import STATIC, ColumnTable, Learned, container
 from jaxml.core.distances import nearest, safe_sqrt, squared_distances
 from jaxml.core.fit import Fit, Status, failed, nan_where
@@ -78,6 +79,10 @@ class Params(Learned):
     def with_columns(self, order: list[int]) -> Self:
         """The same centroids, with the columns ``order``."""
         return dataclasses.replace(self, centroids=self.centroids[:, order])
+
+    def transformed(self, features: Features | None) -> Features | None:
+        """The distance to each centroid."""
+        return numbered_features("distance to cluster", self.centroids.shape[-2])
 
 
 def predict(params: Params | Fit[Params], X: TableLike) -> Array:

@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 from jax import Array
 
+from jaxml.core.columns import Features, numbered_features
 from jaxml.core.containers import STATIC, ColumnTable, Learned, container
 
 
@@ -24,6 +25,10 @@ class Params(Learned):
     mean: Array
     variances: Array
     whiten: bool = dataclasses.field(default=False, metadata=STATIC)
+
+    def transformed(self, features: Features | None) -> Features | None:
+        """One for each component."""
+        return numbered_features("component", self.components.shape[-2])
 
     def by_column(self) -> ColumnTable:
         """Each column's mean, and its entry in each component."""

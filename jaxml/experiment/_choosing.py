@@ -1,0 +1,102 @@
+"""From a study's lanes to a table of scores that has a winner, or to the reason why it has none."""
+
+import numpy as np
+
+from jaxml.core.fit import ConvergenceWarning, Status, failed, stopped_short
+from jaxml.core.warn import warn
+from jaxml.experiment._result import SweepResult
+from jaxml.experiment._scoring import Metrics
+from jaxml.experiment._splits import Folds
+from jaxml.experiment._study import Outcome, Study
+
+
+def tabulated(
+    study: Study,
+    metrics: Metrics,
+    outcome: Outcome,
+    undefined: dict[str, np.ndarray],
+    folds: slice = slice(None),
+) -> SweepResult:
+    """The scores on these folds, averaged over repeats. It has no fit and no parameters."""
+    status = outcome.on_grid("status")[..., folds]
+
+    def by_metric(field: str) -> dict[str, np.ndarray]:
+        values = outcome.on_grid(field)
+        each = np.moveaxis(values, -1, 0) if len(metrics.by_name) > 1 else [values]
+        usable = [np.where(failed(status), np.nan, scores[..., folds]) for scores in each]
+        return dict(zip(metrics.by_name, (x.mean(axis=-2) for x in usable), strict=True))
+
+    scores = by_metric("score")
+    for name, mask in undefined.items():
+        scores[name][..., mask] = np.nan
+    return SweepResult(
+        scores=scores.pop(metrics.name),
+        train_scores=by_metric("train_score")[metrics.name],
+        status=status.max(axis=-2),
+        fit=None,
+        params=None,
+        values=tuple(study.axes.values()),
+        names=tuple(study.axes),
+        metric=metrics.name,
+        higher_is_better=metrics.higher_is_better,
+        other_scores=scores,
+        undefined=undefined,
+    )
+
+
+def require_winner(
+    study: Study, result: SweepResult, folds: Folds, first_fold: int = 0, where: str = ""
+) -> None:
+    """Refuse a result in which no setting can win, naming a fold and what went wrong there.
+
+    The result's folds are those of ``folds`` from ``first_fold`` on.
+    """
+    if result.can_win().any():
+        return
+    status = result.status[result.best_index]
+    scores = result.scores[result.best_index]
+    has_no_score = ~np.isfinite(scores) & ~result.undefined.get(result.metric, np.False_)
+    fold = int((failed(status) | has_no_score).argmax())
+    [train], [test] = folds.weights_of(np.array([first_fold + fold]))
+    study.explain(result.best, folds.weights * ((train > 0) | (test > 0)))
+    if failed(status[fold]):
+        cause = failure(study, result.best, Status(status[fold]), train)
+    else:
+        cause = f"{result.metric} is {scores[fold]}{_why_not_finite(study, result, train, test)}"
+    setting = f", with {result.best}" if result.best else ""
+    raise ValueError(f"no setting can win. On fold {fold}{where}{setting}, {cause}.")
+
+
+def failure(study: Study, setting: dict[str, object], status: Status, train: np.ndarray) -> str:
+    """Why the fit to rows of these weights failed."""
+    if status == Status.INVALID_INPUT:
+        try:
+            study.explain(setting, train)
+        except ValueError as error:
+            return f"the fit is refused: {str(error).removesuffix('.')}"
+    return f"the fit ended as {status.name}: {status.advice}"
+
+
+def warn_if_short(subject: str, status: np.ndarray) -> None:
+    """Warn if any of these fits, one for each fold, stopped short."""
+    if stopped_short(status).any():
+        worst = Status(status.max())
+        warn(
+            f"{subject} ended as {worst.name} on {stopped_short(status).sum()} of {len(status)} "
+            f"folds: {worst.advice}.",
+            ConvergenceWarning,
+        )
+
+
+def _why_not_finite(study: Study, result: SweepResult, train: np.ndarray, test: np.ndarray) -> str:
+    classes = study.sample.classes
+    if classes is not None:
+        unseen = np.setdiff1d(classes[test > 0], classes[train > 0])
+        if unseen.size:
+            return f", as class {unseen[0]:g} is held out but has no training row"
+        is_binary_metric = result.metric in ("precision", "recall", "f1")
+        if is_binary_metric and classes.max() > 1:
+            return f", as there are more than two classes; use '{result.metric}_macro'"
+    if result.metric in ("silhouette", "davies_bouldin"):
+        return ", as it needs held-out rows in two or more clusters, and more rows than clusters"
+    return f" on {np.count_nonzero(test)} held-out rows, although the fit did not fail"

@@ -1,0 +1,137 @@
+"""Each row's prediction by the fit that left it out."""
+
+import dataclasses
+import numbers
+import os
+from collections.abc import Sequence
+from typing import ClassVar
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxml.core import padding
+from jaxml.core.fit import Status, failed
+from jaxml.core.inputs import as_choice
+from jaxml.core.spec import Options
+from jaxml.core.types import PyTree, TableLike, VectorLike
+from jaxml.experiment._choosing import failure, warn_if_short
+from jaxml.experiment._class_weights import ClassWeightLike
+from jaxml.experiment._contract import Model
+from jaxml.experiment._folding import FoldsLike, Sample, as_folds
+from jaxml.experiment._lanes import FoldRows
+from jaxml.experiment._splits import Folds
+from jaxml.experiment._study import Resources, Study
+
+_METHODS = ("predict", "predict_proba", "decision_function", "transform")
+
+
+@dataclasses.dataclass(frozen=True)
+class _Predictor:
+    """A lane's predictions for the rows that its fold is asked about, in the place of a score."""
+
+    model: Model
+    method: str
+    is_loss: ClassVar[bool] = False
+    ignores_padding: ClassVar[bool] = True
+
+    def identity(self) -> object:
+        return self.method
+
+    def of_fold(self, params: PyTree, rows: FoldRows) -> tuple[None, Array]:
+        return None, getattr(self.model, self.method)(params, rows.X[rows.asked])
+
+
+def cross_val_predict(
+    model: object,
+    X: TableLike,
+    y: VectorLike | None = None,
+    *,
+    cv: FoldsLike = 5,
+    options: Options | None = None,
+    method: str = "predict",
+    weights: VectorLike | None = None,
+    class_weight: ClassWeightLike = None,
+    groups: VectorLike | None = None,
+    key: Array | None = None,
+    memory_budget: float = 2**30,
+    progress: bool | None = None,
+    devices: Sequence[jax.Device] | None = None,
+    checkpoint: str | os.PathLike | None = None,
+) -> np.ndarray:
+    """Each row's prediction from the fit that left it out, shape ``(n, ...)``.
+
+    Args:
+        cv: Folds that hold each row out exactly once.
+        method: ``"predict"``, ``"predict_proba"``, ``"decision_function"`` or ``"transform"``. A
+            pipeline with an encoder predicts the labels of ``y``, and not their codes.
+        model, X, y, options, weights, class_weight, groups, key, memory_budget, progress, devices,
+            checkpoint: As for :func:`jaxml.sweep`.
+
+    >>> from jaxml.models import linear
+    >>> print(cross_val_predict(linear, [[0], [1], [2], [3]], [0, 1, 2, 7], cv=4)[-1].round(3))
+    3.0
+    """
+    resources = Resources(memory_budget, progress, devices, checkpoint)
+    method = as_choice("method", method, _METHODS)
+    study = Study.of(
+        model,
+        X,
+        y,
+        grid={},
+        options=options,
+        weights=weights,
+        class_weight=class_weight,
+        groups=groups,
+        key=key,
+    )
+    if getattr(study.model, method) is None:
+        raise ValueError(f"method is {method!r}, but the model has no such function.")
+    folds = as_folds(cv, study.sample)
+    fold_of_row = _fold_of_each_row(folds, study.sample, isinstance(cv, numbers.Number))
+    order = np.argsort(fold_of_row, kind="stable")
+    sizes = np.bincount(fold_of_row, minlength=folds.count)
+    width = 1 if sizes.max() == 1 else padding.bucket(sizes.max())
+    is_real = np.arange(width) < sizes[:, None]
+    asked = np.zeros(is_real.shape, np.int32)
+    asked[is_real] = order
+
+    predictor = _Predictor(study.model, method)
+    outcome = study.run(dataclasses.replace(folds, asked=asked), predictor, resources)
+    [status] = outcome.on_grid("status")
+    for fold in np.flatnonzero(failed(status)):
+        study.explain({}, folds.weights)
+        [train], _ = folds.weights_of(np.array([fold]))
+        raise ValueError(f"on fold {fold}, {failure(study, {}, Status(status[fold]), train)}.")
+    warn_if_short("cross_val_predict: the fit", status)
+
+    [by_fold] = outcome.on_grid("score")
+    predictions = by_fold[is_real][np.argsort(order)]
+    if method == "predict" and study.model.chain and study.sample.classes is not None:
+        return _as_labels(study.model.chain.encoder, predictions)
+    return predictions
+
+
+def _fold_of_each_row(folds: Folds, sample: Sample, dealt: bool) -> np.ndarray:
+    if folds.fold_of_row is not None:
+        # No fit saw a row of weight 0, so any may predict it, unless it saw the row's group.
+        by_turns = np.arange(len(folds.weights)) % folds.count
+        if dealt and sample.groups is not None:
+            fold_of_group = np.zeros(sample.groups.max() + 1, int)
+            np.maximum.at(fold_of_group, sample.groups, folds.fold_of_row)
+            by_turns = fold_of_group[sample.groups]
+        return np.where(folds.fold_of_row < 0, by_turns, folds.fold_of_row)
+    assert folds.splits is not None
+    held_out = folds.splits.test > 0
+    times = held_out.sum(axis=0)
+    for row in np.flatnonzero(times != 1):
+        raise ValueError(f"cv holds row {row} out {times[row]} times; each must be held out once.")
+    return held_out.argmax(axis=0)
+
+
+def _as_labels(encoder: PyTree, codes: np.ndarray) -> np.ndarray:
+    if encoder is None or encoder.classes is None:
+        return codes
+    labels = encoder.decode_labels(codes)
+    are_numbers = all(isinstance(label, numbers.Real) for label in encoder.classes)
+    return np.array(labels.tolist()) if are_numbers else labels

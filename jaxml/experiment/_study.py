@@ -1,0 +1,261 @@
+"""What every experiment shares: a model, its data and a grid, run on folds as lanes."""
+
+import contextlib
+import dataclasses
+import math
+import os
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+from jax.sharding import NamedSharding, PartitionSpec
+
+from jaxml.core import checks, padding
+from jaxml.core.columns import column_names
+from jaxml.core.devices import as_devices, mesh_of
+from jaxml.core.fit import Fit
+from jaxml.core.inputs import as_count, as_key, as_training_data, keeping_labels
+from jaxml.core.spec import Options
+from jaxml.core.text import is_watched
+from jaxml.core.types import PyTree, TableLike, VectorLike
+from jaxml.experiment import _grid
+from jaxml.experiment._chunks import GroupRun
+from jaxml.experiment._class_weights import ClassWeightLike, ClassWeights
+from jaxml.experiment._contract import Model
+from jaxml.experiment._folding import Sample
+from jaxml.experiment._lanes import Lanes, Measure, Task
+from jaxml.experiment._splits import Folds
+from jaxml.storage.checkpoint import Checkpoint
+
+# About this many lanes share a pass over the rows for the price of one.
+_LANES_PER_PASS = 16
+
+
+@dataclasses.dataclass(frozen=True)
+class Resources:
+    """How lanes are run, which changes no result. The fields are :func:`jaxml.sweep`'s."""
+
+    memory_budget: float = 2**30
+    progress: bool | None = None
+    devices: Sequence[jax.Device] | None = None
+    checkpoint: str | os.PathLike | None = None
+
+    def __post_init__(self) -> None:
+        if not self.memory_budget > 0:
+            raise ValueError(
+                f"memory_budget must be a positive number of bytes, not {self.memory_budget}."
+            )
+
+
+class Outcome(NamedTuple):
+    """Every lane of a study.
+
+    Attributes:
+        by_group: Each group's lanes, with the leading axes ``(settings, repeats, folds)``.
+        places: For each setting of the grid, its place among those of all the groups.
+        rows: Those that the lanes ran on, padding included.
+    """
+
+    by_group: list[Lanes]
+    places: np.ndarray
+    rows: int
+
+    def on_grid(self, field: str) -> np.ndarray:
+        """A field of the lanes, with the leading axes ``(*grid, repeats, folds)``."""
+        return np.concatenate([getattr(lanes, field) for lanes in self.by_group])[self.places]
+
+
+@dataclasses.dataclass(frozen=True)
+class Study:
+    """A call's arguments, read and checked.
+
+    Attributes:
+        X: The table as the user gave it. ``sample`` has it as numbers.
+        axes, fixed: The options that vary, and those that do not.
+        groups: The settings, by the program that they share.
+        key, keys: The user's key, and those that the lanes get.
+    """
+
+    model: Model
+    X: TableLike
+    sample: Sample
+    class_weights: ClassWeights | None
+    axes: dict[str, list[PyTree]]
+    fixed: Options
+    groups: list[_grid.Group]
+    key: Array | None
+    keys: Array | None
+    repeats: int
+
+    @classmethod
+    def of(
+        cls,
+        model: object,
+        X: TableLike,
+        y: VectorLike | None,
+        *,
+        grid: Mapping[str, VectorLike],
+        options: Options | None,
+        weights: VectorLike | None,
+        class_weight: ClassWeightLike,
+        groups: VectorLike | None,
+        key: Array | None,
+        repeats: int = 1,
+        scores_classes: bool = False,
+    ) -> "Study":
+        """``scores_classes`` says that a metric takes ``y`` for classes, if the model does not."""
+        contract = Model.of(model)
+        axes = _grid.as_axes(grid)
+        fixed = dict(options or {})
+        if contract.spec:
+            fixed = dict(contract.spec.with_starts_for(fixed, column_names(X)))
+        contract.check_options([*axes, *fixed])
+        if twice := sorted(axes.keys() & fixed.keys()):
+            raise ValueError(f"{', '.join(twice)} cannot be in both grid and options.")
+        repeats = as_count("repeats", repeats, 1)
+        keys = _keys(contract, key, repeats)
+
+        first_setting = {name: values[0] for name, values in axes.items()} | fixed
+        table, targets, row_weights = host_data(contract, X, y, weights, first_setting)
+        are_classes = scores_classes or contract.classifies(first_setting)
+        classes = targets if are_classes and np.ndim(targets) == 1 else None
+
+        def encode(labels: list[Hashable]) -> VectorLike:
+            encoder = contract.chain and contract.chain.encoder
+            return encoder.encode_labels(labels) if encoder and encoder.classes else labels
+
+        return cls(
+            model=contract,
+            X=X,
+            sample=Sample.of(table, targets, row_weights, classes, groups),
+            class_weights=ClassWeights.of(class_weight, classes, encode),
+            axes=axes,
+            fixed=fixed,
+            groups=list(_grid.groups(contract, axes, fixed, table.dtype)),
+            key=key,
+            keys=keys,
+            repeats=repeats,
+        )
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of the grid."""
+        return tuple(map(len, self.axes.values()))
+
+    def count_lanes(self, folds: Folds) -> int:
+        """The fits that these folds take."""
+        return math.prod(self.shape) * self.repeats * folds.count
+
+    def run(
+        self,
+        folds: Folds,
+        measure: Measure,
+        resources: Resources,
+        *,
+        keep_params: bool = False,
+        refit_as_extra_fold: bool = False,
+    ) -> Outcome:
+        """Fit every setting on every fold, and measure each fit."""
+        lanes = self.count_lanes(folds)
+        shows_params = keep_params or resources.checkpoint is not None
+        size = self._padded_size(measure, lanes, shows_params)
+        devices = () if resources.devices is None else as_devices(resources.devices)
+        everywhere = NamedSharding(mesh_of(devices), PartitionSpec()) if devices else None
+        data = (self.sample.table, self.sample.targets)
+        X, y = jax.device_put(padding.pad(data, size), everywhere)
+        padded = folds.padded(size)
+        runs = []
+        for group in self.groups:
+            task = Task(self.model, group.static, keep_params, refit_as_extra_fold, devices)
+            runs.append(GroupRun(task, measure, group, X, y, self.keys, padded, self.class_weights))
+
+        # These names, and the form of their values, are part of a checkpoint's format.
+        job = {
+            "model": self.model.identity(),
+            "X": self.sample.table,
+            "y": self.sample.targets,
+            "grid": list(self.axes.items()),
+            "options": self.fixed,
+            "weights": folds.weights,
+            "cv": [folds.fold_of_row, folds.splits],
+            "metric": measure.identity(),
+            "key or repeats": self.keys,
+            "keep_params or refit": (keep_params, refit_as_extra_fold),
+        }
+        if self.class_weights:
+            job["class_weight"] = self.class_weights.factors
+        path = resources.checkpoint
+        traces = [] if path is None else [x for run in runs for x in run.trace_digests()]
+        bar = _progress(lanes, resources.progress)
+        with Checkpoint(path, traces, **job) as saved, bar as advance:
+            found = [run.results(resources.memory_budget, saved, advance) for run in runs]
+        places = np.argsort(np.concatenate([group.settings for group in self.groups]))
+        return Outcome(found, places.reshape(self.shape), size)
+
+    def fit_one(self, setting: Options, weights: np.ndarray) -> Fit:
+        """One fit outside any trace, so that it warns, and names any bad input."""
+        table = self.sample.table
+        # To a pipeline, a JAX array is one that has been encoded.
+        return self._fit(table if self.model.spec else jax.device_put(table), setting, weights)
+
+    def explain(self, setting: Options, weights: np.ndarray) -> None:
+        """Raise the model's own error for bad input, which names the user's columns."""
+        rows = jax.device_put(self.sample.table) if self.model.encode else self.X
+        self._fit(rows, setting, weights)
+
+    def _fit(self, rows: TableLike, setting: Options, weights: np.ndarray) -> Fit:
+        seed = {} if self.key is None else {"key": as_key(self.key)}
+        weighed = self.class_weights.applied(weights) if self.class_weights else None
+        data = (rows, *self.model.targets(self.sample.targets))
+        return self.model.fit_weighed(data, weights, weighed, {**self.fixed, **setting, **seed})
+
+    def _padded_size(self, measure: Measure, lanes: int, shows_params: bool) -> int:
+        """The rows with which every lane runs."""
+        table = self.sample.table
+        rows, columns = table.shape
+        if not measure.ignores_padding or (shows_params and self.model.shapes_follow_rows):
+            return rows
+        settings = [group.first_setting() for group in self.groups]
+        limits = [self.model.most_rows((rows, columns), setting) for setting in settings]
+        most = min((limit for limit in limits if limit is not None), default=None)
+        return padding.padded_size(table, most=most, passes=math.ceil(lanes / _LANES_PER_PASS))
+
+
+def host_data(
+    model: Model, X: TableLike, y: VectorLike | None, weights: VectorLike | None, options: Options
+) -> tuple[Array, PyTree, np.ndarray]:
+    """The table, targets and weights as numbers, for a fit with these options."""
+    X, y = model.encoded(X, y, options)
+    data = as_training_data(X, y, weights)
+    if any(isinstance(x, jax.core.Tracer) for x in data):
+        raise ValueError("sweep runs on the host. Inside jit, vmap or grad, vmap the model's fit.")
+    checks.explain(checks.some_weight(jax.device_get(data.weights)))
+    targets = keeping_labels(data, jax.device_get(y)).y
+    return data.X, jax.device_get(targets), np.asarray(data.weights)
+
+
+def _keys(model: Model, key: Array | None, repeats: int) -> Array | None:
+    if key is None:
+        parameter = model.parameters.get("key")
+        required = parameter is not None and parameter.default is parameter.empty
+        if repeats > 1 or required:
+            raise ValueError("this sweep needs a key, such as key=jax.random.key(0).")
+        return None
+    if not model.accepts("key"):
+        raise ValueError("key seeds the model, which takes none. To change the folds, pass cv.")
+    return as_key(key) if repeats == 1 else jax.random.split(as_key(key), repeats)
+
+
+@contextlib.contextmanager
+def _progress(lanes: int, show: bool | None) -> Iterator[Callable[[int], object]]:
+    """A function to call with each count of finished lanes."""
+    if not (is_watched() if show is None else show):
+        yield lambda _: None
+        return
+    # Importing it takes as long as a small sweep does.
+    from tqdm import tqdm
+
+    with tqdm(total=lanes, desc="sweep", unit="fit", delay=0 if show else 2) as bar:
+        yield bar.update

@@ -57,7 +57,7 @@ def in_scikit_learn(path):
         "naive Bayes": (GaussianNB(), {}),
     }
     searches = {
-        n: GridSearchCV(Pipeline([("steps", steps), ("m", m)]), g, refit="roc_auc", **shared)
+        n: GridSearchCV(Pipeline([("table", steps), ("m", m)]), g, refit="roc_auc", **shared)
         for n, (m, g) in candidates.items()
     }
     results = {n: pd.DataFrame(cross_validate(s, X, y, **shared)) for n, s in searches.items()}

@@ -74,7 +74,9 @@ def parts_of_groups(
     A group goes where it adds least to the sum of ``held**2 / share``, in which ``held`` is the
     fraction of a class that a part holds. That sum is least when every ``held`` equals its share.
     """
-    _, classes, class_sizes = np.unique(classes, return_inverse=True, return_counts=True)
+    # Numbered by first occurrence, the classes break ties alike however they were labelled.
+    _, firsts, by_value = np.unique(classes, return_index=True, return_inverse=True)
+    _, classes, class_sizes = np.unique(firsts[by_value], return_inverse=True, return_counts=True)
     pairs, counts = np.unique(groups * len(class_sizes) + classes, return_counts=True)
     group_of_pair, class_of_pair = np.divmod(pairs, len(class_sizes))
     fractions = counts / class_sizes[class_of_pair]

@@ -85,10 +85,17 @@ def run_predict(
 ) -> T:
     """``function(params, X, **options)``, each of whose leaves has a first axis of rows."""
     params, rows, table = read_rows(spec, params, X)
-    options = read_options(spec, options, spec.cells.sizes(rows, floats_of(params)))
+    options = read_options(
+        spec, options, spec.cells.sizes(rows, floats_of(params)), padding.count_rows(rows)
+    )
     padded_params, size = _query_padding(spec, params, rows, options)
     result, valid = programs.run_brief(
-        _predict, spec, function, padded_params, padding.pad(rows, size), options
+        _predict,
+        spec,
+        function,
+        padded_params,
+        padding.pad(rows, size),
+        padding.pad_options(options, size, fill=None),
     )
     checks.explain_unless(valid, lambda: query_checks(spec, params, rows, options), table)
     return padding.trim(result, padding.count_rows(rows))
@@ -110,10 +117,17 @@ def run_loss(
     ``per_row`` says that each leaf of the result has a first axis of rows.
     """
     params, data, table = read_scored(spec, params, X, y, weights)
-    options = read_options(spec, options, spec.cells.sizes(data.X, [data.weights]))
+    options = read_options(
+        spec, options, spec.cells.sizes(data.X, [data.weights]), len(data.weights)
+    )
     padded_params, size = _query_padding(spec, params, data.X, data, options)
     result, valid = programs.run_brief(
-        _score, spec, function, padded_params, padding.pad_data(data, size), options
+        _score,
+        spec,
+        function,
+        padded_params,
+        padding.pad_data(data, size),
+        padding.pad_options(options, size),
     )
     checks.explain_unless(valid, lambda: scoring_checks(spec, params, data, options), table)
     return padding.trim(result, len(data.weights)) if per_row else result

@@ -92,10 +92,13 @@ def lane_by_lane(needed: Array, compute: Callable[..., T], otherwise: T, *operan
     )
 
 
-def in_chunks(compute: Callable[..., T], lanes: int) -> Callable[..., T]:
+def in_chunks(
+    compute: Callable[..., T], lanes: int, sharing_first: bool = False
+) -> Callable[..., T]:
     """``compute``, whose lanes run about ``lanes`` at a time. It must close over no tracer.
 
     That bounds its memory, keeps it in cache, and lets a slow lane hold up only its own chunk.
+    With ``sharing_first``, lanes that differ in the first operand run one at a time.
     """
     chunked = custom_vmap(compute)
 
@@ -103,10 +106,11 @@ def in_chunks(compute: Callable[..., T], lanes: int) -> Callable[..., T]:
     @standard_promotion()
     def batched(size: int, varies: list[PyTree], *operands: PyTree) -> tuple[T, PyTree]:
         axes = jax.tree.map(lambda each: 0 if each else None, tuple(varies))
-        count = math.ceil(size / lanes)
+        take_turns = sharing_first and any(jax.tree.leaves(varies[0]))
+        count = size if take_turns else math.ceil(size / lanes)
         width = math.ceil(size / count)
         # An outer vmap may add lanes to each chunk, and must then be chunked too.
-        together = in_chunks(jax.vmap(compute, axes), max(lanes // width, 1))
+        together = in_chunks(jax.vmap(compute, axes), max(lanes // width, 1), sharing_first)
 
         def chunk(start: Array) -> T:
             def part(x: Array, varies: bool) -> Array:

@@ -8,7 +8,8 @@ from jax import Array
 
 from jaxml.core import checks
 from jaxml.core.categories import as_categories
-from jaxml.core.inputs import Sizes, as_choice, as_count, as_key, as_option
+from jaxml.core.inputs import Sizes, as_choice, as_count, as_key, as_numbers, as_option, cast
+from jaxml.core.padding import PerRow
 from jaxml.core.types import PyTree
 
 
@@ -54,6 +55,20 @@ class Number(Option):
 
     def read(self, name: str, value: PyTree, sizes: Sizes) -> Array:
         return as_option(name, value, sizes.dtype, sizes.columns if self.per_column else None)
+
+
+@dataclasses.dataclass(frozen=True)
+class EachRow(Option):
+    """A number above 0 for each row, which the door pads along with the table.
+
+    Attributes:
+        instead: What to do in an experiment, whose scores could not see it.
+    """
+
+    instead: str
+
+    def read(self, name: str, value: PyTree, sizes: Sizes) -> PerRow:
+        return PerRow(cast(as_numbers(name, value), sizes.dtype))
 
 
 @dataclasses.dataclass(frozen=True)

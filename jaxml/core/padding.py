@@ -28,7 +28,7 @@ _MOST_COPIED_NUMPY_BYTES = 2**25
 
 
 class PerRow(NamedTuple):
-    """A planned option with a value for each row. The door pads it with zeros."""
+    """A planned option with a value for each row. The door pads it along with the table."""
 
     values: Array
 
@@ -103,14 +103,14 @@ def pad_data(data: Data, size: int) -> Data:
     return Data(pad(data.X, size), pad(data.y, size), pad(data.weights, size, fill=0))
 
 
-def pad_options(options: PyTree, size: int) -> PyTree:
+def pad_options(options: PyTree, size: int, fill: float | None = 0) -> PyTree:
     """The options, with ``size`` rows in each ``PerRow`` among them."""
 
     def is_per_row(node: object) -> bool:
         return isinstance(node, PerRow)
 
     def padded(node: object) -> object:
-        return pad(node, size, fill=0) if is_per_row(node) else node
+        return pad(node, size, fill) if is_per_row(node) else node
 
     return jax.tree.map(padded, options, is_leaf=is_per_row)
 

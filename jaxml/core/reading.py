@@ -16,7 +16,7 @@ from jaxml.core.columns import Header, column_names, column_order
 from jaxml.core.containers import names_of, pytree
 from jaxml.core.fit import Fit, params_of
 from jaxml.core.inputs import Data, Sizes, as_numbers, is_float
-from jaxml.core.options import Number
+from jaxml.core.options import EachRow, Number
 from jaxml.core.spec import Options, Spec, Target
 from jaxml.core.types import PyTree, TableLike, VectorLike
 
@@ -29,7 +29,7 @@ class Job:
     """A fit that has been read and planned.
 
     Attributes:
-        numbers: The options that are declared as a ``Number``, whose values the door checks.
+        numbers: The options that are declared as numbers, whose values the door checks.
         planned: The options that the solver takes.
         size: The rows to pad to.
     """
@@ -43,8 +43,9 @@ class Job:
     def padded(self) -> "Job":
         """The job as its program takes it."""
         data = padding.pad_data(self.data, self.size)
+        numbers = padding.pad_options(self.numbers, self.size)
         planned = padding.pad_options(self.planned, self.size)
-        return dataclasses.replace(self, data=data, planned=planned)
+        return dataclasses.replace(self, data=data, numbers=numbers, planned=planned)
 
 
 def read_job(
@@ -55,7 +56,7 @@ def read_job(
     data = spec.cells.training_data(X, y, weights)
     sizes = spec.cells.sizes(data.X, [data.weights])
     given = spec.with_starts_for(given, column_names(X))
-    options = read_options(spec, spec.without_unused(given), sizes)
+    options = read_options(spec, spec.without_unused(given), sizes, len(data.weights))
     layout = Layout(sizes.columns, n_categories=options.get("n_categories"))
     if spec.target.holds_labels(options):
         checks.refuse_misshapen_labels(data.y)
@@ -73,13 +74,17 @@ def read_job(
     return Job(data, layout, _numbers(spec, options), dict(planned), size)
 
 
-def read_options(spec: Spec, given: Options, sizes: Sizes) -> dict[str, PyTree]:
-    """Each option as its declaration reads it."""
+def read_options(spec: Spec, given: Options, sizes: Sizes, rows: int) -> dict[str, PyTree]:
+    """Each option as its declaration reads it, for a table of this many rows."""
     options = {}
     for name, value in given.items():
         option = spec.options[name]
         left_out = value is None and option.optional
         options[name] = None if left_out else option.read(name, value, sizes)
+        if isinstance(option, EachRow) and not left_out:
+            shape = options[name].values.shape
+            if shape != (rows,):
+                raise ValueError(f"{name} has shape {shape}, not ({rows},). Give one for each row.")
     return options
 
 
@@ -159,13 +164,16 @@ def _refuse_missing_targets(spec: Spec, y: VectorLike | None) -> None:
 
 def _numbers(spec: Spec, options: Options) -> Options:
     given = {name: value for name, value in options.items() if value is not None}
-    return {name: x for name, x in given.items() if isinstance(spec.options[name], Number)}
+    return {
+        name: x for name, x in given.items() if isinstance(spec.options[name], Number | EachRow)
+    }
 
 
 def job_checks(spec: Spec, job: Job) -> list[Check]:
     """Every condition on a fit."""
     own = spec.fit_checks(job.data, **job.planned) if spec.fit_checks else []
-    return [*_option_checks(spec, job.numbers), *_data_checks(spec, job.data, job.layout), *own]
+    numbers = _option_checks(spec, job.numbers, job.data.weights)
+    return [*numbers, *_data_checks(spec, job.data, job.layout), *own]
 
 
 def query_checks(spec: Spec[P], params: P, rows: PyTree, options: Options) -> list[Check]:
@@ -178,7 +186,10 @@ def query_checks(spec: Spec[P], params: P, rows: PyTree, options: Options) -> li
 def scoring_checks(spec: Spec[P], params: P, data: Data, options: Options) -> list[Check]:
     """Every condition on rows to score."""
     own = spec.row_checks(params, data.X, data.weights) if spec.row_checks else []
-    return [*_data_checks(spec, data, spec.layout(params)), *own, *_option_checks(spec, options)]
+    if spec.target_checks:
+        own = [*own, *spec.target_checks(params, data)]
+    numbers = _option_checks(spec, options, data.weights)
+    return [*_data_checks(spec, data, spec.layout(params)), *own, *numbers]
 
 
 def good_rows(spec: Spec[P], params: P, rows: PyTree) -> Array:
@@ -201,10 +212,14 @@ def _data_checks(spec: Spec, data: Data, layout: Layout) -> list[Check]:
     return found
 
 
-def _option_checks(spec: Spec, options: Options) -> list[Check]:
+def _option_checks(spec: Spec, options: Options, weights: Array | None = None) -> list[Check]:
     found = []
     for name, value in _numbers(spec, options).items():
         option = spec.options[name]
         if isinstance(option, Number) and option.check:
             found.append(option.check(name, value))
+        elif isinstance(option, EachRow):
+            values = value.values
+            good = checks.usable(values) & (values > 0)
+            found.append(checks.each_cell(name, values, good, weights, "it must be above 0"))
     return found

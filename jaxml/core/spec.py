@@ -11,6 +11,7 @@ from jaxml.core.cells import Layout, Numbers
 from jaxml.core.checks import Check
 from jaxml.core.columns import ColumnNames
 from jaxml.core.fit import Fit, as_start_for
+from jaxml.core.inputs import Data
 from jaxml.core.options import Option, Start
 from jaxml.core.programs import NamedOnce
 from jaxml.core.types import PyTree
@@ -66,6 +67,7 @@ class Spec(NamedOnce, Generic[P]):
             other or on the shape. It runs on the host, and sees the rows before any padding.
         fit_checks: ``(data, **planned options)`` to any further conditions on a fit.
         row_checks: ``(params, X, weights)`` to any further conditions on new rows.
+        target_checks: ``(params, data)`` to any further conditions on targets that are scored.
         caveat: ``(fit, data, **planned options)`` to the model's own warning, or "". It is called
             only on a concrete fit.
         needs_fallback: For a solver with a rare and costly second route. ``solve`` then takes
@@ -95,6 +97,7 @@ class Spec(NamedOnce, Generic[P]):
     plan: Callable[..., Options] | None = None
     fit_checks: Callable[..., list[Check]] | None = None
     row_checks: Callable[[P, Array, Array | None], list[Check]] | None = None
+    target_checks: Callable[[P, Data], list[Check]] | None = None
     caveat: Callable[..., str] | None = None
     needs_fallback: Callable[[Fit[P]], bool] | None = None
     most_rows: Callable[..., int | None] | None = None

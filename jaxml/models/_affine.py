@@ -1,9 +1,10 @@
-"""What ``linear`` and ``logistic`` share: scores ``X @ coef + intercept``, and an L2 penalty."""
+"""What the linear models share: scores ``X @ coef + intercept``, and their penalties."""
 
 import dataclasses
 from collections.abc import Callable
 from typing import Self, TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -14,9 +15,12 @@ from jaxml.core.containers import ColumnTable, Learned
 from jaxml.core.fit import Fit, params_of
 from jaxml.core.inputs import Data, as_numbers, cast, refuse_stacked
 from jaxml.core.linalg import einsum
-from jaxml.core.options import Option, Start, Static
+from jaxml.core.options import Number, Option, Start, Static
 from jaxml.core.rows import Rows, weigh
-from jaxml.core.types import PyTree
+from jaxml.core.types import MethodLike, PyTree
+from jaxml.models._engine.design import Design
+from jaxml.models._engine.penalty import Penalty
+from jaxml.models._likelihood import Likelihood
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +43,7 @@ class Affine(Learned):
 
 A = TypeVar("A", bound=Affine)
 
+L1 = Number(per_column=True, optional=True)
 # The options of a descent, which a model's plan reads together as ``Settings``.
 DESCENT_OPTIONS: dict[str, Option] = {
     "method": Static(),
@@ -87,6 +92,22 @@ def as_start(
     return kind(cast(start.coef, dtype), cast(start.intercept, dtype), **static)
 
 
+def as_penalty(
+    lam: Array, l1: Array | None, positive: bool = False, method: MethodLike | None = None
+) -> Penalty:
+    """That of a fit. An ``l1`` that is known to be 0 leaves the objective smooth."""
+    if isinstance(l1, np.ndarray) and not l1.any():
+        l1 = None
+    if positive and l1 is None:
+        l1 = cast(np.zeros(()), lam.dtype)
+    if l1 is not None and method is not None:
+        raise ValueError(
+            "a method of minimize needs a smooth objective, so it cannot take l1 or positive. "
+            "Leave method out."
+        )
+    return Penalty(lam, l1, positive)
+
+
 def start_checks(start: Affine) -> list[Check]:
     """The checks on ``init``."""
     return [finite("init.coef", start.coef), finite("init.intercept", start.intercept)]
@@ -102,6 +123,23 @@ def scores(params: Affine, X: Array) -> Array:
     return einsum("d...,nd->...n", params.coef, X) + params.intercept[..., None]
 
 
+def value_and_gradient(
+    likelihood: Likelihood, params: A, data: Data, penalty: Penalty
+) -> tuple[Array, A]:
+    """``J`` and its gradient. Penalties are scalars, one for each column, or laid out as ``coef``."""
+    rows = Rows.of(data)
+    coef = jnp.atleast_2d(params.coef.T)
+    penalty = jax.tree.map(jnp.transpose, penalty.per_row(rows))
+    slopes = Design(rows).value_and_grad(likelihood, coef, jnp.atleast_1d(params.intercept))
+    by_coef = slopes.by_coef + penalty.lam * coef + penalty.slope_of_l1(coef)
+    gradient = dataclasses.replace(
+        params,
+        coef=by_coef.T.reshape(params.coef.shape),
+        intercept=slopes.by_offset.reshape(params.intercept.shape),
+    )
+    return slopes.loss + penalty.value(coef), gradient
+
+
 def objective(
     row_losses: Callable[[Array, Array], Array], params: Affine, data: Data, lam: Array
 ) -> Array:
@@ -111,7 +149,7 @@ def objective(
     def block(x: Array, y: Array, w: Array) -> Array:
         return weigh(w, row_losses(scores(params, x), y)).sum()
 
-    penalty = jnp.sum(rows.per_row(lam) * params.coef.T * params.coef.T) / 2
+    penalty = jnp.sum(rows.per_row(lam).T * params.coef.T * params.coef.T) / 2
     return rows.mean(block) + penalty
 
 
@@ -129,5 +167,5 @@ def objective_gradient(
         return einsum("...n,nd->...d", weighted, x), weighted.sum(axis=-1)
 
     by_coef, by_intercept = rows.mean(block)
-    by_coef = by_coef + rows.per_row(lam) * params.coef.T
+    by_coef = by_coef + rows.per_row(lam).T * params.coef.T
     return dataclasses.replace(params, coef=by_coef.T, intercept=by_intercept)

@@ -3,7 +3,7 @@
 With scores ``z = x @ coef + intercept``, ``p = sigmoid(z)`` or ``softmax(z)`` and ``m = sum(w)``,
 the objective is::
 
-    J = -sum_i w_i log p_i[y_i] / m  +  sum_j lam_j |coef_j|^2 / 2m
+    J = -sum_i w_i log p_i[y_i] / m  +  sum_jk (lam_j coef_jk^2 / 2 + l1_j |coef_jk|) / m
 
 One-vs-all fits each class against the rest, and its ``J`` is the sum of those binary objectives.
 
@@ -25,14 +25,15 @@ from jaxml.core.cells import Layout
 from jaxml.core.containers import STATIC, container
 from jaxml.core.fit import Fit, params_of
 from jaxml.core.inputs import Data, as_choice, as_count
-from jaxml.core.options import N_CLASSES, PENALTY, Choice, Number
-from jaxml.core.padding import same_route_up_to
+from jaxml.core.options import N_CLASSES, PENALTY, Choice, Flag, Number
 from jaxml.core.spec import Options, Spec, Target
 from jaxml.core.types import MethodLike, PyTree, ScalarLike, TableLike, VectorLike
 from jaxml.models import _affine
-from jaxml.models._likelihood import SIGMOID, SOFTMAX, Terms, likeliest, probabilities
+from jaxml.models._engine import solver
+from jaxml.models._engine.penalty import Penalty
+from jaxml.models._engine.solver import Attempt, Stopping
+from jaxml.models._likelihood import likeliest, probabilities
 from jaxml.models.logistic import _fitting
-from jaxml.models.logistic._solver import Attempt, Stopping, most_newton_rows
 from jaxml.models.logistic._stream import fit_stream
 from jaxml.optimize.settings import Settings, refuse_without_method
 
@@ -107,12 +108,13 @@ def loss(
     *,
     weights: VectorLike | None = None,
     lam: VectorLike = 0.0,
+    l1: VectorLike | None = None,
 ) -> Array:
-    """The objective ``J``, a scalar. Without ``lam`` it is the mean cross-entropy, in nats.
+    """The objective ``J``, a scalar. Without penalties it is the mean cross-entropy, in nats.
 
     ``X`` has shape ``(n, d)``.
     """
-    return door.run_loss(SPEC, _loss, params, X, y, weights, lam=lam)
+    return door.run_loss(SPEC, _loss, params, X, y, weights, lam=lam, l1=l1)
 
 
 def gradient(
@@ -122,13 +124,15 @@ def gradient(
     *,
     weights: VectorLike | None = None,
     lam: VectorLike = 0.0,
+    l1: VectorLike | None = None,
 ) -> Params:
     """The gradient of :func:`loss`, derived by hand and shaped like ``params``.
 
     With ``r = p - y``, where ``y`` is one-hot for several classes, it is
-    ``(X.T @ (w r) + lam coef) / m`` for ``coef`` and ``sum(w r) / m`` for ``intercept``.
+    ``(X.T @ (w r) + lam coef + l1 sign(coef)) / m`` for ``coef`` and ``sum(w r) / m`` for
+    ``intercept``.
     """
-    return door.run_gradient(SPEC, _gradient, params, X, y, weights, lam=lam)
+    return door.run_gradient(SPEC, _gradient, params, X, y, weights, lam=lam, l1=l1)
 
 
 def fit(
@@ -146,6 +150,8 @@ def fit(
     tol: ScalarLike | None = None,
     max_iter: ScalarLike = 5000,
     history: bool | str = False,
+    l1: VectorLike | None = None,
+    fit_intercept: bool = True,
 ) -> Fit[Params]:
     """Minimise ``J``.
 
@@ -153,7 +159,9 @@ def fit(
         X: Shape ``(n, d)``, in any units.
         y: Shape ``(n,)``: whole numbers from 0 to ``n_classes - 1``.
         weights: Shape ``(n,)``. A weight of 2 is a repeated row, and of 0 a deleted one.
-        lam: The penalty, a scalar or shape ``(d,)``. It is scikit-learn's ``1 / C``.
+        lam, l1: The L2 and L1 penalties, each a scalar or shape ``(d,)``. Alone, either is
+            scikit-learn's ``1 / C``. ``l1`` sets some coefficients to exactly 0.
+        fit_intercept: If False, the intercept is 0.
         n_classes: Never inferred. Two classes always make one sigmoid.
         multiclass: ``"softmax"``, whose intercepts sum to 0, or ``"one-vs-all"``.
         method: Any method of :func:`jaxml.optimize.minimize`, in place of the model's own, which is
@@ -166,9 +174,9 @@ def fit(
         max_iter: The most passes over the data.
 
     Returns:
-        A fit that is differentiable with respect to ``X``, ``weights`` and ``lam``. If the classes
-        are separable without a penalty, or one has no rows, there is no optimum: the parameters
-        are finite, ``info["separable"]`` is true and the status is ``STALLED``.
+        A fit that is differentiable with respect to ``X``, ``weights`` and the penalties. If the
+        classes are separable without a penalty, or one has no rows, there is no optimum: the
+        parameters are finite, ``info["separable"]`` is true and the status is ``STALLED``.
     """
     return door.run_fit(
         SPEC,
@@ -185,21 +193,21 @@ def fit(
         tol=tol,
         max_iter=max_iter,
         history=history,
+        l1=l1,
+        fit_intercept=fit_intercept,
     )
 
 
-def _terms(params: Params, scores: Array, y: Array) -> Terms:
-    likelihood = SOFTMAX if _fitting.is_softmax(params) else SIGMOID
-    terms = likelihood.terms(jnp.atleast_2d(scores), y)
-    return terms._replace(residual=terms.residual.reshape(scores.shape))
+def _loss(params: Params, data: Data, lam: Array, l1: Array | None) -> Array:
+    likelihood = _fitting.likelihood_of(params)
+    value, _ = _affine.value_and_gradient(likelihood, params, data, Penalty(lam, l1))
+    return value
 
 
-def _loss(params: Params, data: Data, lam: Array) -> Array:
-    return _affine.objective(lambda z, y: _terms(params, z, y).loss, params, data, lam)
-
-
-def _gradient(params: Params, data: Data, lam: Array) -> Params:
-    return _affine.objective_gradient(lambda z, y: _terms(params, z, y).residual, params, data, lam)
+def _gradient(params: Params, data: Data, lam: Array, l1: Array | None) -> Params:
+    likelihood = _fitting.likelihood_of(params)
+    _, slopes = _affine.value_and_gradient(likelihood, params, data, Penalty(lam, l1))
+    return slopes
 
 
 def _decision_function(params: Params, X: Array) -> Array:
@@ -220,29 +228,41 @@ def _solve(
     data: Data,
     valid: Array,
     start: Params,
-    lam: Array,
+    penalty: Penalty,
+    fit_intercept: bool,
     limits: Stopping | Settings,
     fallback: bool,
     attempt: Attempt | None = None,
 ) -> Fit[Params]:
     if isinstance(limits, Settings):
-        return _fitting.by_method(start, data, lam, limits, valid)
-    return _fitting.by_own_solver(start, data, lam, limits, valid, fallback, attempt)
+        return _fitting.by_method(start, data, penalty.lam, fit_intercept, limits, valid)
+    return _fitting.by_own_solver(
+        start, data, penalty, fit_intercept, limits, valid, fallback, attempt
+    )
 
 
 def _plan(
-    data: Data, lam: Array, n_classes: int, multiclass: str, init: Params | None, **descent: PyTree
+    data: Data,
+    lam: Array,
+    l1: Array | None,
+    fit_intercept: bool,
+    n_classes: int,
+    multiclass: str,
+    init: Params | None,
+    **descent: PyTree,
 ) -> Options:
     dtype = data.X.dtype
     columns = data.X.shape[1]
     shape = (columns,) if n_classes == 2 else (columns, n_classes)
     start = _affine.as_start(init, Params, shape, dtype, multiclass=multiclass)
+    penalty = _affine.as_penalty(lam, l1, method=descent["method"])
+    planned = {"start": start, "penalty": penalty, "fit_intercept": fit_intercept}
     if descent["method"] is not None:
         settings = Settings.of(dtype, **descent)
-        return {"start": start, "lam": lam, "limits": settings, "fallback": False}
+        return planned | {"limits": settings, "fallback": False}
     refuse_without_method(descent["learning_rate"], descent["stop"], descent["history"])
     limits = Stopping.of(dtype, descent["tol"], descent["max_iter"])
-    return {"start": start, "lam": lam, "limits": limits}
+    return planned | {"limits": limits}
 
 
 def _fit_checks(
@@ -252,13 +272,8 @@ def _fit_checks(
 
 
 def _most_rows(shape: tuple[int, int], n_classes: int, multiclass: str, **_: PyTree) -> int | None:
-    rows, columns = shape
     outputs = n_classes if n_classes > 2 and multiclass == "softmax" else 1
-    return same_route_up_to(rows, most_newton_rows(outputs * (columns + 1)))
-
-
-def _is_unfinished(fit: Fit[Params]) -> bool:
-    return bool(checks.concrete(fit.info["attempt"].unfinished).any())
+    return solver.most_rows(shape, outputs)
 
 
 def _caveat(fit: Fit[Params], data: Data, **_: PyTree) -> str:
@@ -284,6 +299,8 @@ SPEC = Spec(
     target=Target.LABELS,
     options={
         "lam": PENALTY,
+        "l1": _affine.L1,
+        "fit_intercept": Flag(),
         "n_classes": N_CLASSES,
         "multiclass": Choice(MULTICLASS),
         **_affine.DESCENT_OPTIONS,
@@ -293,7 +310,7 @@ SPEC = Spec(
     layout=_layout,
     plan=_plan,
     fit_checks=_fit_checks,
-    needs_fallback=_is_unfinished,
+    needs_fallback=solver.is_unfinished,
     most_rows=_most_rows,
     caveat=_caveat,
 )

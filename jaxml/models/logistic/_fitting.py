@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 from jax import Array, lax
@@ -14,10 +15,14 @@ from jaxml.core.implicit import differentiable
 from jaxml.core.inputs import Data
 from jaxml.core.rows import Rows
 from jaxml.core.types import PyTree
-from jaxml.models import _affine_descent, logistic
-from jaxml.models._likelihood import SIGMOID, SOFTMAX, one_hot
-from jaxml.models.logistic import _solver
-from jaxml.models.logistic._solver import Attempt, Coefficients, Optimum, Stopping
+from jaxml.models import _new_descent as _affine_descent
+from jaxml.models import logistic
+from jaxml.models._engine import derivative, solver
+from jaxml.models._engine.penalty import Penalty
+from jaxml.models._engine.problem import Coefficients, Objective
+from jaxml.models._engine.solver import Attempt, Optimum, Stopping
+from jaxml.models._likelihood import SIGMOID, SOFTMAX, Likelihood, one_hot
+from jaxml.models.logistic._separation import separates
 from jaxml.optimize.settings import Settings
 
 S = TypeVar("S")
@@ -27,19 +32,20 @@ T = TypeVar("T")
 def by_own_solver(
     start: logistic.Params,
     data: Data,
-    lam: Array,
+    penalty: Penalty,
+    fit_intercept: bool,
     stop: Stopping,
     valid: Array,
     fallback: bool,
     attempt: Attempt | None,
 ) -> Fit[logistic.Params]:
-    """Newton or preconditioned L-BFGS steps, from the ``start`` or from an earlier ``attempt``.
+    """The engine's steps, from the ``start`` or from an earlier ``attempt``.
 
     Without ``fallback``, the fit holds its attempt, and is of no use if that is unfinished.
     """
-    inputs = (data, lam)
-    start, data, lam, stop = lax.stop_gradient((start, data, lam, stop))
-    one_vs_all = _classes_against_the_rest(start)
+    inputs = (data, penalty)
+    start, data, penalty, stop = lax.stop_gradient((start, data, penalty, stop))
+    problems = _Problems.of(start, fit_intercept)
     intercept_shape = start.intercept.shape
     structure = jax.tree.structure(start)
 
@@ -49,21 +55,18 @@ def by_own_solver(
         return jax.tree.unflatten(structure, [coef, intercept]), values.sum()
 
     def solve(
-        rows: Rows, lam: Array, state: tuple[Coefficients, Attempt | None]
+        objective: Objective, state: tuple[Coefficients, Attempt | None]
     ) -> tuple[Attempt, Optimum, Array]:
-        first, attempted = state
-        if attempted is None:
-            attempted = _solver.attempt(rows, lam, first, stop, valid)
-        found = _solver.finish(rows, lam, attempted, stop) if fallback else attempted.found
+        first, earlier = state
+        attempted, found = solver.solve(objective, first, stop, valid, fallback, earlier)
         value = nan_where(~valid, found.value)
-        return attempted, found, _solver.separates(rows, lam, found.coefficients, value)
+        return attempted, found, separates(objective, found.coefficients, value)
 
-    def rebuild(found: Optimum, inputs: tuple[Data, Array]) -> tuple[logistic.Params, Array]:
-        data, lam = inputs
-        return assemble(*_each_problem(_solver.rebuild, one_vs_all, data, lam, found))
+    def rebuild(found: Optimum, inputs: tuple[Data, Penalty]) -> tuple[logistic.Params, Array]:
+        return assemble(*problems.each(derivative.rebuild, *inputs, found))
 
     state = (_as_coefficients(start), attempt)
-    attempted, found, separable = _each_problem(solve, one_vs_all, data, lam, state)
+    attempted, found, separable = problems.each(solve, data, penalty, state)
     status = worse_if(separable, Status.STALLED, found.status).max()
     answer = nan_where(failed(status), assemble(found.coefficients, found.value))
     params, value = differentiable(rebuild, answer, status == Status.CONVERGED, found, inputs)
@@ -74,19 +77,20 @@ def by_own_solver(
 
 
 def by_method(
-    start: logistic.Params, data: Data, lam: Array, settings: Settings, valid: Array
+    start: logistic.Params,
+    data: Data,
+    lam: Array,
+    fit_intercept: bool,
+    settings: Settings,
+    valid: Array,
 ) -> Fit[logistic.Params]:
     """A method of ``jaxml.optimize``, on the sum of the problems."""
-    one_vs_all = _classes_against_the_rest(start)
-    likelihood = SOFTMAX if is_softmax(start) else SIGMOID
-    formulation = _affine_descent.Formulation(likelihood.terms, balance=is_softmax(start))
-    fit = _affine_descent.fit(formulation, start, data, lam, settings, valid)
+    formulation = _affine_descent.Formulation(fit_intercept, balance=_is_softmax(start))
+    fit = _affine_descent.fit(formulation, likelihood_of(start), start, data, lam, settings, valid)
     params, value, data, lam = lax.stop_gradient((fit.params, fit.loss, data, lam))
-
-    def separates(rows: Rows, lam: Array, found: Coefficients) -> Array:
-        return _solver.separates(rows, lam, found, value)
-
-    separable = _each_problem(separates, one_vs_all, data, lam, _as_coefficients(params)).any()
+    separated = functools.partial(separates, value=value)
+    problems = _Problems.of(start, fit_intercept)
+    separable = problems.each(separated, data, Penalty(lam), _as_coefficients(params)).any()
     # Steps that were only counted make no claim to an optimum.
     separable &= fit.status != Status.COMPLETED
     status = worse_if(separable, Status.STALLED, fit.status)
@@ -98,33 +102,48 @@ def by_method(
     return dataclasses.replace(fit, params=params, loss=value, status=status, info=info)
 
 
-def is_softmax(params: logistic.Params) -> bool:
-    """Whether the outputs are one softmax, and not a sigmoid each."""
+def likelihood_of(params: logistic.Params) -> Likelihood:
+    """One softmax, or a sigmoid for each output."""
+    return SOFTMAX if _is_softmax(params) else SIGMOID
+
+
+def _is_softmax(params: logistic.Params) -> bool:
     return not params.binary and params.multiclass == "softmax"
-
-
-def _classes_against_the_rest(params: logistic.Params) -> int:
-    """The number of separate binary problems, or 0 if there is only one problem."""
-    return 0 if params.binary or is_softmax(params) else params.n_classes
 
 
 def _as_coefficients(params: logistic.Params) -> Coefficients:
     """With a first axis of problems, if there are several."""
     coef = params.coef.T
-    if is_softmax(params):
+    if _is_softmax(params):
         return Coefficients(coef, params.intercept)
     return Coefficients(coef[..., None, :], params.intercept[..., None])
 
 
-def _each_problem(
-    function: Callable[[Rows, Array, S], T], one_vs_all: int, data: Data, lam: Array, state: S
-) -> T:
-    rows = Rows.of(data)
-    lam = rows.per_row(lam)
-    if not one_vs_all:
-        return function(rows, lam, state)
+class _Problems(NamedTuple):
+    """``against_the_rest`` counts the separate binary problems; it is 0 if there is one problem."""
 
-    def against_the_rest(is_member: Array, state: S) -> T:
-        return function(rows._replace(y=is_member), lam, state)
+    likelihood: Likelihood
+    against_the_rest: int
+    fit_intercept: bool
 
-    return jax.vmap(against_the_rest)(one_hot(rows.y, one_vs_all).astype(lam.dtype), state)
+    @classmethod
+    def of(cls, params: logistic.Params, fit_intercept: bool) -> _Problems:
+        is_one = params.binary or _is_softmax(params)
+        return cls(likelihood_of(params), 0 if is_one else params.n_classes, fit_intercept)
+
+    def each(
+        self, function: Callable[[Objective, S], T], data: Data, penalty: Penalty, state: S
+    ) -> T:
+        rows = Rows.of(data)
+
+        def for_targets(y: Array, state: S) -> T:
+            own = rows._replace(y=y)
+            objective = Objective(
+                own, self.likelihood, penalty.per_row(rows), None, self.fit_intercept
+            )
+            return function(objective, state)
+
+        if not self.against_the_rest:
+            return for_targets(rows.y, state)
+        is_member = one_hot(rows.y, self.against_the_rest).astype(rows.weights.dtype)
+        return jax.vmap(for_targets)(is_member, state)

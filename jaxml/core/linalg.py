@@ -99,6 +99,13 @@ class Pencil(NamedTuple):
         basis = matmul(white, rotation)
         return cls(basis, jnp.sum(basis * matmul(covariance, basis), axis=0))
 
+    @classmethod
+    def filling_zeros(cls, covariance: Array, low: Array, high: Array) -> "Pencil":
+        """The same, but a column of zeros gets a variance, lest it make ``lam = 0`` singular."""
+        variance = jnp.diagonal(covariance)
+        filled = covariance + jnp.diag(jnp.where(variance == 0, or_one(variance.max()), 0))
+        return cls.of(filled, low, high)
+
     def penalty(self, lam: Array) -> Array:
         """The diagonal of ``V.T @ diag(lam) @ V``, which is all of it when ``lam`` is a scalar."""
         squares = self.basis**2
@@ -130,6 +137,13 @@ def penalised_inverse(covariance: Array, lam: Array) -> Inverse:
     return Inverse(*_inverse(covariance, lam))
 
 
+def shared_inverse(covariance: Array, lam: Array) -> Inverse:
+    """One basis for a scalar penalty on each row of ``b``, given in the shape ``(rows, 1)``."""
+    pencil = Pencil.filling_zeros(covariance, lam.min(), lam.max())
+    penalty = pencil.penalty(jnp.ones((), lam.dtype))
+    return Inverse(pencil.basis, 1 / (pencil.curvature + lam * penalty))
+
+
 def cholesky_inverse(covariance: Array, lam: Array) -> Inverse:
     """``penalised_inverse`` with a factor for each lane."""
     absent = diagonal_of(covariance) + lam == 0
@@ -159,10 +173,7 @@ def _inverse_batched(
         return _inverse(covariance, lam), (True, True)
 
     def spectrum(covariance: Array, low: Array, high: Array) -> tuple[Array, Array, Array]:
-        # A column of zeros gets a variance, so that it does not make every lam = 0 singular.
-        variance = jnp.diagonal(covariance)
-        filled = covariance + jnp.diag(jnp.where(variance == 0, or_one(variance.max()), 0))
-        pencil = Pencil.of(filled, low, high)
+        pencil = Pencil.filling_zeros(covariance, low, high)
         return *pencil, pencil.penalty(jnp.ones((), lam.dtype))
 
     basis, curvature, penalty = jnp.vectorize(spectrum, signature="(d,d),(),()->(d,d),(d),(d)")(

@@ -1,10 +1,14 @@
 """The triangular factor of a table, by Householder QR of each block of rows or more quickly.
 
 ``R.T @ R`` is the table's matrix of products, but ``R`` keeps the digits that squaring would lose.
+
+The targets' products with each other are not kept, as they would grow with the square of their
+number. Under the rows of the columns' triangle, one last row holds what the columns leave
+unexplained of each target, as a length.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -18,6 +22,38 @@ from jaxml.core.lanes import lane_by_lane
 from jaxml.core.linalg import einsum, epsilon, matmul, whitener
 from jaxml.core.rows import Rows
 
+A = TypeVar("A", Array, np.ndarray)
+
+
+def factor_beside(table: A, targets: int) -> A:
+    """The factor of a table whose last columns are targets, by NumPy or JAX as the table is."""
+    on_host = isinstance(table, np.ndarray)
+    library = np if on_host else jnp
+    multiply = np.matmul if on_host else matmul
+    columns = table.shape[1] - targets
+    # While the targets are few, it is quicker to factor them too than to form the basis.
+    are_few = targets <= columns
+    missing_rows = max((columns + targets if are_few else columns) - len(table), 0)
+    table = library.pad(table, ((0, missing_rows), (0, 0)))
+    if are_few:
+        return _without_target_products(library.linalg.qr(table, mode="r"), targets)
+    basis, R = library.linalg.qr(table[:, :columns])
+    explained = multiply(basis.T, table[:, columns:])
+    unexplained = table[:, columns:] - multiply(basis, explained)
+    return _above_lengths(library.concatenate([R, explained], axis=1), unexplained)
+
+
+def _without_target_products(triangle: A, targets: int) -> A:
+    if targets <= 1:
+        return triangle
+    return _above_lengths(triangle[:-targets], triangle[-targets:, -targets:])
+
+
+def _above_lengths(top: A, unexplained: A) -> A:
+    library = np if isinstance(top, np.ndarray) else jnp
+    lengths = library.linalg.norm(unexplained, axis=0, keepdims=True)
+    return library.concatenate([top, library.pad(lengths, ((0, 0), (len(top), 0)))])
+
 
 def row_triangle(rows: Rows, centre: bool) -> tuple[Array, Array]:
     """``R`` for the mean products of ``(1, x - shift, y - shift)``, and that shift.
@@ -26,11 +62,12 @@ def row_triangle(rows: Rows, centre: bool) -> tuple[Array, Array]:
     column and the shift is 0. ``rows.y`` is a matrix, or None.
     """
     shift = _shift(rows, centre)
-    width = _width(len(shift), centre)
+    targets = _count_targets(rows)
+    columns = _width(rows.X.shape[1], centre)
+    width = columns + min(targets, columns)
 
     def factor(block: Array) -> Array:
-        missing_rows = max(width - len(block), 0)
-        return jnp.linalg.qr(jnp.pad(block, ((0, missing_rows), (0, 0))), mode="r")
+        return factor_beside(block, targets)
 
     def merge(a: Array, b: Array) -> Array:
         return factor(jnp.concatenate([a, b]))
@@ -46,6 +83,9 @@ def quick_triangle(rows: Rows, centre: bool) -> tuple[Array, Array]:
     The Cholesky factor of the products whitens the rows roughly. The whitened rows' products are
     then near the identity, and so lose nothing; their factor corrects the first.
     """
+    targets = _count_targets(rows)
+    if targets > _width(rows.X.shape[1], centre):
+        return row_triangle(rows, centre)
     shift = _shift(rows, centre)
     size = block_rows(_width(len(shift), centre))
 
@@ -72,7 +112,12 @@ def quick_triangle(rows: Rows, centre: bool) -> tuple[Array, Array]:
     # How far the first factor magnifies rounding. It is NaN if there was none.
     magnification = jnp.sum(whitening**2 * jnp.diagonal(products)[:, None])
     trusted = (magnification * epsilon(products) < 0.01) & all_finite(quick)
+    quick = _without_target_products(quick, targets)
     return lane_by_lane(~trusted, by_householder, quick, rows), shift
+
+
+def _count_targets(rows: Rows) -> int:
+    return 0 if rows.y is None else rows.y.shape[1]
 
 
 def _width(columns: int, centre: bool) -> int:
@@ -113,27 +158,31 @@ class Summary(NamedTuple):
     weight: float
 
     @classmethod
-    def empty(cls, columns: int, centre: bool) -> "Summary":
+    def empty(cls, columns: int, targets: int, centre: bool) -> "Summary":
         """Of no rows."""
         width = _width(columns, centre)
-        return cls(np.zeros((width, width)), np.zeros(columns), 0.0)
+        R = np.zeros((width + min(targets, 1), width + targets))
+        return cls(R, np.zeros(columns + targets), 0.0)
 
-    def joined(self, part: tuple[Array, Array, Array]) -> "Summary":
-        """With one more chunk's ``summarise``."""
+    def joined(self, part: tuple[Array, Array, Array], targets: int) -> "Summary":
+        """With one more chunk's ``summarise``.
+
+        ``self.R`` may be a square triangle of columns and targets, as some checkpoints hold.
+        """
         R, shift, weight = (np.array(x, np.float64) for x in part)
         origin = self.shift if self.weight else shift
-        is_centred = len(R) > len(shift)
+        is_centred = R.shape[1] > len(shift)
         if is_centred:
             # Only the row of the column of ones changes with the shift.
             R[0, 1:] += R[0, 0] * (shift - origin)
         stacked = np.concatenate([self.R, R * np.sqrt(weight)])
-        merged = np.asarray(np.linalg.qr(stacked, mode="r"))
+        merged = factor_beside(stacked, targets)
         return Summary(merged, origin, self.weight + float(weight))
 
     def centred(self) -> tuple[np.ndarray, np.ndarray]:
         """The factor of the mean products about the mean, and the mean; about 0 if uncentred."""
         R = self.R / np.sqrt(self.weight)
-        if len(R) == len(self.shift):
+        if R.shape[1] == len(self.shift):
             return R, self.shift
         return R[1:, 1:], self.shift + R[0, 1:] / R[0, 0]
 

@@ -36,7 +36,7 @@ class _Linear(Regressor):
         return {"fit_intercept": bool(self.fit_intercept)}
 
     def _ridge(
-        self, X: np.ndarray, y: np.ndarray, weights: np.ndarray, lam: float
+        self, X: np.ndarray, y: np.ndarray, weights: np.ndarray, lam: float | np.ndarray
     ) -> linear.Params:
         params = self._fit_model(X, y, weights, lam=lam, **self._options()).params
         self.coef_ = params.coef.T
@@ -59,22 +59,34 @@ class Ridge(_Linear, like=linear_model.Ridge):
     _supported: ClassVar = any_value_of("alpha", "fit_intercept") | {"solver": ("cholesky",)}
 
     def _fit(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> linear.Params:
-        if np.ndim(self.alpha):
-            raise ValueError("an alpha for each target is not supported. Give one number.")
+        y = column_as_vector(y)
+        alpha = np.asarray(self.alpha, float)
+        targets = y[0].size
+        if alpha.ndim > 1 or alpha.size not in (1, targets):
+            raise ValueError(f"alpha has shape {alpha.shape}, but y has {targets} targets.")
         self.n_iter_ = 1
-        return self._ridge(X, column_as_vector(y), weights, self.alpha)
+        return self._ridge(X, y, weights, alpha.item() if alpha.size == 1 else alpha[None])
 
 
 class RidgeCV(_Linear, like=linear_model.RidgeCV):
     """:class:`Ridge` at the best of ``alphas``, which is ``alpha_``, with its ``best_score_``."""
 
-    _supported: ClassVar = any_value_of("alphas", "fit_intercept", "scoring", "cv")
+    _supported: ClassVar = any_value_of(
+        "alphas", "fit_intercept", "scoring", "cv", "alpha_per_target"
+    )
 
     def _fit(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> linear.Params:
         y = column_as_vector(y)
         alphas = np.atleast_1d(self.alphas).astype(float)
         if self.cv is None:
-            scores = self._leave_one_out_scores(X, y, weights, alphas)
+            by_target = self._leave_one_out_scores(X, y, weights, alphas)
+            if self.alpha_per_target and y.ndim == 2:
+                self.alpha_ = alphas[np.nanargmax(by_target, axis=0)]
+                self.best_score_ = np.nanmax(by_target, axis=0)
+                return self._ridge(X, y, weights, self.alpha_[None])
+            scores = by_target.mean(axis=1)
+        elif self.alpha_per_target:
+            raise ValueError("alpha_per_target=True needs cv=None. Or use sweep(per_target=True).")
         else:
             found = _cross_validate(self, X, y, weights, alphas, "r2", self._options())
             scores = _higher_is_better(found).mean(axis=1)
@@ -91,7 +103,7 @@ class RidgeCV(_Linear, like=linear_model.RidgeCV):
         leave_one_out = in_precision(_leave_one_out_residuals, of=X)
         residuals = leave_one_out(X, y, weights, alphas, self._options())
         by_target = residuals.reshape(len(alphas), len(X), -1)
-        return -np.mean(weights[:, None] * by_target**2, axis=(1, 2))
+        return -np.mean(weights[:, None] * by_target**2, axis=1)
 
 
 class _Logistic(ProbabilisticClassifier):

@@ -27,7 +27,7 @@ from jaxml.core.fit import Fit, Status, failed, nan_where, status_of
 from jaxml.core.implicit import differentiable
 from jaxml.core.inputs import Data, as_numbers, cast
 from jaxml.core.lanes import if_any_lane
-from jaxml.core.options import PENALTY, Flag, Number
+from jaxml.core.options import Flag, Number
 from jaxml.core.padding import same_route_up_to
 from jaxml.core.reading import Job, job_checks, read_job
 from jaxml.core.rows import weigh
@@ -35,7 +35,8 @@ from jaxml.core.spec import FoldFits, Options, Spec, Target
 from jaxml.core.types import MethodLike, PyTree, ScalarLike, TableLike, VectorLike
 from jaxml.models import _affine, _affine_descent
 from jaxml.models._likelihood import Terms, error_terms
-from jaxml.models.linear import _derivative, _gram, _leave_one_out, _solver
+from jaxml.models.linear import _blocks, _derivative, _gram, _leave_one_out, _path, _solver
+from jaxml.models.linear._penalty import TargetPenalty, refuse_other_targets
 from jaxml.models.linear._stream import fit_stream
 from jaxml.optimize.settings import Settings, refuse_without_method
 
@@ -132,7 +133,8 @@ def fit(
         X: Shape ``(n, d)``, in any units. ``d`` may exceed ``n``.
         y: Shape ``(n,)``, or ``(n, targets)``.
         weights: Shape ``(n,)``. A weight of 2 is a repeated row, and of 0 a deleted one.
-        lam: The penalty, a scalar or shape ``(d,)``. It is scikit-learn's ``alpha``.
+        lam: The penalty, a scalar or shape ``(d,)``. It is scikit-learn's ``alpha``. To differ
+            by target it has the shape ``(1, targets)`` or ``(d, targets)``.
         fit_intercept: If False, the intercept is 0.
         huber: The size of error, in the units of ``y``, past which a row pulls no harder.
         method: Descend by any method of :func:`jaxml.optimize.minimize`. With a learning rate it
@@ -145,7 +147,7 @@ def fit(
         ``huber``. From the exact solver, ``info["used_qr"]`` says whether the columns were too
         nearly dependent for the Gram route.
     """
-    return door.run_fit(
+    return _blocks.run_fit(
         SPEC,
         X,
         y,
@@ -212,6 +214,7 @@ def fit_folds(
     """
     options = {"lam": lam, "fit_intercept": fit_intercept}
     job = read_job(_EXACT, X, y, test.sum(axis=0), options)
+    refuse_other_targets(job.data.y, lam=job.planned["lam"])
     if descent or _solver.is_wide(job.data.X):
         return None
     dtype = job.data.X.dtype
@@ -236,7 +239,7 @@ def _fit_folds(job: Job, train: Array, test: Array, members: Array) -> FoldFits:
         training = data._replace(weights=train)
         testing = data._replace(weights=test)
         valid = passes(training)
-        found = _solver.solve_fold(training, rows.shift, kept, lam, valid, fit_intercept)
+        found = _solver.solve_fold(training, rows.shift, kept, lam.T, valid, fit_intercept)
         result = _as_fit(found, data.y, valid)
 
         # The held-out error comes from the fold's moments, unless they cancel too far.
@@ -244,10 +247,10 @@ def _fit_folds(job: Job, train: Array, test: Array, members: Array) -> FoldFits:
         needs_a_pass = ~failed(result.status) & test.any() & ~accurate
         no_penalty = jnp.zeros((), lam.dtype)
         test_loss = if_any_lane(
-            needs_a_pass, lambda: _loss(result.params, testing, no_penalty), error / 2
+            needs_a_pass, lambda: _loss(result.params, testing, no_penalty), error.sum() / 2
         )
         test_loss = nan_where(~passes(testing), test_loss)
-        return FoldFits(result, found.error / 2, test_loss, trusted=~found.used_qr)
+        return FoldFits(result, found.error.sum() / 2, test_loss, trusted=~found.used_qr)
 
     return jax.vmap(one_fold)(train, test, kept, held_out)
 
@@ -262,10 +265,12 @@ def _predict(params: Params, X: Array) -> Array:
 
 
 def _loss(params: Params, data: Data, lam: Array, huber: Array | None = None) -> Array:
+    refuse_other_targets(data.y, lam=lam)
     return _affine.objective(lambda z, y: _terms(z, y, huber).loss, params, data, lam)
 
 
 def _gradient(params: Params, data: Data, lam: Array, huber: Array | None) -> Params:
+    refuse_other_targets(data.y, lam=lam)
     return _affine.objective_gradient(lambda z, y: _terms(z, y, huber).residual, params, data, lam)
 
 
@@ -295,6 +300,7 @@ def _by_descent(
 def _exactly(
     data: Data, valid: Array, lam: Array, fit_intercept: bool, may_use_qr: bool
 ) -> Fit[Params]:
+    lam = lam.T  # The solvers hold the targets first.
     frozen_data, frozen_lam = lax.stop_gradient((data, lam))
     found = _solver.solve(frozen_data, checks.opaque(frozen_lam), valid, fit_intercept, may_use_qr)
     result = _as_fit(found, data.y, valid)
@@ -330,6 +336,7 @@ def _plan(
     init: Params | None,
     **descent: PyTree,
 ) -> Options:
+    refuse_other_targets(data.y, lam=lam)
     if method is None and huber is None:
         refuse_without_method(**descent, init=init)
         exact = {"lam": lam, "fit_intercept": fit_intercept}
@@ -380,7 +387,7 @@ SPEC = Spec(
     name="linear",
     target=Target.VALUES,
     options={
-        "lam": PENALTY,
+        "lam": TargetPenalty(path=_path.fold_errors),
         "fit_intercept": Flag(),
         "huber": Number(_exceeds_zero, optional=True),
         **_affine.DESCENT_OPTIONS,

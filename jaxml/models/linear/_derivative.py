@@ -5,23 +5,33 @@ With Hessian ``H``, the answer has zero gradient and, having the least norm, is 
 of the rows as they move.
 """
 
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxml.core.implicit import Operator, root
 from jaxml.core.inputs import Data
-from jaxml.core.lanes import lane_by_lane
+from jaxml.core.lanes import if_any_lane, lane_by_lane
 from jaxml.core.linalg import cholesky_inverse, einsum, inner, matmul, or_one
 from jaxml.core.rows import Rows, weigh
 from jaxml.models._affine import zero_unless
-from jaxml.models.linear import _qr, _solver, _wide
+from jaxml.models.linear import _gram, _qr, _solver, _wide
 from jaxml.models.linear._gram import RidgeSolution
+from jaxml.models.linear._penalty import by_penalty
+
+# What ``_qr.pseudo_inverse`` gives.
+_Factors = tuple[Array, Array]
 
 
 class _Hessian(NamedTuple):
-    """Its pseudo-inverse, the projection on its null space, and whether it has one."""
+    """Its pseudo-inverse, the projection on its null space, and whether it has one.
+
+    Under a penalty for each target, each has a Hessian of its own, and a row in ``singular``.
+    """
 
     inverse: Operator
     null_part: Operator
@@ -32,6 +42,8 @@ def rebuild(
     found: RidgeSolution, data: Data, lam: Array, fit_intercept: bool
 ) -> tuple[Array, Array, Array]:
     """``coef``, ``intercept`` and the objective, differentiable in ``data`` and ``lam``."""
+    if _solver.shares_nothing(data.X, lam):
+        return _one_by_one(data, lam, fit_intercept)
     rows, y_shift = _solver.prepare(data, fit_intercept)
     lam = rows.per_row(lam)
     frozen_rows, frozen_lam = lax.stop_gradient((rows, lam))
@@ -54,7 +66,7 @@ def rebuild(
             return matmul(weighted, x) - jnp.outer(weighted.sum(axis=1), mean_x)
 
         # One pass gives both the gradient at coef and H @ u.
-        gradient, image = jnp.split(rows.mean(block) + lam * jnp.concatenate(unknowns), 2)
+        gradient, image = rows.mean(block).reshape(unknowns.shape) + lam * unknowns
         return jnp.stack([jnp.where(singular, coef, 0) - image, -gradient])
 
     def invert(b: Array) -> Array:
@@ -74,6 +86,20 @@ def rebuild(
     error = rows.mean(lambda x, y, w: weigh(w, residuals(coef, x, y) ** 2).sum())
     intercept = y_shift + mean_y - matmul(coef, rows.shift + mean_x)
     return coef, intercept, (error + inner(lam * coef, coef)) / 2
+
+
+def _one_by_one(data: Data, lam: Array, fit_intercept: bool) -> tuple[Array, Array, Array]:
+    # Going backwards repeats each target's work, so that only one target's factors exist at once.
+    @jax.checkpoint
+    def one_target(target: tuple[Array, Array]) -> tuple[Array, Array, Array]:
+        y, penalty = target
+        own = data._replace(y=y)
+        frozen_data, frozen_lam = lax.stop_gradient((own, penalty))
+        found = _solver.solve(frozen_data, frozen_lam, jnp.array(True), fit_intercept, True)
+        return rebuild(found, own, penalty, fit_intercept)
+
+    coef, intercept, objective = lax.map(one_target, (data.y.T, lam))
+    return coef[:, 0], intercept[:, 0], objective.sum()
 
 
 def _hessian(found: RidgeSolution, rows: Rows, lam: Array, fit_intercept: bool) -> _Hessian:
@@ -107,12 +133,52 @@ def _hessian(found: RidgeSolution, rows: Rows, lam: Array, fit_intercept: bool) 
 def _tall_hessian(
     found: RidgeSolution, rows: Rows, lam: Array, floor: Array, fit_intercept: bool
 ) -> _Hessian:
+    triangle = _qr.triangle_where(found.used_qr, rows, floor, fit_intercept)
+    triangle = _qr.without_targets(triangle)
+    if lam.ndim == 2:
+        return _hessian_by_target(found, triangle, lam)
     basis, gain = cholesky_inverse(found.covariance, lam)
     by_cholesky = (jnp.nan_to_num(basis * gain), jnp.zeros_like(basis))
-    triangle = _qr.triangle_where(found.used_qr, rows, floor, fit_intercept)
-    half, null = lane_by_lane(found.used_qr, _qr.pseudo_inverse, by_cholesky, triangle, lam)
+    factors = lane_by_lane(found.used_qr, _qr.pseudo_inverse, by_cholesky, triangle, lam)
     return _Hessian(
-        inverse=lambda b: matmul(matmul(b, half), half.T),
-        null_part=lambda b: matmul(b, null),
-        singular=jnp.any(null != 0),
+        inverse=functools.partial(_inverse, factors),
+        null_part=functools.partial(_null_part, factors),
+        singular=_is_singular(factors),
     )
+
+
+def _hessian_by_target(found: RidgeSolution, triangle: _qr.Triangle, lam: Array) -> _Hessian:
+    rough_inverse = _gram.approximate_inverse(found.covariance, lam)
+    absent = jnp.diagonal(found.covariance) + lam == 0
+
+    def by_products(b: Array) -> Array:
+        x, _ = _gram.refined(rough_inverse, found.covariance, lam, jnp.where(absent, 0, b))
+        return jnp.where(absent, 0, jnp.nan_to_num(x))
+
+    def by_qr(apply: Callable[[_Factors, Array], Array], b: Array, otherwise: Array) -> Array:
+        factorise = functools.partial(_qr.pseudo_inverse, triangle)
+        return if_any_lane(found.used_qr, lambda: by_penalty(factorise, apply, lam, b), otherwise)
+
+    def is_singular(factors: _Factors, _: Array) -> Array:
+        return _is_singular(factors).reshape(1, 1)
+
+    return _Hessian(
+        inverse=lambda b: by_qr(_inverse, b, by_products(b)),
+        null_part=lambda b: by_qr(_null_part, b, jnp.zeros_like(b)),
+        singular=by_qr(is_singular, lam, jnp.zeros((len(lam), 1), bool)),
+    )
+
+
+def _inverse(factors: _Factors, b: Array) -> Array:
+    half, _ = factors
+    return matmul(matmul(b, half), half.T)
+
+
+def _null_part(factors: _Factors, b: Array) -> Array:
+    _, null = factors
+    return matmul(b, null)
+
+
+def _is_singular(factors: _Factors) -> Array:
+    _, null = factors
+    return jnp.any(null != 0)

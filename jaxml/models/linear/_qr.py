@@ -11,11 +11,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
+from jaxml.core.implicit import Operator
 from jaxml.core.lanes import any_lane, lane_by_lane, pool
 from jaxml.core.linalg import epsilon, matmul, or_one
 from jaxml.core.rows import Rows
-from jaxml.core.triangle import row_triangle
+from jaxml.core.triangle import factor_beside, row_triangle
 from jaxml.models.linear._gram import Estimate, correct
+from jaxml.models.linear._penalty import by_penalty
 
 # A singular value under this many epsilons of the largest is rounding, not signal.
 _RANK_CUTOFF = 16
@@ -140,7 +142,7 @@ def _stack(triangle: Triangle, lam: Array, pinned: Array) -> tuple[Array, Array,
     pins = _normalised(_normalised(pins) * positive_penalty(lam) / scale)
     design = jnp.concatenate([jnp.diag(root / scale), triangle.R / scale, pins])
     targets = jnp.pad(triangle.z, ((d, d), (0, 0)))
-    factor = jnp.linalg.qr(jnp.concatenate([design, targets], axis=1), mode="r")
+    factor = factor_beside(jnp.concatenate([design, targets], axis=1), targets.shape[1])
     return factor[:d], scale, pins
 
 
@@ -148,22 +150,60 @@ def _normalised(rows: Array) -> Array:
     return rows / or_one(jnp.abs(rows).max(axis=1, keepdims=True))
 
 
+class _Factor(NamedTuple):
+    """The penalised problem as ``|upper @ (scale * coef) - rotated|^2``."""
+
+    upper: Array
+    rotated: Array
+    scale: Array
+
+    @classmethod
+    def of(cls, triangle: Triangle, lam: Array) -> "_Factor":
+        d = len(triangle.R)
+        factor, scale, _ = _stack(triangle, lam, jnp.ones(d, bool))
+        return cls(factor[:, :d], factor[:, d:], scale)
+
+    def solution(self, rotated: Array) -> Array:
+        return solve_triangular(self.upper, rotated).T / self.scale
+
+    def inverse(self, b: Array) -> Array:
+        return self.solution(solve_triangular(self.upper, (b / self.scale).T, trans="T"))
+
+
+def _together(triangle: Triangle, lam: Array) -> tuple[Array, Operator]:
+    """The coefficients, and the inverse of the Hessian."""
+    factor = _Factor.of(triangle, lam)
+    return factor.solution(factor.rotated), factor.inverse
+
+
+def _by_target(triangle: Triangle, lam: Array) -> tuple[Array, Operator]:
+    """The same, for a penalty on each target. All share the factor of the rows."""
+    # With the identity for its targets, a factor holds the rotation to apply to any of them.
+    rotation = triangle._replace(z=jnp.eye(len(triangle.R), dtype=lam.dtype))
+
+    def solution(factor: _Factor, z: Array) -> Array:
+        return factor.solution(matmul(factor.rotated, z.T))
+
+    coef = by_penalty(functools.partial(_Factor.of, rotation), solution, lam, triangle.z.T)
+    factorise = functools.partial(_Factor.of, without_targets(triangle))
+    return coef, functools.partial(by_penalty, factorise, _Factor.inverse, lam)
+
+
+def without_targets(triangle: Triangle) -> Triangle:
+    """The part that belongs to the columns."""
+    d = len(triangle.R)
+    return triangle._replace(z=triangle.z[:, :0], shift=triangle.shift[:d], mean=triangle.mean[:d])
+
+
 def solve(
     rows: Rows, triangle: Triangle, lam: Array, fit_intercept: bool
 ) -> tuple[Estimate, Array]:
     """One lane's estimate, and its intercept."""
     d = len(triangle.R)
-    factor, scale, _ = _stack(triangle, lam, jnp.ones(d, bool))
-    upper = factor[:, :d]
-
-    def inverse(b: Array) -> Array:
-        half = solve_triangular(upper, (b / scale).T, trans="T")
-        return solve_triangular(upper, half).T / scale
-
-    coef = solve_triangular(upper, factor[:, d:]).T / scale
+    coef, inverse = _by_target(triangle, lam) if lam.ndim == 2 else _together(triangle, lam)
     shift, y_shift = jnp.split(triangle.shift, [d])
     mean_x, mean_y = jnp.split(triangle.mean, [d])
-    first = Estimate(coef, mean_y - matmul(coef, mean_x), jnp.zeros((), coef.dtype))
+    first = Estimate(coef, mean_y - matmul(coef, mean_x), jnp.zeros_like(mean_y))
     best = correct(rows._replace(shift=shift), y_shift, mean_x, lam, first, inverse, fit_intercept)
     return best, y_shift - matmul(best.coef, shift) + best.offset
 

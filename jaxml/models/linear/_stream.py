@@ -8,9 +8,10 @@ import numpy as np
 
 from jaxml.core import checks
 from jaxml.core.fit import Fit
-from jaxml.core.inputs import as_flag, as_option
+from jaxml.core.inputs import Sizes, as_flag
 from jaxml.core.types import VectorLike
 from jaxml.models import linear
+from jaxml.models.linear._penalty import TargetPenalty, non_negative, refuse_other_targets
 from jaxml.stream.batches import StreamLike
 from jaxml.stream.source import Source
 from jaxml.stream.summary import summary_of
@@ -27,7 +28,7 @@ def fit_stream(
 ) -> "Fit[linear.Params]":
     """The answer of :func:`fit`, exactly, from one pass over data that need not fit in memory.
 
-    It keeps a triangular factor of the rows, so its memory is that of ``(d + targets)**2`` numbers.
+    It keeps a triangular factor of the rows, which is about ``d * (d + targets)`` numbers.
 
     Args:
         X, y, weights: Tables such as ``np.memmap``; or ``X`` alone, an iterable of batches
@@ -45,8 +46,9 @@ def fit_stream(
     dtype = first.X.dtype
     d = first.X.shape[1]
     target_shape = first.y.shape[1:]
-    penalty = as_option("lam", lam, dtype, d)
-    checks.explain([checks.non_negative("lam", penalty)])
+    penalty = TargetPenalty().read("lam", lam, Sizes(dtype, d))
+    refuse_other_targets(first.y, lam=penalty)
+    checks.explain([non_negative("lam", penalty)])
     summary, n_rows = summary_of(source, centre, checkpoint, model="linear", fit_intercept=centre)
 
     # The factor's rows have the same least squares answer as all the rows, once centred.

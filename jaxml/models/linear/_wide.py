@@ -27,7 +27,7 @@ class Reduced(NamedTuple):
 
     Attributes:
         rows: The new rows, shape ``(n, n)``.
-        lam: A scalar penalty.
+        lam: A scalar penalty, or one for each target.
         floor: The size of the values that each new column was computed from.
         basis: Orthonormal columns, shape ``(d, n)``.
         factor: The rescaling of each column that makes the penalty a scalar.
@@ -88,10 +88,10 @@ def by_row_products(
     needs_qr = valid & ~(has_settled & is_in_span)
 
     coef = dual.coef * column_scale
-    error = inner(dual.a, dual.a)
+    error = jnp.sum(dual.a**2, axis=1)
     offset = mean_y - matmul(coef, mean_x)
     intercept = y_shift - matmul(coef, rows.shift) + offset
-    objective = (error + inner(dual.coef, dual.coef)) / 2
+    objective = (error.sum() + inner(dual.coef, dual.coef)) / 2
     return RidgeSolution(coef, offset, error, intercept, objective, products, needs_qr)
 
 
@@ -107,7 +107,7 @@ def reduce(rows: Rows, lam: Array) -> Reduced:
     n, d = rows.X.shape
     # A power of two keeps the rotated values within the usable range, and rounds nothing.
     factor = jnp.asarray(2.0 ** -math.ceil(math.log2(4 * d) / 2), lam.dtype)
-    if lam.ndim:
+    if lam.ndim == 1:
         factor = factor / jnp.sqrt(positive_penalty(lam))
     pooled = rows.pooled().weights
     table = jnp.where((pooled > 0)[:, None], (clean(rows.X) - rows.shift) * factor, 0)
@@ -121,5 +121,5 @@ def reduce(rows: Rows, lam: Array) -> Reduced:
     column_squares = matmul(rows.weights, squares)[column_order]
     smaller_squares = jnp.cumsum(column_squares[::-1])[::-1]
     floor = jnp.sqrt(smaller_squares[:n] / rows.total)
-    scalar_lam = (lam * factor**2).max()
+    scalar_lam = lam * factor**2 if lam.ndim == 2 else (lam * factor**2).max()
     return Reduced(square, scalar_lam, floor, basis[jnp.argsort(column_order)], factor)

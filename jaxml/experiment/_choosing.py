@@ -1,9 +1,12 @@
 """From a study's lanes to a table of scores that has a winner, or to the reason why it has none."""
 
+import dataclasses
+
 import numpy as np
 
 from jaxml.core.fit import ConvergenceWarning, Status, failed, stopped_short
 from jaxml.core.warn import warn
+from jaxml.experiment._by_target import TargetScores
 from jaxml.experiment._result import SweepResult
 from jaxml.experiment._scoring import Metrics
 from jaxml.experiment._splits import Folds
@@ -26,13 +29,48 @@ def tabulated(
         usable = [np.where(failed(status), np.nan, scores[..., folds]) for scores in each]
         return dict(zip(metrics.by_name, (x.mean(axis=-2) for x in usable), strict=True))
 
-    scores = by_metric("score")
+    train_scores = by_metric("train_score")[metrics.name]
+    return _result(study, metrics, by_metric("score"), train_scores, status.max(axis=-2), undefined)
+
+
+def tabulated_by_target(
+    study: Study, metrics: Metrics, found: TargetScores, undefined: dict[str, np.ndarray]
+) -> SweepResult:
+    """The same, with a last axis of targets."""
+    scores = dict(zip(metrics.by_name, found.scores, strict=True))
+    for name, mask in undefined.items():
+        scores[name][..., mask, :] = np.nan
+    result = _result(study, metrics, scores, found.train_scores, found.status, {})
+    return dataclasses.replace(result, undefined=undefined, per_target=True)
+
+
+def tabulated_over_targets(
+    study: Study, metrics: Metrics, found: TargetScores, undefined: dict[str, np.ndarray]
+) -> SweepResult:
+    """The scores of all targets together: the sum of their losses, or the mean of a metric."""
+
+    def together(name: str, scores: np.ndarray) -> np.ndarray:
+        return scores.sum(axis=-1) if metrics.by_name[name] == "loss" else scores.mean(axis=-1)
+
+    scores = {x: together(x, each) for x, each in zip(metrics.by_name, found.scores, strict=True)}
+    train_scores = together(metrics.name, found.train_scores)
+    return _result(study, metrics, scores, train_scores, found.status.max(axis=-1), undefined)
+
+
+def _result(
+    study: Study,
+    metrics: Metrics,
+    scores: dict[str, np.ndarray],
+    train_scores: np.ndarray,
+    status: np.ndarray,
+    undefined: dict[str, np.ndarray],
+) -> SweepResult:
     for name, mask in undefined.items():
         scores[name][..., mask] = np.nan
     return SweepResult(
         scores=scores.pop(metrics.name),
-        train_scores=by_metric("train_score")[metrics.name],
-        status=status.max(axis=-2),
+        train_scores=train_scores,
+        status=status,
         fit=None,
         params=None,
         values=tuple(study.axes.values()),
@@ -51,6 +89,11 @@ def require_winner(
 
     The result's folds are those of ``folds`` from ``first_fold`` on.
     """
+    if result.per_target:
+        has_winner = result.can_win().reshape(-1, result.scores.shape[-1]).any(axis=0)
+        target = int(has_winner.argmin())
+        result = result.for_target(target)
+        where += f" of target {target}"
     if result.can_win().any():
         return
     status = result.status[result.best_index]
@@ -97,6 +140,8 @@ def _why_not_finite(study: Study, result: SweepResult, train: np.ndarray, test: 
         is_binary_metric = result.metric in ("precision", "recall", "f1")
         if is_binary_metric and classes.max() > 1:
             return f", as there are more than two classes; use '{result.metric}_macro'"
+    if result.metric.endswith("deviance"):
+        return ", as it needs predictions above 0, and targets above 0 (or, for Poisson, at 0)"
     if result.metric in ("silhouette", "davies_bouldin"):
         return ", as it needs held-out rows in two or more clusters, and more rows than clusters"
     return f" on {np.count_nonzero(test)} held-out rows, although the fit did not fail"

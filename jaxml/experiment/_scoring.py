@@ -23,13 +23,34 @@ _AVERAGED = {
     for name in ("precision", "recall", "f1")
     for average in ("binary", "micro", "macro", "weighted")
 }
-_OF_VALUES = ("mean_squared_error", "root_mean_squared_error", "mean_absolute_error", "r2")
+_DEVIANCES = ("mean_poisson_deviance", "mean_gamma_deviance")
+_OF_VALUES = (
+    "mean_squared_error",
+    "root_mean_squared_error",
+    "mean_absolute_error",
+    "r2",
+    *_DEVIANCES,
+)
 _OF_RANKS = ("roc_auc", "average_precision")
 _OF_PROBABILITIES = ("log_loss", "brier")
 _BY_CLASS = ("balanced_accuracy", "matthews_corrcoef")
 _OF_CLASSES = ("accuracy", "zero_one_loss", *_BY_CLASS, *_OF_PROBABILITIES, *_AVERAGED, *_OF_RANKS)
 _OF_DISTANCES = ("silhouette", "davies_bouldin")
 _NAMES = ("loss", *_OF_VALUES, *_OF_CLASSES, "rand", "adjusted_rand", *_OF_DISTANCES)
+
+
+def _r2_from_squares(error: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    if_constant = np.where(error == 0, 1, np.where(error > 0, 0, np.nan))
+    return np.where(variance == 0, if_constant, 1 - error / np.where(variance == 0, 1, variance))
+
+
+# The metrics that follow from a target's mean squared error and its variance.
+FROM_SQUARES: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
+    "loss": lambda error, _: error / 2,
+    "mean_squared_error": lambda error, _: error,
+    "root_mean_squared_error": lambda error, _: np.sqrt(error),
+    "r2": _r2_from_squares,
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -63,6 +84,11 @@ class Metrics:
         """Whether any takes ``y`` to be classes."""
         return any(metric in _OF_CLASSES for metric in self.by_name.values())
 
+    @staticmethod
+    def scores_each_target(metric: str | Metric) -> bool:
+        """Whether a metric is the sum or the mean of a score for each target."""
+        return metric == "loss" or metric in _OF_VALUES
+
 
 def _as_metric(metric: PyTree) -> str | Metric:
     if getattr(metric, "__module__", "").startswith("jaxml.metrics"):
@@ -86,7 +112,7 @@ def _direction(metric: str | Metric, higher_is_better: bool | None) -> bool:
         if higher_is_better is None:
             raise ValueError("a metric function needs higher_is_better=True or False.")
         return bool(higher_is_better)
-    higher = not metric.endswith(("loss", "error", "brier", "davies_bouldin"))
+    higher = not metric.endswith(("loss", "error", "deviance", "brier", "davies_bouldin"))
     if higher_is_better not in (None, higher):
         raise ValueError(f"higher_is_better={higher_is_better} contradicts metric={metric!r}.")
     return higher
@@ -133,6 +159,42 @@ class Scorer:
         # As two lanes, the training and test scores share their predictions.
         train_score, score = jax.vmap(scored)(jnp.stack([rows.train, rows.test]))
         return train_score, score
+
+
+@dataclasses.dataclass(frozen=True)
+class TargetScorer:
+    """A lane's training and held-out scores, each of shape ``(metrics, targets)``."""
+
+    model: Model
+    names: tuple[str, ...]
+    is_loss: bool = False
+    ignores_padding: bool = True
+
+    @classmethod
+    def of(cls, model: Model, wanted: Metrics) -> "TargetScorer":
+        """For metrics that score each target."""
+        return cls(model, tuple(map(str, wanted.by_name.values())))
+
+    def identity(self) -> object:
+        return {"per_target": self.names}
+
+    def of_fold(self, params: PyTree, rows: FoldRows) -> tuple[Array, Array]:
+        assert self.model.predict is not None
+        assert rows.y is not None
+        predicted = self.model.predict(params, rows.X)
+
+        def of_target(y: Array, predicted: Array, weights: Array) -> Array:
+            return jnp.stack([_of_values(name, y, predicted, weights) for name in self.names])
+
+        # With each target as a lane, one that has no score leaves the others alone.
+        scored = jax.vmap(of_target, in_axes=(1, 1, None), out_axes=1)
+        return scored(rows.y, predicted, rows.train), scored(rows.y, predicted, rows.test)
+
+
+def _of_values(name: str, y: Array, predicted: Array, weights: Array) -> Array:
+    if name == "loss":
+        return metrics.mean_squared_error(y, predicted, sample_weight=weights) / 2
+    return _function(name)(y, predicted, sample_weight=weights)
 
 
 @dataclasses.dataclass(frozen=True)

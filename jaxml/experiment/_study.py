@@ -16,7 +16,7 @@ from jaxml.core import checks, padding
 from jaxml.core.columns import column_names
 from jaxml.core.devices import as_devices, mesh_of
 from jaxml.core.fit import Fit
-from jaxml.core.inputs import as_count, as_key, as_training_data, keeping_labels
+from jaxml.core.inputs import as_count, as_key, as_training_data, keeping_labels, staged
 from jaxml.core.spec import Options
 from jaxml.core.text import is_watched
 from jaxml.core.types import PyTree, TableLike, VectorLike
@@ -163,7 +163,8 @@ class Study:
         size = self._padded_size(measure, lanes, shows_params)
         devices = () if resources.devices is None else as_devices(resources.devices)
         everywhere = NamedSharding(mesh_of(devices), PartitionSpec()) if devices else None
-        data = (self.sample.table, self.sample.targets)
+        targets = self.sample.targets
+        data = (self.sample.table, None if targets is None else staged(targets, targets.dtype))
         X, y = jax.device_put(padding.pad(data, size), everywhere)
         padded = folds.padded(size)
         runs = []
@@ -171,7 +172,18 @@ class Study:
             task = Task(self.model, group.static, keep_params, refit_as_extra_fold, devices)
             runs.append(GroupRun(task, measure, group, X, y, self.keys, padded, self.class_weights))
 
-        # These names, and the form of their values, are part of a checkpoint's format.
+        job = self.identity(folds, measure)
+        job["keep_params or refit"] = (keep_params, refit_as_extra_fold)
+        path = resources.checkpoint
+        traces = [] if path is None else [x for run in runs for x in run.trace_digests()]
+        bar = progress_bar(lanes, resources.progress)
+        with Checkpoint(path, traces, **job) as saved, bar as advance:
+            found = [run.results(resources.memory_budget, saved, advance) for run in runs]
+        places = np.argsort(np.concatenate([group.settings for group in self.groups]))
+        return Outcome(found, places.reshape(self.shape), size)
+
+    def identity(self, folds: Folds, measure: Measure) -> dict[str, PyTree]:
+        """What a checkpoint knows a run by. The names, and the form of the values, are fixed."""
         job = {
             "model": self.model.identity(),
             "X": self.sample.table,
@@ -182,17 +194,16 @@ class Study:
             "cv": [folds.fold_of_row, folds.splits],
             "metric": measure.identity(),
             "key or repeats": self.keys,
-            "keep_params or refit": (keep_params, refit_as_extra_fold),
         }
         if self.class_weights:
             job["class_weight"] = self.class_weights.factors
-        path = resources.checkpoint
-        traces = [] if path is None else [x for run in runs for x in run.trace_digests()]
-        bar = _progress(lanes, resources.progress)
-        with Checkpoint(path, traces, **job) as saved, bar as advance:
-            found = [run.results(resources.memory_budget, saved, advance) for run in runs]
-        places = np.argsort(np.concatenate([group.settings for group in self.groups]))
-        return Outcome(found, places.reshape(self.shape), size)
+        return job
+
+    def with_targets(self, y: np.ndarray, fixed: Options) -> "Study":
+        """The same grid, for other values of the targets and of the fixed options."""
+        groups = list(_grid.groups(self.model, self.axes, fixed, self.sample.table.dtype))
+        sample = self.sample._replace(targets=y)
+        return dataclasses.replace(self, sample=sample, fixed=fixed, groups=groups)
 
     def fit_one(self, setting: Options, weights: np.ndarray) -> Fit:
         """One fit outside any trace, so that it warns, and names any bad input."""
@@ -228,12 +239,23 @@ def host_data(
 ) -> tuple[Array, PyTree, np.ndarray]:
     """The table, targets and weights as numbers, for a fit with these options."""
     X, y = model.encoded(X, y, options)
-    data = as_training_data(X, y, weights)
+    data = as_training_data(X, None, weights) if _is_matrix_beside(y, X) else None
+    # A matrix of targets may be far larger than X, so it is not copied unless its dtype is wrong.
+    if data is not None and np.asarray(y).dtype == data.X.dtype:
+        data = data._replace(y=y)
+    else:
+        data = as_training_data(X, y, weights)
     if any(isinstance(x, jax.core.Tracer) for x in data):
         raise ValueError("sweep runs on the host. Inside jit, vmap or grad, vmap the model's fit.")
     checks.explain(checks.some_weight(jax.device_get(data.weights)))
     targets = keeping_labels(data, jax.device_get(y)).y
     return data.X, jax.device_get(targets), np.asarray(data.weights)
+
+
+def _is_matrix_beside(y: VectorLike | None, X: TableLike) -> bool:
+    if type(y) is not np.ndarray or y.ndim != 2:
+        return False
+    return y.shape[:1] == getattr(X, "shape", ())[:1]
 
 
 def _keys(model: Model, key: Array | None, repeats: int) -> Array | None:
@@ -249,13 +271,15 @@ def _keys(model: Model, key: Array | None, repeats: int) -> Array | None:
 
 
 @contextlib.contextmanager
-def _progress(lanes: int, show: bool | None) -> Iterator[Callable[[int], object]]:
-    """A function to call with each count of finished lanes."""
+def progress_bar(
+    total: int, show: bool | None, unit: str = "fit"
+) -> Iterator[Callable[[int], object]]:
+    """A function to call with each count of finished units."""
     if not (is_watched() if show is None else show):
         yield lambda _: None
         return
     # Importing it takes as long as a small sweep does.
     from tqdm import tqdm
 
-    with tqdm(total=lanes, desc="sweep", unit="fit", delay=0 if show else 2) as bar:
+    with tqdm(total=total, desc="sweep", unit=unit, delay=0 if show else 2) as bar:
         yield bar.update

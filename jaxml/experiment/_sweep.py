@@ -13,7 +13,14 @@ from jaxml.core.fit import Fit, Status
 from jaxml.core.inputs import as_flag
 from jaxml.core.spec import Options
 from jaxml.core.types import PyTree, TableLike, VectorLike
-from jaxml.experiment._choosing import require_winner, tabulated, warn_if_short
+from jaxml.experiment import _by_target, _target_options
+from jaxml.experiment._choosing import (
+    require_winner,
+    tabulated,
+    tabulated_by_target,
+    tabulated_over_targets,
+    warn_if_short,
+)
 from jaxml.experiment._chunks import most_lanes
 from jaxml.experiment._class_weights import ClassWeightLike
 from jaxml.experiment._folding import FoldsLike, as_folds
@@ -45,6 +52,7 @@ def sweep(
     checkpoint: str | os.PathLike | None = None,
     class_weight: ClassWeightLike = None,
     groups: VectorLike | None = None,
+    per_target: bool = False,
 ) -> SweepResult:
     """Fit and score every setting on every fold, and refit the best.
 
@@ -75,6 +83,8 @@ def sweep(
         class_weight: ``"balanced"``, from each fit's own rows, or a dict of labels and weights. It
             weighs the training of the model, or of a pipeline's last step, and no score.
         groups: Labels of shape ``(n,)``. No fold both trains and tests on one group.
+        per_target: Whether each column of ``y`` chooses for itself, among options that can differ
+            by target. The scores gain a last axis, and ``best`` has a value for each target.
 
     Returns:
         The scores, the best setting and its fit. A setting with a diverged, invalid or NaN lane
@@ -100,8 +110,13 @@ def sweep(
         repeats=repeats,
         scores_classes=metrics.score_classes,
     )
+    per_target = as_flag("per_target", per_target)
+    if per_target and (obstacle := _target_options.obstacle(study, metrics)):
+        raise ValueError(f"per_target=True cannot work here: {obstacle}.")
     folds = as_folds(cv, study.sample)
     undefined = undefined_folds(metrics, study.sample, folds)
+    if per_target:
+        return _swept_by_target(study, folds, metrics, undefined, resources, refit, keep_params)
     return swept(study, folds, metrics, undefined, resources, refit, keep_params)
 
 
@@ -117,6 +132,14 @@ def swept(
     """:func:`sweep`, once its arguments are read."""
     keep_params = as_flag("keep_params", keep_params)
     refit = as_flag("refit", refit)
+    if not keep_params and _needs_blocks(study, metrics, resources):
+        found = _by_target.in_blocks(study, folds, metrics, resources)
+        result = tabulated_over_targets(study, metrics, found, undefined)
+        _judge(study, result, folds)
+        return (
+            _with_fit(study, result, study.fit_one(result.best, folds.weights)) if refit else result
+        )
+
     # In a small sweep, refitting every setting as one more fold is cheaper than compiling a refit.
     one_program = len(study.groups) == study.repeats == 1
     one_small_chunk = one_program and 1.25 * study.count_lanes(folds) <= most_lanes()
@@ -128,8 +151,7 @@ def swept(
         folds, scorer, resources, keep_params=keep_params, refit_as_extra_fold=as_extra_fold
     )
     result = tabulated(study, metrics, outcome, undefined)
-    require_winner(study, result, folds)
-    warn_if_short(f"sweep: the best setting, {result.best},", result.status[result.best_index])
+    _judge(study, result, folds)
     if keep_params:
         result = dataclasses.replace(result, params=_every_params(study, outcome))
     if not refit:
@@ -139,6 +161,53 @@ def swept(
     # Only a direct call warns of what went wrong.
     if fit is None or int(fit.status) > Status.COMPLETED:
         fit = study.fit_one(result.best, folds.weights)
+    return _with_fit(study, result, fit)
+
+
+def _needs_blocks(study: Study, metrics: Metrics, resources: Resources) -> bool:
+    """Whether the targets are too many for one lane, and can be scored apart to the same effect."""
+    # A checkpoint holds whole lanes, so that it can resume under any budget.
+    if resources.checkpoint is not None or _target_options.obstacle(study, metrics):
+        return False
+    are_many = study.sample.targets.shape[1] > _by_target.block_size(study, resources)
+    return are_many and _target_options.solves_exactly(study) and _by_target.can_split(study)
+
+
+def _swept_by_target(
+    study: Study,
+    folds: Folds,
+    metrics: Metrics,
+    undefined: dict[str, np.ndarray],
+    resources: Resources,
+    refit: bool,
+    keep_params: bool,
+) -> SweepResult:
+    keep_params = as_flag("keep_params", keep_params)
+    refit = as_flag("refit", refit)
+    params = None
+    if keep_params or not _by_target.can_split(study):
+        found, outcome = _by_target.all_at_once(study, folds, metrics, resources, keep_params)
+        params = _every_params(study, outcome) if keep_params else None
+    else:
+        found = _by_target.in_blocks(study, folds, metrics, resources)
+    result = tabulated_by_target(study, metrics, found, undefined)
+    result = dataclasses.replace(result, params=params)
+    require_winner(study, result, folds)
+    by_target = np.moveaxis(result.status, -1, -2)
+    winners = by_target[(*result.best_index, np.arange(by_target.shape[-2]))]
+    warn_if_short("sweep: the best setting of a target", winners.max(axis=0))
+    if not refit:
+        return result
+    setting = {name: np.atleast_2d(values) for name, values in result.best.items()}
+    return _with_fit(study, result, study.fit_one(setting, folds.weights))
+
+
+def _judge(study: Study, result: SweepResult, folds: Folds) -> None:
+    require_winner(study, result, folds)
+    warn_if_short(f"sweep: the best setting, {result.best},", result.status[result.best_index])
+
+
+def _with_fit(study: Study, result: SweepResult, fit: Fit) -> SweepResult:
     fit = dataclasses.replace(fit, params=study.model.named(fit.params, study.X))
     return dataclasses.replace(result, fit=fit)
 

@@ -16,6 +16,12 @@ from jaxml.metrics._clusters import (
     silhouette_samples,
     silhouette_score,
 )
+from jaxml.metrics._deviances import (
+    d2_tweedie_score,
+    mean_gamma_deviance,
+    mean_poisson_deviance,
+    mean_tweedie_deviance,
+)
 from jaxml.metrics._inference import (
     Comparison,
     Interval,
@@ -63,6 +69,7 @@ __all__ = [
     "compare_errors",
     "compare_scores",
     "confusion_matrix",
+    "d2_tweedie_score",
     "davies_bouldin_score",
     "error_interval",
     "f1_score",
@@ -70,8 +77,11 @@ __all__ = [
     "log_loss",
     "matthews_corrcoef",
     "mean_absolute_error",
+    "mean_gamma_deviance",
     "mean_interval",
+    "mean_poisson_deviance",
     "mean_squared_error",
+    "mean_tweedie_deviance",
     "precision_recall_curve",
     "precision_recall_fscore_support",
     "precision_score",

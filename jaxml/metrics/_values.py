@@ -100,6 +100,18 @@ def _run(
     multioutput: str,
 ) -> Array:
     multioutput = as_choice("multioutput", multioutput, ("uniform_average", "raw_values"))
+    _, _, shifted, errors, weights = read_values(y_true, y_pred, sample_weight)
+    tables = tuple(cast(x, weights.dtype).reshape(len(x), -1) for x in (shifted, errors))
+    return run_metric(_over_targets, _checks, tables, weights, score=score, multioutput=multioutput)
+
+
+def read_values(
+    y_true: TableLike, y_pred: TableLike, sample_weight: VectorLike | None
+) -> tuple[Array, Array, Array, Array, Array]:
+    """The true and predicted values, the true ones less a constant, the errors, and the weights.
+
+    Only the weights are sure to have the dtype of the score.
+    """
     true = as_numbers("y_true", y_true)
     predicted = as_numbers("y_pred", y_pred)
     if true.shape != predicted.shape or true.ndim not in (1, 2):
@@ -110,11 +122,8 @@ def _run(
     dtype = float_dtype(true, predicted)
     weights = as_weights(sample_weight, len(true), dtype)
     if holds_tracer(true, predicted, weights):
-        columns = (true, cast(predicted, dtype) - cast(true, dtype))
-    else:
-        columns = _without_offset(true, predicted, weights)
-    tables = tuple(cast(column, dtype).reshape(len(true), -1) for column in columns)
-    return run_metric(_over_targets, _checks, tables, weights, score=score, multioutput=multioutput)
+        return true, predicted, true, cast(predicted, dtype) - cast(true, dtype), weights
+    return true, predicted, *_without_offset(true, predicted, weights), weights
 
 
 def _without_offset(true: Array, predicted: Array, weights: Array) -> tuple[Array, Array]:

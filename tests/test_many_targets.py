@@ -177,3 +177,24 @@ def test_the_estimators_take_an_alpha_for_each_target(r):
         theirs = getattr(linear_model, name)(**options).fit(np.float64(X), np.float64(y))
         assert_each_close(ours.coef_.T, theirs.coef_.T, 1e-5)
     np.testing.assert_array_equal(ours.alpha_, theirs.alpha_)
+
+
+@pytest.mark.parametrize("kind", ["target", "cell"])
+@pytest.mark.slow
+def test_lanes_of_penalties_for_each_target(kind, dtype, r):
+    X, y = (x.astype(dtype) for x in problem("qr", r, targets=5))
+    lams = np.stack([penalty(kind, X, y, r) + floor for floor in (0, 50)]).astype(dtype)
+    fits = jax.vmap(lambda lam: linear.fit(X, y, lam=lam))(lams)
+    assert fits.info["used_qr"].tolist() == [True, False]
+    for i, lam in enumerate(lams):
+        tol = 3e-5 if dtype == np.float32 else 1e-11
+        assert_each_close(stacked(fits[i].params), each_ridge(X, y, lam), tol)
+
+
+def test_a_descent_and_a_sweep_take_a_penalty_for_each_target(r):
+    X, y = f32(r.normal(size=(60, 4))), f32(r.normal(size=(60, 4)))
+    lam = penalty("target", X, y, r)
+    descended = linear.fit(X, y, lam=lam, method="lbfgs")
+    assert_each_close(stacked(descended.params), each_ridge(X, y, lam), 1e-3)
+    found = jaxml.sweep(linear, X, y, grid={"lam": [lam, 9 * lam]})
+    assert_each_close(stacked(found.fit.params), each_ridge(X, y, found.best["lam"]), 1e-5)

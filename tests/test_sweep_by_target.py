@@ -99,6 +99,21 @@ def test_hard_tables_are_scored_rightly_by_one_route_or_the_other(kind, r):
     np.testing.assert_allclose(found.scores, exact_scores(X, y, lams=lams), tol)
 
 
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_closely_fitted_targets_keep_the_quick_path(fit_intercept, r, lane_runs):
+    X, y = problem(r)
+    X -= 2
+    y[:, :3] = X @ r.normal(size=(5, 3)) + 0.01 * r.normal(size=(90, 3))
+    lams = [1e-3, 0.1, 1.0, 10.0, 1e4]
+    options = {"grid": {"lam": lams}, "options": {"fit_intercept": fit_intercept}, "refit": False}
+    found = by_target(X, y, **options)
+    assert not lane_runs
+    lanes = by_target(X, y, keep_params=True, **options)
+    # Errors of 0.005 of a target are themselves rounded by 200 epsilons.
+    np.testing.assert_allclose(found.scores, lanes.scores, 1e-4)
+    np.testing.assert_allclose(found.train_scores, lanes.train_scores, 1e-4)
+
+
 def test_without_an_intercept(r, lane_runs):
     X, y = problem(r)
     options = {"options": {"fit_intercept": False}, "refit": False}

@@ -110,8 +110,8 @@ def in_blocks(study: Study, folds: Folds, metrics: Metrics, resources: Resources
     """The scores, for a study that :func:`can_split`."""
     scorer = TargetScorer.of(study.model, metrics)
     most = block_size(study, resources)
-    # The other half of the budget is for a block, and for the one lane that it does not count.
-    within = Resources(resources.memory_budget / 2, progress=False, devices=resources.devices)
+    # The rest of the budget is for the block, the one lane that goes uncounted, and the refit.
+    within = Resources(resources.memory_budget / 4, progress=False, devices=resources.devices)
     found = TargetScores.blank(study, folds, metrics)
     bar = progress_bar(len(found.done), resources.progress, unit="target")
     job = study.identity(folds, scorer) | {"per_target": "in blocks"}

@@ -9,9 +9,13 @@ take a matrix product for each ``lam``, but partial fractions separate the two g
 
 So one product serves every ``lam``. Where two eigenvalues are too close to divide by their gap,
 ``g_j g_k`` is ``(g_j^2 + g_k^2) / 2`` to second order in that gap, and a second product serves.
+
+The moments of a target that is fitted closely cancel. Its errors are found again from the residuals
+of a first fit ``c``, to which each fold adds ``g * (b - lam * c)``, with ``b`` now theirs.
 """
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -39,7 +43,7 @@ class FoldErrors(NamedTuple):
         variance: That of the targets themselves, shape ``(2, 1, folds, targets)``.
     """
 
-    error: Array
+    error: Array | np.ndarray
     variance: Array
 
 
@@ -49,7 +53,7 @@ class _Spectrum(NamedTuple):
     Attributes:
         basis, mean: The eigenvectors, and the mean training row.
         gain: ``g``, shape ``(values, d)``. It is NaN for a value that cannot be trusted.
-        eigenvalues: ``s``.
+        lam, eigenvalues: The values, against the fold's mean loss, and ``s``.
         drift: The mean held-out row, less that of training.
         far, near: ``G`` over the gaps where those are wide, and ``G`` itself elsewhere.
         size: The mean square of the terms that each direction sums, which sets its rounding.
@@ -58,6 +62,7 @@ class _Spectrum(NamedTuple):
     basis: Array
     mean: Array
     gain: Array
+    lam: Array
     eigenvalues: Array
     drift: Array
     far: Array
@@ -85,11 +90,16 @@ def fold_errors(
         return None
     fit_intercept = as_flag("fit_intercept", fit_intercept)
     shift, spectra = programs.run(_spectra, X, weights, members, values, fit_intercept)
-    if np.isnan(spectra.gain).any(axis=(0, 2)).all():
+    if np.isnan(spectra.gain).any():
         return None
 
     def of_targets(y: Array) -> FoldErrors:
-        return programs.run(_errors, Data(X, y, weights), members, shift, spectra, fit_intercept)
+        problem = (Data(X, y, weights), members, shift, spectra, fit_intercept)
+        found, first_fold = programs.run(_errors, *problem)
+        if not np.isnan(found.error).any():
+            return found
+        again = programs.run(_errors_from_residuals, *problem, first_fold)
+        return found._replace(error=np.where(np.isnan(found.error), again, found.error))
 
     return of_targets
 
@@ -146,51 +156,107 @@ def _spectrum(train: Array, test: Array, lam: Array, fit_intercept: bool) -> _Sp
     trusted &= jnp.all(gain > 0, axis=1)
     size = jnp.maximum(train_size, matmul(diagonal_of(test)[:-1], basis**2))
     gain = jnp.where(trusted[:, None], gain, jnp.nan)
-    return _Spectrum(basis, mean, gain, eigenvalues, matmul(drift, basis), far, near, size)
+    return _Spectrum(basis, mean, gain, lam, eigenvalues, matmul(drift, basis), far, near, size)
 
 
 def _errors(
     data: Data, members: Array, shift: Array, spectra: _Spectrum, fit_intercept: bool
-) -> FoldErrors:
-    rows = Rows.of(data)._replace(shift=shift)
-    y_shift = zero_unless(fit_intercept, rows.typical(rows.y))
+) -> tuple[FoldErrors, Array]:
+    """The errors, and the targets' moments on the first fold's training rows."""
+    rows, y_shift = _shifted(data, shift, fit_intercept)
     kept, held_out = _gram.fold_target_moments(rows, y_shift, members)
-    of_fold = functools.partial(_of_fold, fit_intercept=fit_intercept)
-    found = lax.map(lambda fold: of_fold(*fold), (spectra, kept, held_out))
+    error = _of_folds(spectra, kept, held_out, None, fit_intercept)
+    variances = [
+        _unless_cancelled(x[..., -1] - x[..., -2] ** 2, x[..., -1]) for x in (kept, held_out)
+    ]
+    return FoldErrors(_unless_bad(data, error), jnp.stack(variances)[:, None]), kept[0]
+
+
+def _errors_from_residuals(
+    data: Data,
+    members: Array,
+    shift: Array,
+    spectra: _Spectrum,
+    fit_intercept: bool,
+    first_fold: Array,
+) -> Array:
+    rows, y_shift = _shifted(data, shift, fit_intercept)
+    # Any close fit will do, and this is the first fold's under the least penalty.
+    spectrum = jax.tree.map(lambda x: x[0], spectra)
+    coef = matmul(_in_basis(spectrum, first_fold) * spectrum.gain.max(axis=0), spectrum.basis.T)
+    offset = zero_unless(fit_intercept, first_fold[:, -2]) - matmul(coef, spectrum.mean)
+    residuals = rows.y - y_shift - einsum("nd,td->nt", checks.clean(rows.X) - shift, coef)
+    kept, held_out = _gram.fold_target_moments(rows._replace(y=residuals), offset, members)
+    return _unless_bad(data, _of_folds(spectra, kept, held_out, coef, fit_intercept))
+
+
+def _shifted(data: Data, shift: Array, fit_intercept: bool) -> tuple[Rows, Array]:
+    rows = Rows.of(data)._replace(shift=shift)
+    return rows, zero_unless(fit_intercept, rows.typical(rows.y))
+
+
+def _unless_bad(data: Data, error: Array) -> Array:
     is_usable = jnp.all(checks.usable(data.y) | (data.weights == 0)[:, None], axis=0)
-    return jax.tree.map(lambda x: jnp.where(is_usable, jnp.moveaxis(x, 0, 2), jnp.nan), found)
+    return jnp.where(is_usable, error, jnp.nan)
 
 
-def _of_fold(spectrum: _Spectrum, train: Array, test: Array, fit_intercept: bool) -> FoldErrors:
-    """``train`` and ``test`` hold each target's mean products with ``(x, 1, itself)``."""
+def _of_folds(
+    spectra: _Spectrum, kept: Array, held_out: Array, start: Array | None, fit_intercept: bool
+) -> Array:
+    def of_fold(fold: tuple[_Spectrum, Array, Array]) -> Array:
+        spectrum, train, test = fold
+        return _of_fold(spectrum, train, test, start, fit_intercept)
+
+    return jnp.moveaxis(lax.map(of_fold, (spectra, kept, held_out)), 0, 2)
+
+
+def _in_basis(spectrum: _Spectrum, moments: Array) -> Array:
+    """Each target's products with the columns, about their training means."""
+    return matmul(moments[:, :-2] - jnp.outer(moments[:, -2], spectrum.mean), spectrum.basis)
+
+
+def _of_fold(
+    spectrum: _Spectrum, train: Array, test: Array, start: Array | None, fit_intercept: bool
+) -> Array:
+    """``train`` and ``test`` hold each target's mean products with ``(x, 1, itself)``.
+
+    With a ``start``, they hold those of the residuals of these coefficients.
+    """
     gain = spectrum.gain
 
     def summed(gains: Array, terms: Array) -> Array:
         return einsum("vk,tk->vt", gains, terms)
 
-    def in_basis(moments: Array) -> Array:
-        return matmul(moments[:, :-2] - jnp.outer(moments[:, -2], spectrum.mean), spectrum.basis)
-
-    mean_y = zero_unless(fit_intercept, train[:, -2])
-    b = in_basis(train)
-    squares = b * b
-    explained = summed(2 * gain - spectrum.eigenvalues * gain**2, squares)
-    train_error = train[:, -1] - mean_y**2 - explained
-
     # The held-out moments are taken about the training means, as the fit's intercept is.
-    cross = in_basis(test) - jnp.outer(mean_y, spectrum.drift)
-    null_error = test[:, -1] - 2 * mean_y * test[:, -2] + mean_y**2
-    by_gain = 2 * b * (einsum("tk,jk->tj", b, spectrum.far) - cross)
-    by_squared_gain = b * matmul(b, spectrum.near)
-    test_error = null_error + summed(gain, by_gain) + summed(gain**2, by_squared_gain)
+    mean_y = zero_unless(fit_intercept, train[:, -2])
+    b = _in_basis(spectrum, train)
+    cross = _in_basis(spectrum, test) - jnp.outer(mean_y, spectrum.drift)
+    train_error = train[:, -1] - mean_y**2
+    test_error = test[:, -1] - 2 * mean_y * test[:, -2] + mean_y**2
+    train_size = train[:, -1]
+    test_size = test[:, -1] + mean_y**2
 
-    coef_size = summed(spectrum.size * gain**2, squares)
-    train_size = train[:, -1] + coef_size
-    fraction_size = summed(gain, jnp.abs(by_gain))
-    test_size = test[:, -1] + mean_y**2 + coef_size + fraction_size
-    errors = [_unless_cancelled(train_error, train_size), _unless_cancelled(test_error, test_size)]
-    variances = [_unless_cancelled(x[:, -1] - x[:, -2] ** 2, x[:, -1]) for x in (train, test)]
-    return FoldErrors(jnp.stack(errors), jnp.stack(variances)[:, None])
+    # The coefficients are the gains times a sum of parts, each a weight for a value times a vector.
+    parts = [(jnp.ones_like(gain[:, :1]), b)]
+    if start is not None:
+        parts.append((-spectrum.lam[:, None], matmul(start, spectrum.basis)))
+    for weight, u in parts:
+        train_error -= 2 * summed(weight * gain, u * b)
+        test_error -= 2 * summed(weight * gain, u * cross)
+        coef_size = summed(spectrum.size * (weight * gain) ** 2, u * u)
+        train_size += coef_size
+        test_size += coef_size
+    images = [
+        (w, v, einsum("tk,jk->tj", v, spectrum.far), matmul(v, spectrum.near)) for w, v in parts
+    ]
+    for (weight, u), (other_weight, v, far, near) in itertools.product(parts, images):
+        both = weight * other_weight
+        train_error += summed(both * spectrum.eigenvalues * gain**2, u * v)
+        test_error += 2 * summed(both * gain, u * far) + summed(both * gain**2, u * near)
+        test_size += 2 * summed(jnp.abs(both) * gain, jnp.abs(u * far))
+    return _unless_cancelled(
+        jnp.stack([train_error, test_error]), jnp.stack([train_size, test_size])
+    )
 
 
 def _unless_cancelled(value: Array, size: Array) -> Array:

@@ -1,59 +1,46 @@
-"""A model of your own: Poisson regression, which then sweeps, vmaps and differentiates."""
+"""Counts that vary more than Poisson's allow: add the negative binomial as a family of your own."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.special import xlogy
 
 import jaxml
-from jaxml.optimize import minimize
+from jaxml.models import glm
+
+SIZE = 0.7  # The variance is mean + mean**2 / SIZE.
 
 
-class Poisson:
-    """Counts with the mean ``exp(x @ coef + intercept)``."""
-
-    STATIC_OPTIONS = ()
-
-    def predict(self, params, X):
-        return jnp.exp(X @ params["coef"] + params["intercept"])
-
-    def loss(self, params, X, y, *, weights=None, lam=0.0):
-        weights = jnp.ones(len(X)) if weights is None else weights
-        scores = X @ params["coef"] + params["intercept"]
-        penalty = jnp.sum(lam * params["coef"] ** 2) / 2
-        return (weights @ (jnp.exp(scores) - y * scores) + penalty) / weights.sum()
-
-    def gradient(self, params, X, y, *, weights=None, lam=0.0):
-        weights = jnp.ones(len(X)) if weights is None else weights
-        residuals = weights * (self.predict(params, X) - y) / weights.sum()
-        shrinkage = lam * params["coef"] / weights.sum()
-        return {"coef": residuals @ X + shrinkage, "intercept": residuals.sum()}
-
-    def fit(self, X, y, *, weights=None, lam=0.0):
-        start = {"coef": jnp.zeros(X.shape[1]), "intercept": 0.0}
-        return minimize(self._objective, start, args=(X, y, weights, lam))
-
-    def _objective(self, params, X, y, weights, lam):
-        return self.loss(params, X, y, weights=weights, lam=lam)
+def half_deviance(score, y):
+    log_total = jnp.logaddexp(score, np.log(SIZE))
+    return xlogy(y, y) - y * score - (y + SIZE) * (jnp.log(y + SIZE) - log_total)
 
 
-rng = np.random.default_rng(0)
-X = rng.normal(size=(300, 12))
-y = rng.poisson(np.exp(1 + X[:, :3] @ [0.5, -0.3, 0.2]))
-poisson = Poisson()
-
-jaxml.assert_gradient(
-    lambda params: poisson.loss(params, X, y, lam=3.0),
-    {"coef": np.full(12, 0.1), "intercept": 0.5},
-    lambda params: poisson.gradient(params, X, y, lam=3.0),
+negative_binomial = glm.Family(
+    "negative binomial", link=jnp.log, mean=jnp.exp, loss=half_deviance, allows=lambda y: y >= 0
 )
 
-found = jaxml.sweep(poisson, X, y, grid={"lam": np.logspace(-1, 3, 5)})
-print(found)
+rng = np.random.default_rng(0)
+X = rng.normal(size=(2400, 12))
+means = np.exp(1 + X[:, :3] @ [0.9, -0.6, 0.4])
+y = rng.negative_binomial(SIZE, SIZE / (SIZE + means))
+train, test = slice(400), slice(400, None)
+
+# The new family has the solver, the penalties and the sweep of those that are built in.
+grid = {"l1": np.geomspace(100, 1, 7)}
+for name, family in (("The negative binomial", negative_binomial), ("Poisson", "poisson")):
+    found = jaxml.sweep(glm, X[train], y[train], grid=grid, options={"family": family})
+    loss = half_deviance(glm.decision_function(found.fit, X[test]), y[test]).mean()
+    print(
+        f"{name} keeps {np.count_nonzero(found.fit.params.coef)} columns, at a loss of {loss:.4f}"
+    )
 
 
-def held_out(lam):
-    return poisson.loss(poisson.fit(X[:200], y[:200], lam=lam).params, X[200:], y[200:])
+def held_out(l1):
+    fit = glm.fit(X[train], y[train], family=negative_binomial, l1=l1)
+    return glm.loss(fit, X[test], y[test])
 
 
-slope = jax.grad(held_out)(1000.0)
-print(f"At lam = 1000 the held-out loss rises by {slope:.2g} for each unit of lam.")
+print(
+    f"At l1 = 80 the held-out loss changes by {jax.grad(held_out)(80.0):.2g} for each unit of l1."
+)

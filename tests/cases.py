@@ -16,6 +16,7 @@ from jaxml.models import (
     disjunction,
     find_s,
     gaussian_nb,
+    glm,
     kmeans,
     knn,
     landmarks,
@@ -60,7 +61,7 @@ class Case:
     def penalty(self):
         """The options of the objective."""
         robust = {"huber": self.options["huber"]} if "huber" in self.options else {}
-        return {self.option: self.values[0], **robust} if self.option in ("lam", "C") else {}
+        return {self.option: self.values[0], **robust} if self.option in ("lam", "l1", "C") else {}
 
     @property
     def keeps_rows(self):
@@ -113,6 +114,8 @@ class Case:
             return X, either(X[:, 0] == 1, X[:, 2] == 0).astype(int)
         if self.target == "labels":
             return X, noisy[:, : self.options.get("n_classes", 2)].argmax(axis=1)
+        if self.target == "amount":
+            return X, np.exp(noisy[:, 0] / 2).astype(dtype)
         return X, (noisy[:, 0] if self.target == "number" else noisy[:, :2]).astype(dtype)
 
     def fit(self, *data, value=None, weights=None):
@@ -218,6 +221,9 @@ CASES = [
     Case("logistic", logistic, (60, 3), "labels"),
     Case("softmax-lbfgs", logistic, (300, 24), "labels", {"n_classes": 4}),
     Case("one-vs-all", logistic, (60, 3), "labels", {"n_classes": 3, "multiclass": "one-vs-all"}),
+    Case("lasso", linear, (40, 3), "numbers", option="l1", values=(1, 4, 9)),
+    Case("logistic-l1", logistic, (60, 3), "labels", {"n_classes": 3}, "l1", (1, 2, 4)),
+    Case("poisson", glm, (60, 3), "amount"),
     clustering("kmeans", options={"k": 3, "restarts": 2}),
     clustering("kmeans-cosine", options={"init": START, "distance": "cosine"}),
     network("mlp", target="labels", options={"hidden": (2,), "n_classes": 3}),

@@ -15,7 +15,7 @@ import scipy.special
 
 import jaxml
 from jaxml import Status
-from jaxml.models import cbr, kmeans, knn, pca, q_learning, svm, tree
+from jaxml.models import cbr, glm, kmeans, knn, pca, q_learning, svm, tree
 from tests.cases import CASES, CONCEPTS, NAIVE, floats
 from tests.manual import centroid
 from tests.truth import assert_close, lane, squared_distances
@@ -111,6 +111,8 @@ def loss_of_each_row(case, params, X, y=None):
         margins = np.where(is_positive, scores, -scores)
         costs = np.maximum(1 - margins, 0) if model is svm else np.logaddexp(0, -margins)
         return costs.sum(axis=1)
+    if model is glm:
+        return scipy.special.kl_div(y, np.float64(case.apply(params, X)))
     if case.target != "labels":
         errors = np.float64(case.apply(params, X)) - y
         costs = scipy.special.huber(case.options.get("huber", np.inf), errors)
@@ -228,7 +230,7 @@ def test_hand_derived_gradient_passes_the_checker(case, dtype, r):
         params,
         lambda params: case.model.gradient(params, *data, **options),
     )
-    if case.model in (svm, *NAIVE):
+    if case.model in (svm, *NAIVE) or case.option == "l1":
         return  # The optimum is at a corner, or that of another objective.
     at_best = case.model.gradient(best, *data, **case.penalty)
     assert_close(jax.tree.map(jnp.add, by_hand, at_best), by_hand, TOL[dtype])

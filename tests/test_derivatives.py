@@ -9,7 +9,7 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 import jaxml
-from jaxml.models import kmeans, knn, linear, logistic
+from jaxml.models import glm, kmeans, knn, linear, logistic
 from tests.cases import CASES, NAMED
 from tests.truth import assert_close
 
@@ -53,7 +53,7 @@ def test_every_fit_matches_differences(case, x64, r):
     inputs = {"X": X, "weights": r.uniform(0.5, 2, len(X))}
     if case.model is not kmeans:
         inputs["value"] = (
-            r.uniform(1, 2, X.shape[1]) if case.model in (linear, logistic, knn) else 3.0
+            r.uniform(1, 2, X.shape[1]) if case.model in (linear, logistic, glm, knn) else 3.0
         )
     if rest and rest[0].dtype.kind == "f":
         inputs["y"] = rest[0]

@@ -86,7 +86,8 @@ def test_every_container_has_a_fixture():
     files = (Path(__file__).parent / "saved").glob("*.npz")
     text = "".join(bytes(dict(np.load(file))["manifest"]).decode() for file in files)
     own = [name for name, kind in CONTAINERS.items() if kind.__module__.startswith("jaxml.")]
-    assert [name for name in own if f'"name": "{name}"' not in text] == []
+    # A family holds the user's functions, so it is read with like=, and test_glm does that.
+    assert [name for name in own if f'"name": "{name}"' not in text] == ["glm.Family"]
 
 
 def test_random_bits_of_every_dtype_survive(path, r):

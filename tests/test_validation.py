@@ -1,5 +1,7 @@
 """Folds, class weights, several metrics and nested scores, against scikit-learn."""
 
+import dataclasses
+
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -42,7 +44,8 @@ def test_class_weights_weigh_the_last_step_and_the_refit_but_no_score(class_weig
     }
     model = jaxml.pipeline(TableEncoder.fit(X, WORDS), scale, logistic)
     given = {"grid": {"logistic.lam": LAMS}, "cv": FOLDS, "metric": list(scoring)}
-    found = jaxml.sweep(model, X, WORDS, class_weight=class_weight, **given)
+    with pytest.warns(UserWarning, match="takes 'sick' for the positive class"):
+        found = jaxml.sweep(model, X, WORDS, class_weight=class_weight, **given)
     weights = "balanced" if class_weight == "balanced" else {0: 1, 1: 7}
     search = sk.GridSearchCV(
         make_pipeline(StandardScaler(), exact_logistic(class_weight=weights)),
@@ -232,3 +235,41 @@ def test_every_row_is_predicted_once_by_a_fit_that_left_it_out():
         experiment.cross_val_predict(linear, X, Y, cv=experiment.TimeSplits())
     with pytest.raises(ValueError, match="y is nan in row 0"):
         experiment.cross_val_predict(linear, X, np.where(FOLDS, Y, np.nan), cv=FOLDS)
+
+
+def test_masks_of_zeros_and_ones_are_not_row_numbers():
+    early = np.arange(103) < 80
+    by_mask, by_ones = (
+        jaxml.sweep(SHRUNK, X, Y, grid={}, cv=[pair], refit=False).scores
+        for pair in ((early, ~early), (1 * early, 1 - early))
+    )
+    assert by_mask == by_ones
+
+
+def test_inner_folds_in_time_keep_groups_whole():
+    days = np.arange(103) // 7
+    cv = [(days < last, days == last) for last in (9, 12)]
+    found = experiment.nested(SHRUNK, X, Y, grid={}, cv=cv, inner=2, groups=days)
+    errors = [np.mean((Y[days // 3 == part] - Y[days < 3 * part].mean()) ** 2) for part in (1, 2)]
+    assert_close(found.inner[0].scores, errors, 1e-5)
+
+
+def test_results_that_cannot_be_compared_are_not_ranked_in_silence():
+    mean, other_folds = (experiment.nested(SHRUNK, X, Y, grid={}, cv=k, inner=2) for k in (2, 3))
+    with pytest.warns(UserWarning, match="other folds or rows"):
+        experiment.compare({"a": mean, "b": other_folds})
+    with pytest.raises(ValueError, match="may measure different things"):
+        experiment.compare({"a": mean, "b": dataclasses.replace(mean, loss_of="svm")})
+
+
+def test_another_order_of_classes_is_warned_of():
+    declared = pd.Categorical(WORDS, ["sick", "healthy"])
+    model, by_text = (
+        jaxml.pipeline(TableEncoder.fit(X, y), gaussian_nb) for y in (declared, WORDS)
+    )
+    with pytest.warns(UserWarning, match=r"columns are for the classes \('sick', 'healthy'\)"):
+        experiment.cross_val_predict(model, X, WORDS, method="predict_proba")
+    fit = model.fit(X, declared)
+    with pytest.warns(UserWarning, match="params are from a pipeline whose classes"):
+        by_text.predict_proba(fit, X)
+    assert_close(model.fit(jnp.asarray(X), declared).params, fit.params, 1e-6)

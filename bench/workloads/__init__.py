@@ -8,9 +8,11 @@ from bench.workloads import (
     neighbours,
     network,
     pca,
+    penalised,
     q_learning,
     ridge,
     svm,
+    targets,
     tree,
 )
 
@@ -26,6 +28,11 @@ WORKLOADS = {
     "tree-lightgbm": tree.BESIDE_LIGHTGBM,
     "q-learning": q_learning.RUNS_AT_ONCE,
     "learning-curve": curves.LOGISTIC,
+    "lasso": penalised.TALL,
+    "lasso-wide": penalised.WIDE,
+    "logistic-l1": penalised.LOGISTIC,
+    "poisson": penalised.POISSON,
+    "ridge-targets": targets.SWEEP,
     "ridge-one": ridge.ONE,
     "logistic-one": logistic.ONE,
     "kmeans-one": kmeans.ONE,

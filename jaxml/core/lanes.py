@@ -106,17 +106,18 @@ def in_chunks(
     @standard_promotion()
     def batched(size: int, varies: list[PyTree], *operands: PyTree) -> tuple[T, PyTree]:
         axes = jax.tree.map(lambda each: 0 if each else None, tuple(varies))
-        take_turns = sharing_first and any(jax.tree.leaves(varies[0]))
-        count = size if take_turns else math.ceil(size / lanes)
+        if sharing_first and any(jax.tree.leaves(varies[0])):
+            results = lax.map(
+                lambda lane: chunked(*_parts(operands, varies, lane)), jnp.arange(size)
+            )
+            return results, jax.tree.map(lambda _: True, results)
+        count = math.ceil(size / lanes)
         width = math.ceil(size / count)
         # An outer vmap may add lanes to each chunk, and must then be chunked too.
         together = in_chunks(jax.vmap(compute, axes), max(lanes // width, 1), sharing_first)
 
         def chunk(start: Array) -> T:
-            def part(x: Array, varies: bool) -> Array:
-                return lax.dynamic_slice_in_dim(x, start, width) if varies else x
-
-            return together(*jax.tree.map(part, operands, tuple(varies)))
+            return together(*_parts(operands, varies, start, width))
 
         if count == 1:
             results = together(*operands)
@@ -126,6 +127,19 @@ def in_chunks(
         return results, jax.tree.map(lambda _: True, results)
 
     return chunked
+
+
+def _parts(
+    operands: PyTree, varies: list[PyTree], start: Array, width: int | None = None
+) -> PyTree:
+    """Those of ``width`` lanes or, without their axis, of one."""
+
+    def part(x: Array, is_batched: bool) -> Array:
+        if not is_batched:
+            return x
+        return x[start] if width is None else lax.dynamic_slice_in_dim(x, start, width)
+
+    return jax.tree.map(part, operands, tuple(varies))
 
 
 def join_chunks(chunks: Array, size: int) -> Array:

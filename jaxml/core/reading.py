@@ -81,10 +81,9 @@ def read_options(spec: Spec, given: Options, sizes: Sizes, rows: int) -> dict[st
         option = spec.options[name]
         left_out = value is None and option.optional
         options[name] = None if left_out else option.read(name, value, sizes)
-        if isinstance(option, EachRow) and not left_out:
-            shape = options[name].values.shape
-            if shape != (rows,):
-                raise ValueError(f"{name} has shape {shape}, not ({rows},). Give one for each row.")
+        read = options[name]
+        if isinstance(read, padding.PerRow) and read.values.shape != (rows,):
+            raise ValueError(f"{name} has shape {read.values.shape}, not ({rows},), one a row.")
     return options
 
 

@@ -14,6 +14,13 @@ class SupportsArray(Protocol):
     def __array__(self) -> np.ndarray: ...
 
 
+class LaterOption(str):
+    """The name of a static option that a model gained after its checkpoints were released.
+
+    A checkpoint knows a model partly by its ``STATIC_OPTIONS``, and passes over such a name.
+    """
+
+
 # One number.
 ScalarLike: TypeAlias = ArrayLike
 # One value for each row, column or class.

@@ -5,6 +5,7 @@ from jaxml.experiment._diagnosis import Diagnosis, diagnose
 from jaxml.experiment._elbow import Elbow, elbow
 from jaxml.experiment._errors import errors_by, worst_rows
 from jaxml.experiment._held_out import cross_val_predict
+from jaxml.experiment._l1_path import L1Path, l1_grid, l1_path
 from jaxml.experiment._nested import nested
 from jaxml.experiment._nested_result import NestedResult, compare
 from jaxml.experiment._partition import Partition, k_fold, leave_one_out, split
@@ -19,6 +20,7 @@ from jaxml.experiment._table import Table
 __all__ = [
     "Diagnosis",
     "Elbow",
+    "L1Path",
     "NestedResult",
     "Partition",
     "Pipeline",
@@ -33,6 +35,8 @@ __all__ = [
     "elbow",
     "errors_by",
     "k_fold",
+    "l1_grid",
+    "l1_path",
     "learning_curve",
     "leave_one_out",
     "nested",

@@ -137,6 +137,9 @@ def _why_not_finite(study: Study, result: SweepResult, train: np.ndarray, test: 
         unseen = np.setdiff1d(classes[test > 0], classes[train > 0])
         if unseen.size:
             return f", as class {unseen[0]:g} is held out but has no training row"
+        absent = np.setdiff1d(np.arange(classes.max() + 1), classes)
+        if absent.size and result.metric == "roc_auc":
+            return f", as no row at all is of class {absent[0]:g}; drop any unused category"
         is_binary_metric = result.metric in ("precision", "recall", "f1")
         if is_binary_metric and classes.max() > 1:
             return f", as there are more than two classes; use '{result.metric}_macro'"

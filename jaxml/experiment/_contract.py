@@ -14,9 +14,12 @@ from jaxml.core.columns import ColumnNames, column_names
 from jaxml.core.containers import with_names
 from jaxml.core.fit import Fit
 from jaxml.core.inputs import Sizes
-from jaxml.core.options import Choice, Count
+from jaxml.core.labels import declared_order
+from jaxml.core.options import Choice, Count, EachRow
+from jaxml.core.programs import is_traced
 from jaxml.core.spec import Options, Spec
 from jaxml.core.types import PyTree, TableLike, VectorLike
+from jaxml.core.warn import warn
 from jaxml.preprocessing import TableEncoder
 
 # The arguments of ``fit`` that the experiment itself supplies.
@@ -57,10 +60,34 @@ class Chain(abc.ABC):
 
 def encoded_by(encoder: TableEncoder | None, X: PyTree, y: PyTree) -> tuple[PyTree, PyTree]:
     """A table and its labels as numbers. A JAX array, and the labels beside it, are already."""
-    if encoder is None or isinstance(X, Array):
+    if encoder is None:
         return X, y
     labelled = y is not None and encoder.classes is not None
-    return encoder.encode(X), encoder.encode_labels(y) if labelled else y
+    if not isinstance(X, Array):
+        return encoder.encode(X), encoder.encode_labels(y) if labelled else y
+    _warn_unless_codes(encoder, X)
+    # Text and categories cannot be codes, whatever the table beside them.
+    is_raw = labelled and not is_traced(y) and _holds_raw_labels(y)
+    return X, encoder.encode_labels(y) if is_raw else y
+
+
+def _holds_raw_labels(y: PyTree) -> bool:
+    return declared_order(y) is not None or np.asarray(y).dtype.kind in "OUST"
+
+
+def _warn_unless_codes(encoder: TableEncoder, X: Array) -> None:
+    """The steps check a categorical column's codes, but they take an ordinal one for amounts."""
+    if not encoder.ordinal or is_traced(X) or X.shape[1:] != (len(encoder.columns),):
+        return
+    for name, known, cells in zip(
+        encoder.columns, encoder.categories, np.asarray(X).T, strict=True
+    ):
+        codes = np.arange(len(known or ()))
+        if name in encoder.ordinal and not (np.isin(cells, codes) | np.isnan(cells)).all():
+            warn(
+                f"a JAX array counts as encoded, but column {name!r} holds values that are none of "
+                "its codes. If the table is raw, pass it as a NumPy array or a DataFrame."
+            )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -145,6 +172,7 @@ class Model:
         self, X: TableLike, y: VectorLike | None, options: Options
     ) -> tuple[PyTree, PyTree]:
         """The table and targets as the model would read them, once their names are gone."""
+        self._refuse_row_options(options)
         if self.spec:
             return self.spec.cells.in_standard_order(X), y
         if self.chain and self.chain.encoder:
@@ -166,6 +194,16 @@ class Model:
         """Parameters from a lane, with the names that a direct fit to ``X`` would remember."""
         names = column_names(X)
         return self.chain._named(params, names) if self.chain else with_names(params, names)
+
+    def _refuse_row_options(self, options: Options) -> None:
+        spec = self.specs[-1]
+        for name, value in self.with_defaults(options).items():
+            option = spec and spec.options.get(name.rpartition(".")[2])
+            if isinstance(option, EachRow) and value is not None:
+                raise ValueError(
+                    f"{name} has a value for each row, which an experiment's scores would not "
+                    f"see. {option.instead}."
+                )
 
     def accepts(self, name: str) -> bool:
         """Whether ``fit`` takes this keyword."""

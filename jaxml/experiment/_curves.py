@@ -74,7 +74,7 @@ def learning_curve(
         groups=groups,
         key=others.pop("key", None),
         repeats=others.pop("repeats", 1),
-        scores_classes=metrics.score_classes,
+        metrics=metrics,
     )
     refit = others.pop("refit", False)
     keep_params = others.pop("keep_params", False)

@@ -13,8 +13,10 @@ from jax import Array
 from jaxml.core import padding
 from jaxml.core.fit import Status, failed
 from jaxml.core.inputs import as_choice
-from jaxml.core.spec import Options
+from jaxml.core.labels import distinct
+from jaxml.core.spec import Options, Target
 from jaxml.core.types import PyTree, TableLike, VectorLike
+from jaxml.core.warn import warn
 from jaxml.experiment._choosing import failure, warn_if_short
 from jaxml.experiment._class_weights import ClassWeightLike
 from jaxml.experiment._contract import Model
@@ -87,6 +89,7 @@ def cross_val_predict(
     )
     if getattr(study.model, method) is None:
         raise ValueError(f"method is {method!r}, but the model has no such function.")
+    _warn_of_other_meanings(study, y, method)
     folds = as_folds(cv, study.sample)
     fold_of_row = _fold_of_each_row(folds, study.sample, isinstance(cv, numbers.Number))
     order = np.argsort(fold_of_row, kind="stable")
@@ -112,6 +115,23 @@ def cross_val_predict(
     return predictions
 
 
+def _warn_of_other_meanings(study: Study, y: VectorLike | None, method: str) -> None:
+    spec = study.model.specs[-1]
+    if spec and spec.target is Target.NONE and method == "predict":
+        warn(
+            f"{spec.name} numbers its clusters anew in each fit, so rows of different folds "
+            "cannot be compared."
+        )
+    encoder = study.model.chain and study.model.chain.encoder
+    if method != "predict" and encoder and encoder.classes and y is not None:
+        in_y = [label for label in distinct(y, encoder.missing) if label in encoder.classes]
+        if in_y != [label for label in encoder.classes if label in in_y]:
+            warn(
+                f"the columns are for the classes {encoder.classes!r:.200}, in the encoder's order, "
+                "which is not that of y. Pass them to a metric as labels=."
+            )
+
+
 def _fold_of_each_row(folds: Folds, sample: Sample, dealt: bool) -> np.ndarray:
     if folds.fold_of_row is not None:
         # No fit saw a row of weight 0, so any may predict it, unless it saw the row's group.
@@ -125,7 +145,10 @@ def _fold_of_each_row(folds: Folds, sample: Sample, dealt: bool) -> np.ndarray:
     held_out = folds.splits.test > 0
     times = held_out.sum(axis=0)
     for row in np.flatnonzero(times != 1):
-        raise ValueError(f"cv holds row {row} out {times[row]} times; each must be held out once.")
+        raise ValueError(
+            f"cv holds row {row} out {times[row]} times, but each must be held out once. To score "
+            "such folds, use sweep."
+        )
     return held_out.argmax(axis=0)
 
 

@@ -1,5 +1,6 @@
 """An honest score for a model together with its tuning: a sweep inside each outer fold."""
 
+import dataclasses
 import numbers
 import os
 from collections.abc import Mapping, Sequence
@@ -18,9 +19,10 @@ from jaxml.experiment._nested_result import NestedResult
 from jaxml.experiment._result import SweepResult
 from jaxml.experiment._scoring import Metrics, MetricsLike, Scorer
 from jaxml.experiment._splits import Folds, Splits, refuse_huge_splits
-from jaxml.experiment._splitters import Splitter, TimeSplits, is_splitter
+from jaxml.experiment._splitters import GroupsInOrder, Splitter, TimeSplits, is_splitter
 from jaxml.experiment._study import Resources, Study
 from jaxml.experiment._undefined import undefined_folds
+from jaxml.storage.fingerprint import fingerprint
 
 
 def nested(
@@ -69,7 +71,7 @@ def nested(
         groups=groups,
         key=key,
         repeats=repeats,
-        scores_classes=metrics.score_classes,
+        metrics=metrics,
     )
     sample = study.sample
     outer = as_folds(cv, sample)
@@ -77,7 +79,8 @@ def nested(
     refuse_huge_splits(3 * outer.count, len(sample.weights))
     trains, tests = outer.weights_of(np.arange(outer.count))
     if isinstance(inner, numbers.Integral) and _runs_forward(trains, tests):
-        inner = TimeSplits(int(inner), getattr(cv, "gap", 0))
+        in_order = TimeSplits(int(inner), getattr(cv, "gap", 0))
+        inner = in_order if groups is None else GroupsInOrder(in_order)
 
     # The outer folds come first. Every setting is fitted to them, before the winners are known.
     parts = [(trains, tests)]
@@ -103,7 +106,14 @@ def nested(
         sweeps.append(tabulated(study, metrics, outcome, inner_undefined[fold], span))
         require_winner(study, sweeps[-1], every_fold, span.start, _within(fold))
     held_out = tabulated(study, metrics, outcome, undefined, slice(outer.count))
-    return _of_winners(study, held_out, sweeps, trains)
+    result = _of_winners(study, held_out, sweeps, trains)
+    return dataclasses.replace(result, test_rows=fingerprint(tests), loss_of=_loss_of(study))
+
+
+def _loss_of(study: Study) -> str:
+    """The model that gives the metric ``"loss"`` its meaning."""
+    spec = study.model.specs[-1]
+    return spec.name if spec else "a model of your own"
 
 
 def _of_winners(

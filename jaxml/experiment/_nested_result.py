@@ -11,6 +11,7 @@ from jaxml.core.extras import require
 from jaxml.core.fit import Status
 from jaxml.core.text import aligned_lines, cell_text
 from jaxml.core.types import PyTree, ScalarLike
+from jaxml.core.warn import warn
 from jaxml.experiment._result import SweepResult
 from jaxml.experiment._table import Table
 from jaxml.metrics import Interval, mean_interval
@@ -32,12 +33,16 @@ class NestedResult:
         status: The :class:`jaxml.Status` of those fits.
         inner: Each outer fold's own sweep.
         metric: The one that chose.
+        test_rows, loss_of: A digest of the outer folds, and the model's name. With them
+            :func:`compare` tells which results can be compared.
     """
 
     scores_by_metric: dict[str, np.ndarray]
     status: np.ndarray
     inner: tuple[SweepResult, ...]
     metric: str = dataclasses.field(metadata=STATIC)
+    test_rows: str = dataclasses.field(default="", metadata=STATIC)
+    loss_of: str = dataclasses.field(default="", metadata=STATIC)
 
     @property
     def scores(self) -> np.ndarray:
@@ -117,6 +122,13 @@ def compare(results: Mapping[str, NestedResult], *, confidence: ScalarLike = 0.9
         same_metrics = result.scores_by_metric.keys() == first.scores_by_metric.keys()
         if result.metric != first.metric or not same_metrics:
             raise ValueError(f"results[{name!r}] has other metrics than the first result.")
+        if first.metric == "loss" and result.loss_of != first.loss_of:
+            raise ValueError(
+                f"the loss of {first.loss_of} and that of {result.loss_of} may measure different "
+                "things. Give nested a metric, such as 'log_loss', 'accuracy' or 'r2'."
+            )
+        if result.test_rows != first.test_rows:
+            warn(f"results[{name!r}] was scored on other folds or rows than the first result.")
 
     def means(metric: str) -> np.ndarray:
         return np.array([result._mean(metric) for result in results.values()])

@@ -20,6 +20,7 @@ from jaxml.core.fit import Fit
 from jaxml.core.inputs import as_key
 from jaxml.core.spec import Options, Target
 from jaxml.core.types import PyTree, TableLike, VectorLike
+from jaxml.core.warn import warn
 from jaxml.experiment._contract import Chain, Model, encoded_by
 from jaxml.experiment._pipeline_params import (
     PipelineParams,
@@ -90,7 +91,7 @@ class Pipeline(Chain):
         models = self._models()
         if all(model.static_options is not None for model in models):
             self.STATIC_OPTIONS = tuple(
-                f"{step.name}.{name}"
+                type(name)(f"{step.name}.{name}")  # A LaterOption stays one.
                 for step, model in zip(steps, models, strict=True)
                 for name in model.static_options or ()
             )
@@ -258,7 +259,15 @@ class Pipeline(Chain):
         return tuple(programs.name_of(part) or id(part) for part in parts)
 
     def _read(self, params: PipelineParams | Fit[PipelineParams]) -> PipelineParams:
-        return read_params(self.steps, params)
+        fitted = read_params(self.steps, params)
+        own = self.encoder and self.encoder.classes
+        theirs = fitted.encoder and fitted.encoder.classes
+        if own and theirs and own[: len(theirs)] != theirs[: len(own)]:
+            warn(
+                f"params are from a pipeline whose classes are {theirs!r:.200}, not {own!r:.200}. "
+                "Class numbers and columns of probabilities follow the params. Use their pipeline."
+            )
+        return fitted
 
     def _forward(
         self,

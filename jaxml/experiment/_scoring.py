@@ -35,6 +35,7 @@ _OF_RANKS = ("roc_auc", "average_precision")
 _OF_PROBABILITIES = ("log_loss", "brier")
 _BY_CLASS = ("balanced_accuracy", "matthews_corrcoef")
 _OF_CLASSES = ("accuracy", "zero_one_loss", *_BY_CLASS, *_OF_PROBABILITIES, *_AVERAGED, *_OF_RANKS)
+_OF_POSITIVES = ("precision", "recall", "f1", "average_precision")
 _OF_DISTANCES = ("silhouette", "davies_bouldin")
 _NAMES = ("loss", *_OF_VALUES, *_OF_CLASSES, "rand", "adjusted_rand", *_OF_DISTANCES)
 
@@ -78,6 +79,11 @@ class Metrics:
     def name(self) -> str:
         """That of the first."""
         return next(iter(self.by_name))
+
+    @property
+    def score_positives(self) -> bool:
+        """Whether any depends on which of two classes is the positive one."""
+        return any(metric in _OF_POSITIVES for metric in self.by_name.values())
 
     @property
     def score_classes(self) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxml.core.inputs import as_count, as_numbers
 from jaxml.core.types import PyTree, TableLike, VectorLike
+from jaxml.experiment._dealing import as_codes
 
 Pairs: TypeAlias = Iterable[tuple[VectorLike, VectorLike]]
 
@@ -57,6 +58,22 @@ class TimeSplits:
             yield np.arange(max(end - window, 0), end), np.arange(start, start + size)
 
 
+@dataclasses.dataclass(frozen=True)
+class GroupsInOrder:
+    """``TimeSplits`` of whole groups, in the order in which they begin. Its gap counts rows."""
+
+    by_rows: TimeSplits
+
+    def split(self, X: PyTree, y: PyTree, groups: PyTree) -> Pairs:
+        """Each fold's training and test rows."""
+        codes = as_codes("groups", groups, len(groups))
+        assert codes is not None
+        for past, next_groups in TimeSplits(self.by_rows.k).split(np.arange(codes.max() + 1)):
+            test = np.flatnonzero(np.isin(codes, next_groups))
+            train = np.flatnonzero(np.isin(codes, past))
+            yield train[train < test[0] - self.by_rows.gap], test
+
+
 def count_rows(X: PyTree) -> int:
     """Of a table, a dict of columns, or a number that stands for one."""
     if np.isscalar(X):
@@ -84,7 +101,9 @@ def holds_pairs(cv: object) -> bool:
 def times_listed(name: str, listed: VectorLike, rows: int) -> np.ndarray:
     """How often each row is named, by row numbers or by a boolean for each row."""
     given = np.asarray(as_numbers(name, listed))
-    if given.dtype == bool and given.shape == (rows,):
+    # As row numbers, so many zeros and ones would be senseless.
+    is_mask = given.dtype == bool or (rows > 2 and np.isin(given, (0, 1)).all())
+    if is_mask and given.shape == (rows,):
         return given.astype(int)
     if not given.size:
         raise ValueError(f"{name} has no rows.")

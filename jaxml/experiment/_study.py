@@ -17,15 +17,18 @@ from jaxml.core.columns import column_names
 from jaxml.core.devices import as_devices, mesh_of
 from jaxml.core.fit import Fit
 from jaxml.core.inputs import as_count, as_key, as_training_data, keeping_labels, staged
+from jaxml.core.labels import declared_order
 from jaxml.core.spec import Options
 from jaxml.core.text import is_watched
 from jaxml.core.types import PyTree, TableLike, VectorLike
+from jaxml.core.warn import warn
 from jaxml.experiment import _grid
 from jaxml.experiment._chunks import GroupRun
 from jaxml.experiment._class_weights import ClassWeightLike, ClassWeights
 from jaxml.experiment._contract import Model
 from jaxml.experiment._folding import Sample
 from jaxml.experiment._lanes import Lanes, Measure, Task
+from jaxml.experiment._scoring import Metrics
 from jaxml.experiment._splits import Folds
 from jaxml.storage.checkpoint import Checkpoint
 
@@ -103,9 +106,9 @@ class Study:
         groups: VectorLike | None,
         key: Array | None,
         repeats: int = 1,
-        scores_classes: bool = False,
+        metrics: Metrics | None = None,
     ) -> "Study":
-        """``scores_classes`` says that a metric takes ``y`` for classes, if the model does not."""
+        """A metric may take ``y`` for classes, even if the model does not."""
         contract = Model.of(model)
         axes = _grid.as_axes(grid)
         fixed = dict(options or {})
@@ -119,11 +122,14 @@ class Study:
 
         first_setting = {name: values[0] for name, values in axes.items()} | fixed
         table, targets, row_weights = host_data(contract, X, y, weights, first_setting)
-        are_classes = scores_classes or contract.classifies(first_setting)
+        are_classes = (metrics and metrics.score_classes) or contract.classifies(first_setting)
         classes = targets if are_classes and np.ndim(targets) == 1 else None
 
+        encoder = contract.chain and contract.chain.encoder
+        if metrics and metrics.score_positives and encoder and encoder.classes:
+            _warn_of_positive_class(encoder.classes, y)
+
         def encode(labels: list[Hashable]) -> VectorLike:
-            encoder = contract.chain and contract.chain.encoder
             return encoder.encode_labels(labels) if encoder and encoder.classes else labels
 
         return cls(
@@ -256,6 +262,17 @@ def _is_matrix_beside(y: VectorLike | None, X: TableLike) -> bool:
     if type(y) is not np.ndarray or y.ndim != 2:
         return False
     return y.shape[:1] == getattr(X, "shape", ())[:1]
+
+
+def _warn_of_positive_class(classes: tuple[Hashable, ...], y: VectorLike | None) -> None:
+    """The later class is positive. That needs no saying if it is 1, or was declared the later."""
+    if len(classes) != 2 or classes[1] == 1 or declared_order(y) is not None:
+        return
+    if [str(label).lower() for label in classes] not in (["no", "yes"], ["false", "true"]):
+        warn(
+            f"the metric takes {classes[1]!r} for the positive class, and {classes[0]!r} for the "
+            "negative. To choose, make y booleans, or a Categorical of [negative, positive]."
+        )
 
 
 def _keys(model: Model, key: Array | None, repeats: int) -> Array | None:

@@ -73,7 +73,8 @@ def sweep(
         options: The options that stay fixed.
         key: Seeds the model. Every setting and fold gets the same one, so they compare fairly.
         repeats: Average the scores over this many keys, so that luck is not selected.
-        refit: Whether to fit the best setting on all rows.
+        refit: Whether to fit the best setting on all rows, but for any that your own pairs or
+            ``Splits`` leave out.
         higher_is_better: The direction of a ``metric`` function that chooses.
         keep_params: Whether to return every lane's parameters.
         memory_budget: The working bytes that a chunk may take beyond those of a single lane.
@@ -108,7 +109,7 @@ def sweep(
         groups=groups,
         key=key,
         repeats=repeats,
-        scores_classes=metrics.score_classes,
+        metrics=metrics,
     )
     per_target = as_flag("per_target", per_target)
     if per_target and (obstacle := _target_options.obstacle(study, metrics)):

@@ -73,7 +73,9 @@ def undefined_folds(
         problem = f"{name} is undefined on {_listed(lost)}{where}, as {causes[lost[0]]}"
         if place == 0 and len(lost) == folds.count:
             raise ValueError(f"{problem}. That leaves no fold to score. {_REMEDY}.")
-        warn(f"{problem}. Its mean is over the other {folds.count - len(lost)}. {_REMEDY}.")
+        left = folds.count - len(lost)
+        outcome = f"Its mean is over the other {left}" if left else "It has no mean"
+        warn(f"{problem}. {outcome}. {_REMEDY}.")
         undefined[name] = np.array(causes) != ""
     return undefined
 

@@ -1,7 +1,6 @@
 """What the linear models share: scores ``X @ coef + intercept``, and their penalties."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Self, TypeVar
 
 import jax
@@ -16,7 +15,7 @@ from jaxml.core.fit import Fit, params_of
 from jaxml.core.inputs import Data, as_numbers, cast, refuse_stacked
 from jaxml.core.linalg import einsum
 from jaxml.core.options import Number, Option, Start, Static
-from jaxml.core.rows import Rows, weigh
+from jaxml.core.rows import Rows
 from jaxml.core.types import MethodLike, PyTree
 from jaxml.models._engine.design import Design
 from jaxml.models._engine.penalty import Penalty
@@ -126,7 +125,7 @@ def scores(params: Affine, X: Array) -> Array:
 def value_and_gradient(
     likelihood: Likelihood, params: A, data: Data, penalty: Penalty
 ) -> tuple[Array, A]:
-    """``J`` and its gradient. Penalties are scalars, one for each column, or laid out as ``coef``."""
+    """``J`` and its gradient. A penalty that is a matrix is laid out like ``coef``."""
     rows = Rows.of(data)
     coef = jnp.atleast_2d(params.coef.T)
     penalty = jax.tree.map(jnp.transpose, penalty.per_row(rows))
@@ -138,34 +137,3 @@ def value_and_gradient(
         intercept=slopes.by_offset.reshape(params.intercept.shape),
     )
     return slopes.loss + penalty.value(coef), gradient
-
-
-def objective(
-    row_losses: Callable[[Array, Array], Array], params: Affine, data: Data, lam: Array
-) -> Array:
-    """``J``, given the loss of each row as a function of its scores and its target."""
-    rows = Rows.of(data)
-
-    def block(x: Array, y: Array, w: Array) -> Array:
-        return weigh(w, row_losses(scores(params, x), y)).sum()
-
-    penalty = jnp.sum(rows.per_row(lam).T * params.coef.T * params.coef.T) / 2
-    return rows.mean(block) + penalty
-
-
-def objective_gradient(
-    residuals: Callable[[Array, Array], Array], params: A, data: Data, lam: Array
-) -> A:
-    """The gradient of ``J``, given the derivative of each row's loss with respect to its scores.
-
-    By the chain rule it is ``(X.T @ (w r) + lam coef) / m`` and ``sum(w r) / m``.
-    """
-    rows = Rows.of(data)
-
-    def block(x: Array, y: Array, w: Array) -> tuple[Array, Array]:
-        weighted = weigh(w, residuals(scores(params, x), y))
-        return einsum("...n,nd->...d", weighted, x), weighted.sum(axis=-1)
-
-    by_coef, by_intercept = rows.mean(block)
-    by_coef = by_coef + rows.per_row(lam).T * params.coef.T
-    return dataclasses.replace(params, coef=by_coef.T, intercept=by_intercept)

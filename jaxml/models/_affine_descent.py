@@ -6,7 +6,6 @@ its steps instead works on centred columns of unit size, so that raw columns do 
 
 import dataclasses
 import functools
-from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
 import jax.numpy as jnp
@@ -16,10 +15,11 @@ from jax.typing import ArrayLike
 
 from jaxml.core.fit import Fit
 from jaxml.core.inputs import Data
-from jaxml.core.linalg import einsum, epsilon, matmul, or_one, whitener
-from jaxml.core.rows import Rows, weigh
+from jaxml.core.linalg import epsilon, matmul, or_one, whitener
+from jaxml.core.rows import Rows
 from jaxml.models._affine import Affine, zero_unless
-from jaxml.models._likelihood import Terms
+from jaxml.models._engine.design import Design
+from jaxml.models._likelihood import Likelihood
 from jaxml.optimize.problem import Minimisation, solve
 from jaxml.optimize.settings import Settings
 
@@ -33,12 +33,10 @@ class Formulation(NamedTuple):
     """What is static about a fit.
 
     Attributes:
-        terms: From scores, shape ``(outputs, n)``, targets and any traced options.
         whiten: Whether to undo the correlation of the columns as well as their size.
         balance: Whether only differences between outputs matter, so that they should sum to 0.
     """
 
-    terms: Callable[..., Terms]
     fit_intercept: bool = True
     whiten: bool = False
     balance: bool = False
@@ -73,13 +71,13 @@ class _Coordinates(NamedTuple):
 
 def fit(
     formulation: Formulation,
+    likelihood: Likelihood,
     start: A,
     data: Data,
     lam: Array,
     settings: Settings,
     valid: Array,
     residual_unit: Array | float = 1.0,
-    options: tuple[Array | None, ...] = (),
 ) -> Fit[A]:
     """Descend from the parameters ``start``. ``residual_unit`` is the size of a large residual."""
     frozen_data, frozen_lam, start = lax.stop_gradient((data, lam, start))
@@ -95,24 +93,25 @@ def fit(
     mean_score = zero_unless(fit_intercept, start.intercept + matmul(coordinates.shift, start.coef))
     first = dataclasses.replace(start, coef=coordinates.from_coef(start.coef), intercept=mean_score)
     formulate = functools.partial(_formulate, formulation)
-    return solve(formulate, (coordinates, data, lam, options), first, settings, valid)
+    return solve(formulate, (coordinates, data, lam, likelihood), first, settings, valid)
 
 
 def _basis(rows: Rows, lam: Array, whiten: bool) -> Array:
     n, d = rows.X.shape
+    lam = lam.mean(axis=1) if lam.ndim == 2 else lam
     if not whiten or d > min(_WIDEST_WHITENED, n):
-        mean_squares = rows.mean(lambda x, _, w: matmul(w, x * x))
+        _, mean_squares = Design(rows).moments()
         return lax.rsqrt(or_one(mean_squares + lam))
-    products = rows.mean(lambda x, _, w: einsum("ni,nj->ij", x * w[:, None], x))
+    _, products = Design(rows).gram()
     # Dependent columns must not get an endless step.
     ridge = or_one(lam + epsilon(lam) ** 0.5 * jnp.diagonal(products))
     return whitener(products + jnp.diag(ridge))
 
 
 def _formulate(
-    formulation: Formulation, inputs: tuple[_Coordinates, Data, Array, tuple[Array | None, ...]]
+    formulation: Formulation, inputs: tuple[_Coordinates, Data, Array, Likelihood]
 ) -> Minimisation:
-    coordinates, data, lam, options = inputs
+    coordinates, data, lam, likelihood = inputs
     fit_intercept = formulation.fit_intercept
     rows = Rows.of(data)._replace(shift=coordinates.shift)
     lam = rows.per_row(lam)
@@ -120,20 +119,17 @@ def _formulate(
     def objective(u: Affine) -> tuple[Array, Affine]:
         coef = coordinates.to_coef(u.coef)
         mean_score = zero_unless(fit_intercept, u.intercept)
-
-        def block(x: Array, y: Array, w: Array) -> tuple[Array, Array, Array]:
-            scores = einsum("d...,nd->...n", coef, x) + mean_score[..., None]
-            loss, residual = formulation.terms(jnp.atleast_2d(scores), y, *options)
-            weighted = weigh(w, residual.reshape(scores.shape))
-            return weigh(w, loss).sum(), einsum("...n,nd->...d", weighted, x), weighted.sum(axis=-1)
-
-        loss, by_coef, by_intercept = rows.mean(block, width=mean_score.size)
-        penalty_gradient = lam * coef.T
+        slopes = Design(rows).value_and_grad(
+            likelihood, jnp.atleast_2d(coef.T), jnp.atleast_1d(mean_score)
+        )
+        by_coef = slopes.by_coef.reshape(coef.T.shape)
+        by_intercept = slopes.by_offset.reshape(mean_score.shape)
+        penalty_gradient = lam.T * coef.T
         by_u = coordinates.gradient_in_u((by_coef + penalty_gradient).T)
         gradient = dataclasses.replace(
             u, coef=by_u, intercept=zero_unless(fit_intercept, by_intercept)
         )
-        return loss + jnp.sum(penalty_gradient * coef.T) / 2, gradient
+        return slopes.loss + jnp.sum(penalty_gradient * coef.T) / 2, gradient
 
     def readout(u: Affine, value: Array) -> tuple[Affine, Array]:
         coef = coordinates.to_coef(u.coef)

@@ -11,7 +11,7 @@ require("matplotlib", "plot")
 
 from jaxml.plot._classifiers import calibration, precision_recall, roc  # noqa: E402
 from jaxml.plot._descent import cost_contours, cost_history, sgd_cost  # noqa: E402
-from jaxml.plot._models import explained_variance, hidden_units, policy  # noqa: E402
+from jaxml.plot._models import explained_variance, hidden_units, path, policy  # noqa: E402
 from jaxml.plot._rows import boundary, clusters, projection, regression  # noqa: E402
 from jaxml.plot._scores import (  # noqa: E402
     comparison,
@@ -35,6 +35,7 @@ __all__ = [
     "heat_map",
     "hidden_units",
     "learning_curve",
+    "path",
     "policy",
     "precision_recall",
     "projection",

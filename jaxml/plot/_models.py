@@ -7,11 +7,13 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from jaxml.core.fit import Fit, params_of
+from jaxml.experiment import L1Path
 from jaxml.models import mlp, pca, q_learning
-from jaxml.plot._style import Entry, colour, labelled, legend, marked, text, whole_ticks
+from jaxml.plot._style import Entry, colour, dashed, labelled, legend, marked, text, whole_ticks
 
 # In the order of a grid world's actions.
 _ARROWS = "←↓→↑"
+_MOST_NAMED_LINES = 12
 
 
 def explained_variance(fit: Fit[pca.Params], *, ax: Axes | None = None) -> Axes:
@@ -92,3 +94,32 @@ def _tiled(images: np.ndarray) -> np.ndarray:
         left = column * (width + 1)
         sheet[top : top + height, left : left + width] = image
     return sheet
+
+
+def path(found: L1Path, *, output: int | None = None, ax: Axes | None = None) -> Axes:
+    """Coefficients of shape ``(values, d)`` against a falling ``l1``. The first to enter are named.
+
+    ``output`` picks a class or a target, if there are several.
+    """
+    if not isinstance(found, L1Path):
+        raise ValueError("found must come from jaxml.experiment.l1_path.")
+    if (found.coef.ndim == 3) != (output is not None):
+        raise ValueError("output picks one of several classes or targets, and is needed for them.")
+    order = np.argsort(-found.l1, kind="stable")
+    l1 = found.l1[order]
+    coef = found.coef[order] if output is None else found.coef[order, :, output]
+    in_use = np.flatnonzero((coef != 0).any(axis=0))
+    entry = (coef[:, in_use] != 0).argmax(axis=0)
+    by_entry = in_use[np.lexsort((-np.abs(coef[entry, in_use]), entry))]
+
+    ax = labelled(ax, "l1", "coefficient")
+    ax.plot(l1, coef[:, by_entry[_MOST_NAMED_LINES:]], color="0.8", linewidth=0.8)
+    entries = []
+    for number, column in enumerate(by_entry[:_MOST_NAMED_LINES]):
+        [line] = ax.plot(l1, coef[:, column], **dashed(number))
+        entries.append(Entry(line, text(found.names[column])))
+    ax.axhline(0, color="0.5", linewidth=0.5)
+    ax.set_xscale("log" if l1[-1] > 0 else "linear")
+    ax.xaxis.set_inverted(True)
+    legend(ax, entries)
+    return ax

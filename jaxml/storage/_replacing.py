@@ -13,13 +13,15 @@ from typing import BinaryIO
 _OWNER_ONLY = 0o600
 # What ``open`` asks for, before the umask.
 _EVERYONE = 0o666
+# Enough of a name for an error to be recognised, within any limit on its length.
+_NAMED_LETTERS = 40
 
 
 @contextlib.contextmanager
 def replacing(path: str | os.PathLike) -> Iterator[BinaryIO]:
     """A new file to write, which takes the place of ``path`` if the block ends without an error."""
     target = Path(path).resolve()
-    partial = target.with_name(f".{uuid.uuid4().hex}.partial")
+    partial = target.with_name(f".{target.name[:_NAMED_LETTERS]}.{uuid.uuid4().hex}.partial")
     exists = target.exists()
     # It starts private, since whoever opens a file can go on reading it after a chmod.
     create = functools.partial(os.open, mode=_OWNER_ONLY if exists else _EVERYONE)

@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array
 
 from jaxml.core.containers import Learned
+from jaxml.core.types import LaterOption
 
 # The globals that count as a function's own. A list or a dict may be a log that it appends to.
 _CONSTANT_KINDS = (numbers.Number, str, tuple, np.ndarray, Array)
@@ -57,7 +58,7 @@ def _word(text: str) -> bytes:
 
 def _name_and_contents(value: object) -> tuple[str, Sequence[object]]:
     if isinstance(value, list | tuple | np.ndarray):
-        return "list", list(value)
+        return "list", [each for each in value if not isinstance(each, LaterOption)]
     if isinstance(value, dict):
         return "dict", sorted(value.items(), key=lambda item: str(item[0]))
     if isinstance(value, set | frozenset):

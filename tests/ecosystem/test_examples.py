@@ -22,7 +22,8 @@ CLAIMS = {
     "lam_per_feature": (r"([\d.]+) with", lambda one, each: each < 0.6 * one),
     "mislabelled_rows": (r"(\d+) of the 50", lambda caught: caught >= 30),
     "own_table": (r"([\d.]+)%", lambda tree, bayes: tree > 88 and bayes > 83),
-    "poisson": (r"\* +(\S+) +-|rises by (\S+)", lambda lam, slope: lam == 10 and slope > 0),
+    "poisson": (r"loss of (\S+)|by (\S+) for", lambda own, poisson, slope: own < poisson and slope),
+    "lasso": (r"keeps (\d+)", lambda best, simplest: best > simplest >= 3),
     "q_learning_seeds": (r" 0\.[02]0 +(\S+)", lambda greedy, exploring: exploring < greedy / 20),
     "svm_grid": (r"\n\* +\S+ +\S+ +(\S+)", lambda accuracy: accuracy > 0.93),
 }

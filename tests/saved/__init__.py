@@ -15,6 +15,7 @@ from jaxml.models import (
     disjunction,
     find_s,
     gaussian_nb,
+    glm,
     kmeans,
     knn,
     landmarks,
@@ -127,6 +128,13 @@ def study():
     )
 
 
+def counts():
+    path = jaxml.experiment.L1Path(
+        np.ones(1), np.ones((1, 2)), np.ones(1), np.int32([0]), ("a", "b")
+    )
+    return fit(glm.Params(ramp(2), ramp(), "tweedie", 1.5)), path
+
+
 def findings():
     interval, figures = jaxml.metrics.Interval(*ramp(3)), [0.5, 0.25, 1.0, 0.125, -0.25, 0.75]
     return [
@@ -168,6 +176,7 @@ VERSION_1 = {
     "pipeline": chained,
     "findings": findings,
     "study": study,
+    "glm": counts,
     "encoder": lambda: jaxml.preprocessing.TableEncoder(
         ("a", 1), (("é", 2), None), (False, True), ("?",)
     ),

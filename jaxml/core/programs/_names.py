@@ -13,10 +13,11 @@ from jax.extend.core import Jaxpr
 from jax.tree_util import PyTreeDef
 
 from jaxml.core.programs._traces import constant_text, digest_of
+from jaxml.core.types import LaterOption
 
 # The packages whose source or version is in every key, so that a name fixes what their code does.
 _PINNED_PACKAGES = ("jaxml", "optax", "builtins")
-_PLAIN = (type(None), bool, int, float, str, bytes)
+_PLAIN = (type(None), bool, int, float, str, bytes, LaterOption)
 
 
 class _UnnamedError(Exception):

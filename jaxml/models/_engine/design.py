@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -74,19 +75,21 @@ class Design(NamedTuple):
 
         def block(x: Array, y: PyTree, w: Array) -> Array:
             curvature = row_curvatures(likelihood, scores(coef, offset, x), y, w)
-            return likelihood.hessian(curvature, _with_ones((x - centre).T), w)
+            with_ones = jnp.pad((x - centre).T, ((0, 1), (0, 0)), constant_values=1)
+            return likelihood.hessian(curvature, with_ones, w)
 
         return self.rows.mean(block, width=coef.size + offset.size)
 
     def columns(self, chosen: Array | None, centre: Array) -> Array:
-        """These columns or all, less ``centre``, and a column of ones: ``(chosen + 1, n)``."""
+        """These columns or all, less ``centre``, and a column of ones: ``(n, chosen + 1)``."""
         X = self.rows.X
         shift = self.rows.shift
         if chosen is not None:
-            X = X.at[:, chosen].get(mode="promise_in_bounds", unique_indices=True)
+            # Indexing each row keeps XLA from transposing the table first.
+            X = jax.vmap(lambda row: row.at[chosen].get(mode="promise_in_bounds"))(X)
             shift = shift[chosen]
             centre = centre[chosen]
-        return _with_ones((clean(X) - shift - centre).T)
+        return jnp.pad(clean(X) - shift - centre, ((0, 0), (0, 1)), constant_values=1)
 
 
 def scores(coef: Array, offset: Array, x: Array) -> Array:
@@ -97,10 +100,6 @@ def scores(coef: Array, offset: Array, x: Array) -> Array:
 def row_curvatures(likelihood: Likelihood, z: Array, y: PyTree, w: Array) -> Array:
     """The likelihood's, without any overflow from a row of weight 0."""
     return likelihood.curvature(jnp.where(w > 0, z, 0) if likelihood.may_overflow else z, y)
-
-
-def _with_ones(columns: Array) -> Array:
-    return jnp.pad(columns, ((0, 1), (0, 0)), constant_values=1)
 
 
 def _finite_terms(likelihood: Likelihood, z: Array, y: PyTree, w: Array, frozen: bool) -> Terms:

@@ -43,7 +43,7 @@ class Penalty:
         return self.lam == 0 if self.l1 is None else (self.lam == 0) & (self.l1 == 0)
 
     def kinks(self, columns: int, intercept: bool) -> "Kinks":
-        """Those of each coefficient and, if asked, a last entry for the intercept, which has none."""
+        """Those of each coefficient. The intercept, if asked for, comes last and has none."""
         assert self.l1 is not None
         right = jnp.broadcast_to(self.l1, (columns,))
         left = jnp.full_like(right, jnp.inf) if self.positive else right

@@ -21,6 +21,8 @@ from jaxml.models._likelihood import Likelihood
 
 # Past this many columns, diagonalising their covariance costs more than the passes it saves.
 _WIDEST_PENCIL = 512
+# A shifted column has lost digits if its mean makes up this share of its mean square.
+FAR_FROM_SHIFT = 0.99
 
 
 class Coefficients(NamedTuple):
@@ -101,7 +103,7 @@ class Problem(NamedTuple):
     @property
     def is_far_from_shift(self) -> Array:
         """Whether subtracting a shared shift has cost this lane digits in some column."""
-        return jnp.any(self.centre**2 > 0.99 * self.square)
+        return jnp.any(self.centre**2 > FAR_FROM_SHIFT * self.square)
 
     def to_theta(self, start: Coefficients) -> Array:
         """From the user's terms."""

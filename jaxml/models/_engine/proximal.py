@@ -4,14 +4,16 @@ A whole step therefore lands on exact zeros. The methods differ in the Hessian o
 """
 
 import functools
+import math
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from jaxml.core.lanes import any_lane, in_chunks, pool, select
-from jaxml.core.linalg import diagonal_of, einsum, epsilon, inner, matmul, or_one
+from jaxml.core.lanes import any_lane, if_any_lane, in_chunks, pool, select
+from jaxml.core.linalg import diagonal_of, epsilon, inner, matmul
 from jaxml.models._engine.design import row_curvatures
 from jaxml.models._engine.problem import Problem
 from jaxml.models._engine.quadratic import Curvature, minimising_step
@@ -23,9 +25,9 @@ _WORKING_SET_FORCING = 0.05
 # The steps that correct the shared Hessian.
 _DEPTH = 5
 # Each size of working set is compiled, so there are few.
-_SMALLEST_WORKING_SET = 96
-_WORKING_SET_GROWTH = 2.6
-_MOST_SIZES = 5
+_SMALLEST_WORKING_SET = 128
+_WORKING_SET_GROWTH = 6
+_SPARE_COLUMNS = 16
 _LANES_ON_A_WORKING_SET = 16
 
 
@@ -65,6 +67,7 @@ def quasi_newton(problem: Problem, like: Array) -> Method:
     """With one covariance for all lanes, which each corrects by BFGS from its last few steps."""
     covariance = problem.pooled_covariance()
     covariance = jnp.pad(covariance, (0, 1)).at[-1, -1].set(1)
+    signs = jnp.tile(jnp.array([1, -1], like.dtype), _DEPTH)
 
     def turn(history: _Secants, old: Point, new: Point) -> tuple[_Secants, Array]:
         newest = _Secants(new.x - old.x, new.extra.gradient - old.extra.gradient)
@@ -76,27 +79,20 @@ def quasi_newton(problem: Problem, like: Array) -> Method:
             seen = step if len(step) == 1 else step - 0.99 * step.mean(axis=0)
             return new.extra.curvature * matmul(seen, covariance) + problem.ridge * step
 
-        def corrected(added: Array, removed: Array, step: Array) -> Array:
-            def along(vectors: Array) -> Array:
-                return jnp.sum(
-                    jnp.sum(vectors * step, axis=(1, 2), keepdims=True) * vectors, axis=0
-                )
+        # Each remembered step adds one outer product to the Hessian, and takes another away.
+        def corrected(vectors: Array, step: Array) -> Array:
+            along = signs * matmul(vectors, step.ravel())
+            return plain(step) + matmul(along, vectors).reshape(step.shape)
 
-            return plain(step) + along(added) - along(removed)
-
-        def update(i: Array, pair: tuple[Array, Array]) -> tuple[Array, Array]:
-            added, removed = pair
+        def update(i: Array, vectors: Array) -> Array:
             step = history.step[i]
-            image = corrected(added, removed, step)
-            sound = inner(step, image) > 0
-            gained = history.change[i] * lax.rsqrt(or_one(inner(step, history.change[i])))
-            lost = image * lax.rsqrt(or_one(inner(step, image)))
-            return added.at[i].set(jnp.where(sound, gained, 0)), removed.at[i].set(
-                jnp.where(sound, lost, 0)
-            )
+            pair = jnp.stack([history.change[i], corrected(vectors, step)]).reshape(2, -1)
+            curvatures = matmul(pair, step.ravel())
+            pair = jnp.where(jnp.all(curvatures > 0), pair * lax.rsqrt(curvatures)[:, None], 0)
+            return lax.dynamic_update_slice_in_dim(vectors, pair, 2 * i, axis=0)
 
-        blank = jnp.zeros_like(history.step)
-        times = functools.partial(corrected, *lax.fori_loop(0, _DEPTH, update, (blank, blank)))
+        vectors = lax.fori_loop(0, _DEPTH, update, jnp.zeros((len(signs), like.size), like.dtype))
+        times = functools.partial(corrected, vectors)
         diagonal = new.extra.curvature * diagonal_of(covariance) + problem.ridge
         return history, _step(problem, new, Curvature(times, diagonal))
 
@@ -104,10 +100,20 @@ def quasi_newton(problem: Problem, like: Array) -> Method:
     return Method(_Secants(blank, blank), turn)
 
 
-def on_working_set(problem: Problem) -> Method:
-    """With the exact Hessian of only the columns that are in use, or most nearly so.
+def matrix_free(problem: Problem) -> Method:
+    """With the exact Hessian, which is never formed."""
 
-    It is never formed. Lanes that have the same weights share their columns, and so a product.
+    def turn(memory: None, _: Point, new: Point) -> tuple[None, Array]:
+        tol = jnp.maximum(new.tol / 2, _FORCING * new.error)
+        return memory, _step_on(problem, new, None, tol, new.error > new.tol)
+
+    return Method(None, turn)
+
+
+def on_working_set(problem: Problem) -> Method:
+    """``matrix_free``, on only the columns that are in use or most nearly so.
+
+    Lanes that have the same weights share their columns, and so a product.
     """
 
     def turn(memory: None, _: Point, new: Point) -> tuple[None, Array]:
@@ -126,6 +132,14 @@ def _step(problem: Problem, point: Point, curvature: Curvature) -> Array:
 
 def _working_set_step(shared: tuple[Array, Array], problem: Problem, point: Point) -> Array:
     needed = point.error > point.tol
+    return if_any_lane(
+        needed, lambda: _choose_and_step(shared, problem, point, needed), jnp.zeros_like(point.x)
+    )
+
+
+def _choose_and_step(
+    shared: tuple[Array, Array], problem: Problem, point: Point, needed: Array
+) -> Array:
     kinks = problem.kinks
     gradient = point.extra.gradient
     # It is negative for a column that is content at 0, and the more so the safer that is.
@@ -134,7 +148,7 @@ def _working_set_step(shared: tuple[Array, Array], problem: Problem, point: Poin
     in_use = kinks.is_active(point.x).any(axis=0)[:-1]
     worst_unused = jnp.where(in_use, -jnp.inf, excess).max()
     # Every lane's worst column is taken, so that every lane makes progress.
-    is_worst = jnp.arange(len(excess)) == jnp.where(in_use, -jnp.inf, excess).argmax()
+    is_worst = (excess >= worst_unused) & (excess > 0)
     required = pool(jnp.where(needed & (in_use | is_worst), 1.0, 0.0), sharing=shared) > 0
     priority = jnp.where(required, jnp.inf, pool(jnp.where(needed, excess, 0), sharing=shared))
 
@@ -146,19 +160,20 @@ def _working_set_step(shared: tuple[Array, Array], problem: Problem, point: Poin
         chosen = None if size is None else lax.top_k(priority, size)[1]
         return _step_on(problem, point, chosen, tol, needed)
 
-    sizes = _working_set_sizes(len(excess))
-    room_wanted = 1.25 * required.sum() + 16
+    sizes = _working_set_sizes(*problem.design.shape)
+    in_play = required.sum()
+    room_wanted = in_play + jnp.clip(in_play // 4, _SPARE_COLUMNS, 4 * _SPARE_COLUMNS)
     too_small = [any_lane(room_wanted > size) for size in sizes]
-    branch = jnp.where(any_lane(needed), 1 + jnp.count_nonzero(jnp.array(too_small)), 0)
     branches = [functools.partial(on_columns, size) for size in (*sizes, None)]
-    return lax.switch(branch, [lambda: jnp.zeros_like(point.x), *branches])
+    return lax.switch(jnp.count_nonzero(jnp.array(too_small, bool)), branches)
 
 
-def _working_set_sizes(columns: int) -> list[int]:
-    """Past the last, all the columns are used."""
-    growth = max(_WORKING_SET_GROWTH, (columns / _SMALLEST_WORKING_SET) ** (1 / _MOST_SIZES))
-    sizes = [round(_SMALLEST_WORKING_SET * growth**i) for i in range(_MOST_SIZES)]
-    return [size for size in sizes if 2.5 * size < columns]
+def _working_set_sizes(rows: int, columns: int) -> list[int]:
+    """Past the last, all the columns are used. One holds all that a lasso can keep: one a row."""
+    enough = 1.3 * rows + _SPARE_COLUMNS
+    below = max(math.ceil(math.log(enough / _SMALLEST_WORKING_SET, _WORKING_SET_GROWTH)), 0)
+    sizes = [*np.geomspace(enough, _SMALLEST_WORKING_SET, below + 1)[::-1], 3 * enough]
+    return [math.ceil(size) for size in sizes if 2.5 * size < columns]
 
 
 def _step_on(
@@ -167,18 +182,22 @@ def _step_on(
     """The step that moves only the intercept and these columns, among which are all in use."""
     rows = problem.design.rows
     likelihood = problem.objective.likelihood
-    columns = problem.movable(problem.design.columns(chosen, problem.centre).T).T
+    columns = problem.movable(problem.design.columns(chosen, problem.centre))
     places = slice(None) if chosen is None else jnp.append(chosen, len(problem.centre))
     x = point.x[:, places]
     ridge = problem.ridge[places]
     shares = rows.weights / rows.total
-    curvature = row_curvatures(likelihood, matmul(x, columns), rows.y, rows.weights)
+
+    # Without the barrier, XLA transposes them again at every step.
+    transposed = lax.optimization_barrier(columns.T)
+
+    curvature = row_curvatures(likelihood, matmul(x, transposed), rows.y, rows.weights)
 
     def times(step: Array) -> Array:
-        by_row = shares * likelihood.curvature_times(curvature, matmul(step, columns))
-        return einsum("kn,dn->kd", by_row, columns) + ridge * step
+        by_row = shares * likelihood.curvature_times(curvature, matmul(step, transposed))
+        return matmul(by_row, columns) + ridge * step
 
-    diagonal = einsum("kn,dn->kd", shares * likelihood.own_curvature(curvature), columns**2) + ridge
+    diagonal = matmul(shares * likelihood.own_curvature(curvature), columns**2) + ridge
     kinks = jax.tree.map(lambda slopes: slopes[places], problem.kinks)
     gradient = point.extra.gradient[:, places]
     tols = tol * problem.scale[places]

@@ -95,6 +95,12 @@ def newton_is_cheap(objective: Objective, size: int) -> bool:
     return len(objective.rows.weights) <= _most_newton_rows(size)
 
 
+def has_covariance(shape: tuple[int, ...]) -> bool:
+    """Whether, under an L1 penalty, a table's covariance is small enough to be worth forming."""
+    rows, columns = shape
+    return columns <= min(rows, _WIDEST_COVARIANCE)
+
+
 def is_unfinished(fit: Fit) -> bool:
     """A ``Spec``'s ``needs_fallback``, for a fit that holds its attempt."""
     return bool(checks.concrete(fit.info["attempt"].unfinished).any())
@@ -136,13 +142,12 @@ def _together(objective: Objective, start: Coefficients, stop: Stopping, valid: 
         return Attempt(found, unfinished=jnp.array(False))
 
     problem = Problem.of(objective, shared_shift=True)
-    n, d = problem.design.shape
     theta = problem.to_theta(start)
     passes: int | None
     if objective.penalty.l1 is None:
         method = _lbfgs(problem, theta)
         passes = 40 + size if size <= LARGEST_HESSIAN else None
-    elif d <= min(n, _WIDEST_COVARIANCE):
+    elif has_covariance(problem.design.shape):
         method = proximal.quasi_newton(problem, theta)
         passes = _MOST_SHARED_PROXIMAL_STEPS
     else:
@@ -162,7 +167,7 @@ def _by_newton(objective: Objective, start: Coefficients, stop: Stopping, valid:
     theta = problem.to_theta(start)
     if objective.penalty.l1 is not None:
         has_hessian = theta.size <= _LARGEST_PROXIMAL_HESSIAN
-        method = proximal.newton(problem) if has_hessian else proximal.on_working_set(problem)
+        method = proximal.newton(problem) if has_hessian else proximal.matrix_free(problem)
     elif theta.size <= LARGEST_HESSIAN:
         method = newton(problem.hessian, theta)
     else:

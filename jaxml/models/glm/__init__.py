@@ -98,8 +98,9 @@ def gradient(
 ) -> Params:
     """The gradient of :func:`loss`, derived by hand and shaped like ``params``.
 
-    With ``r = mu ** (1 - power) * (mu - y)``, it is ``(X.T @ (w r) + lam coef + l1 sign(coef)) / m``
-    for ``coef`` and ``sum(w r) / m`` for ``intercept``. Poisson's power is 1, and Gamma's 2.
+    With ``r = mu ** (1 - power) * (mu - y)``, where Poisson's power is 1 and Gamma's 2, it is
+    ``(X.T @ (w r) + lam coef + l1 sign(coef)) / m`` for ``coef`` and ``sum(w r) / m`` for
+    ``intercept``.
     """
     return door.run_gradient(
         SPEC, _gradient, params, X, y, weights, exposure=exposure, lam=lam, l1=l1

@@ -1,8 +1,9 @@
-"""Least squares, ridge and robust regression.
+"""Least squares, ridge, the lasso and robust regression.
 
 With ``m = sum(w)``, the objective is::
 
-    J = sum_i w_i |x_i @ coef + intercept - y_i|^2 / 2m  +  sum_j lam_j |coef_j|^2 / 2m
+    J = sum_i w_i |x_i @ coef + intercept - y_i|^2 / 2m
+        + sum_j (lam_j coef_j^2 / 2 + l1_j |coef_j|) / m
 
 For robust regression, Huber's loss replaces ``r^2 / 2`` by ``huber (|r| - huber / 2)`` wherever an
 error ``r`` is larger than ``huber``.
@@ -15,27 +16,24 @@ error ``r`` is larger than ``huber``.
 
 import dataclasses
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxml.core import checks, door, programs
 from jaxml.core.cells import Layout
 from jaxml.core.containers import STATIC, container
-from jaxml.core.fit import Fit, Status, failed, nan_where, status_of
-from jaxml.core.implicit import differentiable
+from jaxml.core.fit import Fit
 from jaxml.core.inputs import Data, as_numbers, cast
-from jaxml.core.lanes import if_any_lane
 from jaxml.core.options import Flag, Number
 from jaxml.core.padding import same_route_up_to
-from jaxml.core.reading import Job, job_checks, read_job
-from jaxml.core.rows import weigh
+from jaxml.core.reading import read_job
 from jaxml.core.spec import FoldFits, Options, Spec, Target
-from jaxml.core.types import MethodLike, PyTree, ScalarLike, TableLike, VectorLike
+from jaxml.core.types import LaterOption, MethodLike, PyTree, ScalarLike, TableLike, VectorLike
 from jaxml.models import _affine, _affine_descent
-from jaxml.models._likelihood import Terms, error_terms
-from jaxml.models.linear import _blocks, _derivative, _gram, _leave_one_out, _path, _solver
+from jaxml.models._engine import solver
+from jaxml.models._engine.solver import Stopping
+from jaxml.models.linear import _blocks, _fitting, _folds, _leave_one_out, _path, _solver
+from jaxml.models.linear._lasso import Lasso
 from jaxml.models.linear._penalty import TargetPenalty, refuse_other_targets
 from jaxml.models.linear._stream import fit_stream
 from jaxml.optimize.settings import Settings, refuse_without_method
@@ -51,6 +49,8 @@ __all__ = [
     "loss",
     "predict",
 ]
+
+_MAX_ITER = 5000
 
 
 @container("linear.Params")
@@ -84,12 +84,13 @@ def loss(
     weights: VectorLike | None = None,
     lam: VectorLike = 0.0,
     huber: ScalarLike | None = None,
+    l1: VectorLike | None = None,
 ) -> Array:
     """The objective ``J``, a scalar. By default it is half the mean squared error.
 
     ``X`` has shape ``(n, d)``.
     """
-    return door.run_loss(SPEC, _loss, params, X, y, weights, lam=lam, huber=huber)
+    return door.run_loss(SPEC, _loss, params, X, y, weights, lam=lam, huber=huber, l1=l1)
 
 
 def gradient(
@@ -100,13 +101,15 @@ def gradient(
     weights: VectorLike | None = None,
     lam: VectorLike = 0.0,
     huber: ScalarLike | None = None,
+    l1: VectorLike | None = None,
 ) -> Params:
     """The gradient of :func:`loss`, derived by hand and shaped like ``params``.
 
     With ``r = X @ coef + intercept - y``, clipped to ``huber``, it is
-    ``(X.T @ (w r) + lam coef) / m`` for ``coef`` and ``sum(w r) / m`` for ``intercept``.
+    ``(X.T @ (w r) + lam coef + l1 sign(coef)) / m`` for ``coef`` and ``sum(w r) / m`` for
+    ``intercept``.
     """
-    return door.run_gradient(SPEC, _gradient, params, X, y, weights, lam=lam, huber=huber)
+    return door.run_gradient(SPEC, _gradient, params, X, y, weights, lam=lam, huber=huber, l1=l1)
 
 
 def fit(
@@ -124,8 +127,10 @@ def fit(
     tol: ScalarLike | None = None,
     max_iter: ScalarLike | None = None,
     history: bool | str = False,
+    l1: VectorLike | None = None,
+    positive: bool = False,
 ) -> Fit[Params]:
-    """Minimise ``J``, exactly unless ``huber`` or ``method`` is given.
+    """Minimise ``J``, exactly unless ``l1``, ``positive``, ``huber`` or ``method`` is given.
 
     Where several answers tie, the exact solver gives the one whose ``coef`` has the least norm.
 
@@ -133,18 +138,23 @@ def fit(
         X: Shape ``(n, d)``, in any units. ``d`` may exceed ``n``.
         y: Shape ``(n,)``, or ``(n, targets)``.
         weights: Shape ``(n,)``. A weight of 2 is a repeated row, and of 0 a deleted one.
-        lam: The penalty, a scalar or shape ``(d,)``. It is scikit-learn's ``alpha``. To differ
-            by target it has the shape ``(1, targets)`` or ``(d, targets)``.
+        lam: The L2 penalty, a scalar or shape ``(d,)``. It is Ridge's ``alpha`` in scikit-learn.
+            To differ by target it has the shape ``(1, targets)`` or ``(d, targets)``.
+        l1: The L1 penalty, of any of those shapes, which sets some coefficients to exactly 0.
+            Lasso's ``alpha`` is ``l1 / m``.
+        positive: Whether no coefficient may be negative.
         fit_intercept: If False, the intercept is 0.
         huber: The size of error, in the units of ``y``, past which a row pulls no harder.
         method: Descend by any method of :func:`jaxml.optimize.minimize`. With a learning rate it
             steps in the user's units; otherwise on centred columns of unit size.
         init: Parameters to descend from; zeros by default.
-        learning_rate, stop, tol, max_iter, history: As for ``minimize``.
+        learning_rate, stop, tol, max_iter, history: As for ``minimize``. With ``l1`` or
+            ``positive``, ``tol`` bounds the optimality conditions, for ``y`` and columns of about
+            unit size; by default it is near their rounding error.
 
     Returns:
-        A fit that is differentiable with respect to ``X``, ``y``, ``weights``, ``lam`` and
-        ``huber``. From the exact solver, ``info["used_qr"]`` says whether the columns were too
+        A fit that is differentiable with respect to ``X``, ``y``, ``weights``, the penalties
+        and ``huber``. From the exact solver, ``info["used_qr"]`` says whether the columns were too
         nearly dependent for the Gram route.
     """
     return _blocks.run_fit(
@@ -162,6 +172,8 @@ def fit(
         tol=tol,
         max_iter=max_iter,
         history=history,
+        l1=l1,
+        positive=positive,
     )
 
 
@@ -199,12 +211,14 @@ def fit_folds(
     *,
     lam: VectorLike = 0.0,
     fit_intercept: bool = True,
+    l1: VectorLike | None = None,
+    positive: bool = False,
     **descent: PyTree,
 ) -> FoldFits | None:
     """The hook through which ``sweep`` fits and scores disjoint folds from one pass over the data.
 
     Args:
-        X, y, lam, fit_intercept, descent: As for :func:`fit`.
+        X, y, lam, fit_intercept, l1, positive, descent: As for :func:`fit`.
         train, test: Each fold's weights, shape ``(folds, n)``.
         members: Each fold's test rows, padded with -1. Folds after the last hold nothing out.
 
@@ -212,161 +226,104 @@ def fit_folds(
         For each fold its fit, its training and test losses, and whether these can be trusted; if
         any cannot, ``sweep`` starts again with :func:`fit`. None for wide data or a descent.
     """
-    options = {"lam": lam, "fit_intercept": fit_intercept}
-    job = read_job(_EXACT, X, y, test.sum(axis=0), options)
-    refuse_other_targets(job.data.y, lam=job.planned["lam"])
-    if descent or _solver.is_wide(job.data.X):
+    options = {"lam": lam, "l1": l1, "positive": positive, "fit_intercept": fit_intercept}
+    if descent.keys() - {"tol", "max_iter"} or (descent and l1 is None and not positive):
+        return None
+    job = read_job(SPEC, X, y, test.sum(axis=0), options | descent)
+    if not _folds.can_share(job):
         return None
     dtype = job.data.X.dtype
     train = cast(as_numbers("train", train), dtype)
     test = cast(as_numbers("test", test), dtype)
-    return programs.run(_fit_folds, job, train, test, as_numbers("members", members))
-
-
-def _fit_folds(job: Job, train: Array, test: Array, members: Array) -> FoldFits:
-    data = job.data
-    lam = job.planned["lam"]
-    fit_intercept = job.planned["fit_intercept"]
-    rows, y_shift = _solver.prepare(data, fit_intercept)
-    kept, held_out = _gram.fold_moments(rows, y_shift, members, len(train))
-
-    def passes(fold: Data) -> Array:
-        return checks.passes(job_checks(_EXACT, dataclasses.replace(job, data=fold)))
-
-    def one_fold(
-        train: Array, test: Array, kept: _gram.Moments, held_out: _gram.Moments
-    ) -> FoldFits:
-        training = data._replace(weights=train)
-        testing = data._replace(weights=test)
-        valid = passes(training)
-        found = _solver.solve_fold(training, rows.shift, kept, lam.T, valid, fit_intercept)
-        result = _as_fit(found, data.y, valid)
-
-        # The held-out error comes from the fold's moments, unless they cancel too far.
-        error, accurate = _gram.squared_error(held_out, found.coef, found.offset)
-        needs_a_pass = ~failed(result.status) & test.any() & ~accurate
-        no_penalty = jnp.zeros((), lam.dtype)
-        test_loss = if_any_lane(
-            needs_a_pass, lambda: _loss(result.params, testing, no_penalty), error.sum() / 2
-        )
-        test_loss = nan_where(~passes(testing), test_loss)
-        return FoldFits(result, found.error.sum() / 2, test_loss, trusted=~found.used_qr)
-
-    return jax.vmap(one_fold)(train, test, kept, held_out)
-
-
-def _terms(scores: Array, y: Array, huber: Array | None) -> Terms:
-    terms = error_terms(jnp.atleast_2d(scores), y, huber)
-    return terms._replace(residual=terms.residual.reshape(scores.shape))
+    return programs.run(_folds.fit_folds, SPEC, job, train, test, as_numbers("members", members))
 
 
 def _predict(params: Params, X: Array) -> Array:
     return _affine.scores(params, X).T
 
 
-def _loss(params: Params, data: Data, lam: Array, huber: Array | None = None) -> Array:
-    refuse_other_targets(data.y, lam=lam)
-    return _affine.objective(lambda z, y: _terms(z, y, huber).loss, params, data, lam)
+def _loss(params: Params, data: Data, **options: PyTree) -> Array:
+    value, _ = _fitting.value_and_gradient(params, data, **options)
+    return value
 
 
-def _gradient(params: Params, data: Data, lam: Array, huber: Array | None) -> Params:
-    refuse_other_targets(data.y, lam=lam)
-    return _affine.objective_gradient(lambda z, y: _terms(z, y, huber).residual, params, data, lam)
+def _gradient(params: Params, data: Data, **options: PyTree) -> Params:
+    _, slopes = _fitting.value_and_gradient(params, data, **options)
+    return slopes
 
 
 def _solve(data: Data, valid: Array, fallback: bool, **options: PyTree) -> Fit[Params]:
+    if "lasso" in options:
+        return _fitting.by_lasso(data, valid, **options)
     if "settings" in options:
-        return _by_descent(data, valid, **options)
-    return _exactly(data, valid, may_use_qr=fallback, **options)
-
-
-def _by_descent(
-    data: Data,
-    valid: Array,
-    lam: Array,
-    huber: Array | None,
-    start: Params,
-    settings: Settings,
-    formulation: _affine_descent.Formulation,
-) -> Fit[Params]:
-    rows, y_shift = _solver.prepare(lax.stop_gradient(data), formulation.fit_intercept)
-    spread = jnp.sqrt(rows.mean(lambda _, y, w: weigh(w[:, None], (y - y_shift) ** 2).sum()))
-    large_residual = spread if huber is None else jnp.minimum(spread, huber)
-    return _affine_descent.fit(
-        formulation, start, data, lam, settings, valid, large_residual, (huber,)
-    )
-
-
-def _exactly(
-    data: Data, valid: Array, lam: Array, fit_intercept: bool, may_use_qr: bool
-) -> Fit[Params]:
-    lam = lam.T  # The solvers hold the targets first.
-    frozen_data, frozen_lam = lax.stop_gradient((data, lam))
-    found = _solver.solve(frozen_data, checks.opaque(frozen_lam), valid, fit_intercept, may_use_qr)
-    result = _as_fit(found, data.y, valid)
-
-    def rebuild(found: _gram.RidgeSolution, inputs: tuple[Data, Array]) -> tuple[Params, Array]:
-        data, lam = inputs
-        coef, intercept, value = _derivative.rebuild(found, data, lam, fit_intercept)
-        return _as_params(coef, intercept, data.y), value
-
-    answer = (result.params, result.loss)
-    params, value = differentiable(rebuild, answer, result.converged, found, (data, lam))
-    return dataclasses.replace(result, params=params, loss=value)
-
-
-def _as_fit(found: _gram.RidgeSolution, y: Array, valid: Array) -> Fit[Params]:
-    answer = (_as_params(found.coef, found.intercept, y), found.objective)
-    ending = jnp.where(checks.all_finite(answer), Status.CONVERGED, Status.DIVERGED)
-    status = status_of(valid, ending)
-    params, value = nan_where(failed(status), answer)
-    return Fit(params, value, jnp.int32(1), status, {"used_qr": found.used_qr})
-
-
-def _as_params(coef: Array, intercept: Array, y: Array) -> Params:
-    return Params(coef.T, intercept) if y.ndim == 2 else Params(coef[0], intercept[0])
+        return _fitting.by_descent(data, valid, **options)
+    return _fitting.exactly(data, valid, may_use_qr=fallback, **options)
 
 
 def _plan(
     data: Data,
     lam: Array,
+    l1: Array | None,
+    positive: bool,
     fit_intercept: bool,
-    huber: Array | None,
-    method: MethodLike | None,
-    init: Params | None,
-    **descent: PyTree,
+    huber: Array | None = None,
+    method: MethodLike | None = None,
+    init: Params | None = None,
+    learning_rate: ScalarLike | None = None,
+    stop: str | None = "gradient",
+    tol: ScalarLike | None = None,
+    max_iter: ScalarLike | None = None,
+    history: bool | str = False,
 ) -> Options:
-    refuse_other_targets(data.y, lam=lam)
-    if method is None and huber is None:
-        refuse_without_method(**descent, init=init)
+    refuse_other_targets(data.y, lam=lam, l1=l1)
+    penalty = _affine.as_penalty(lam, l1, positive, method)
+    if penalty.l1 is None and method is None and huber is None:
+        # A path that ends at an l1 of 0 may still pass what its other fits need.
+        unheeded = {"tol": tol, "max_iter": max_iter, "init": init} if l1 is None else {}
+        refuse_without_method(learning_rate, stop, history, **unheeded)
         exact = {"lam": lam, "fit_intercept": fit_intercept}
         # Most tables never need QR, which is half of the compilation. These always do.
         singular = _solver.is_wide(data.X) and isinstance(lam, np.ndarray) and not lam.all()
         return exact | {"fallback": True} if singular else exact
 
     dtype = data.X.dtype
-    if descent["max_iter"] is None:
-        descent["max_iter"] = 5000
+    start = _affine.as_start(init, Params, (data.X.shape[1], *data.y.shape[1:]), dtype)
+    max_iter = _MAX_ITER if max_iter is None else max_iter
+    if penalty.l1 is not None:
+        refuse_without_method(learning_rate, stop, history)
+        lasso = Lasso(penalty, huber, start, Stopping.of(dtype, tol, max_iter), fit_intercept)
+        return {"lasso": lasso, "fallback": False}
+    chosen = "lbfgs" if method is None else method
+    settings = Settings.of(dtype, chosen, learning_rate, stop, tol, max_iter, history)
     return {
         "lam": lam,
         "huber": huber,
-        "settings": Settings.of(dtype, "lbfgs" if method is None else method, **descent),
-        "start": _affine.as_start(init, Params, (data.X.shape[1], *data.y.shape[1:]), dtype),
-        "formulation": _affine_descent.Formulation(
-            error_terms, fit_intercept, whiten=method is None
-        ),
+        "settings": settings,
+        "start": start,
+        "formulation": _affine_descent.Formulation(fit_intercept, whiten=method is None),
         "fallback": False,
     }
 
 
 def _fit_checks(data: Data, **planned: PyTree) -> list[checks.Check]:
+    if lasso := planned.get("lasso"):
+        return [*lasso.stop.checks(), *_affine.start_checks(lasso.start)]
     if "settings" not in planned:
         return []
     return [*planned["settings"].checks(), *_affine.start_checks(planned["start"])]
 
 
-def _most_rows(shape: tuple[int, int], **_: PyTree) -> int | None:
+def _most_rows(
+    shape: tuple[int, int],
+    l1: PyTree = None,
+    positive: bool = False,
+    huber: PyTree = None,
+    **_: PyTree,
+) -> int | None:
     rows, columns = shape
+    may_use_engine = (l1 is not None or positive) and (huber is not None or columns > rows)
+    if may_use_engine:
+        return solver.most_rows(shape, outputs=1)
     return same_route_up_to(rows, columns - 1)  # A wide table stays wide.
 
 
@@ -388,6 +345,8 @@ SPEC = Spec(
     target=Target.VALUES,
     options={
         "lam": TargetPenalty(path=_path.fold_errors),
+        "l1": TargetPenalty(optional=True),
+        LaterOption("positive"): Flag(),
         "fit_intercept": Flag(),
         "huber": Number(_exceeds_zero, optional=True),
         **_affine.DESCENT_OPTIONS,
@@ -402,5 +361,6 @@ SPEC = Spec(
 )
 STATIC_OPTIONS = SPEC.static_options
 
-_EXACT = dataclasses.replace(SPEC, plan=None)
-_LEAVE_ONE_OUT = dataclasses.replace(_EXACT, options={"lam": Number(), "fit_intercept": Flag()})
+_LEAVE_ONE_OUT = dataclasses.replace(
+    SPEC, plan=None, options={"lam": Number(), "fit_intercept": Flag()}
+)

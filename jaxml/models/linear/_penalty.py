@@ -61,10 +61,10 @@ class TargetPenalty(Number):
         return cast(np.asarray(array), sizes.dtype)
 
 
-def refuse_other_targets(y: Array, **penalties: Array) -> None:
+def refuse_other_targets(y: Array, **penalties: Array | None) -> None:
     """Refuse a matrix that does not have a column for each target."""
     for name, value in penalties.items():
-        if value.ndim == 2 and value.shape[1:] != y.shape[1:]:
+        if value is not None and value.ndim == 2 and value.shape[1:] != y.shape[1:]:
             targets = f"{y.shape[1]} targets" if y.ndim == 2 else "no axis of targets"
             raise ValueError(
                 f"{name} has shape {value.shape}, but y has {targets}. A matrix needs a column for "

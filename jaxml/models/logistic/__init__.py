@@ -27,7 +27,7 @@ from jaxml.core.fit import Fit, params_of
 from jaxml.core.inputs import Data, as_choice, as_count
 from jaxml.core.options import N_CLASSES, PENALTY, Choice, Flag, Number
 from jaxml.core.spec import Options, Spec, Target
-from jaxml.core.types import MethodLike, PyTree, ScalarLike, TableLike, VectorLike
+from jaxml.core.types import LaterOption, MethodLike, PyTree, ScalarLike, TableLike, VectorLike
 from jaxml.models import _affine
 from jaxml.models._engine import solver
 from jaxml.models._engine.penalty import Penalty
@@ -300,7 +300,7 @@ SPEC = Spec(
     options={
         "lam": PENALTY,
         "l1": _affine.L1,
-        "fit_intercept": Flag(),
+        LaterOption("fit_intercept"): Flag(),
         "n_classes": N_CLASSES,
         "multiclass": Choice(MULTICLASS),
         **_affine.DESCENT_OPTIONS,

@@ -15,8 +15,7 @@ from jaxml.core.implicit import differentiable
 from jaxml.core.inputs import Data
 from jaxml.core.rows import Rows
 from jaxml.core.types import PyTree
-from jaxml.models import _new_descent as _affine_descent
-from jaxml.models import logistic
+from jaxml.models import _affine_descent, logistic
 from jaxml.models._engine import derivative, solver
 from jaxml.models._engine.penalty import Penalty
 from jaxml.models._engine.problem import Coefficients, Objective

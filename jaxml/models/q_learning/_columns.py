@@ -45,11 +45,16 @@ def in_standard_order(X: TableLike) -> TableLike:
         known_as = "terminated" if name in ("done", *_SYNONYMS_OF_DONE) else name
         if known_as != meaning and known_as in (*_BY_POSITION, *_OPTIONS, *_BOOKKEEPING):
             misplaced.append(f"{name!r} as {meaning}")
-    if misplaced:
-        warn(
-            f"X lacks one of the names {list(_NEEDED)}, so its columns are read by position: "
-            f"{', '.join(misplaced)}. Rename them."
-        )
+    if not misplaced:
+        return log
+    problem = (
+        f"X lacks one of the names {list(_NEEDED)}, so its columns are read by position: "
+        f"{', '.join(misplaced)}. Rename them."
+    )
+    # One odd name may be a matter of taste, but two that have swapped places are a mistake.
+    if len(misplaced) > 1:
+        raise ValueError(problem)
+    warn(problem)
     return log
 
 

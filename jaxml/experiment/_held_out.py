@@ -127,8 +127,8 @@ def _warn_of_other_meanings(study: Study, y: VectorLike | None, method: str) -> 
         in_y = [label for label in distinct(y, encoder.missing) if label in encoder.classes]
         if in_y != [label for label in encoder.classes if label in in_y]:
             warn(
-                f"the columns are for the classes {encoder.classes!r:.200}, in the encoder's order, "
-                "which is not that of y. Pass them to a metric as labels=."
+                f"the columns are for the classes {encoder.classes!r:.200}, in the encoder's "
+                "order, which is not that of y. Pass them to a metric as labels=."
             )
 
 

@@ -15,8 +15,17 @@ from jaxml import (
     sgd,
 )
 from jaxml.core.fit import ConvergenceWarning, Fit, Status
-from jaxml.experiment import Splits, SweepResult, pipeline, sweep
+from jaxml.experiment import (
+    Splits,
+    SweepResult,
+    bootstrap,
+    fit_groups,
+    permutation_test,
+    pipeline,
+    sweep,
+)
 from jaxml.gradcheck import assert_gradient, check_gradient, numerical_gradient
+from jaxml.inference import Summary, summary
 from jaxml.storage import load, save
 
 __all__ = [
@@ -24,11 +33,14 @@ __all__ = [
     "Fit",
     "Splits",
     "Status",
+    "Summary",
     "SweepResult",
     "assert_gradient",
     "bayes",
+    "bootstrap",
     "check_gradient",
     "experiment",
+    "fit_groups",
     "gradcheck",
     "load",
     "metrics",
@@ -36,10 +48,12 @@ __all__ = [
     "numerical_gradient",
     "optimize",
     "parallel",
+    "permutation_test",
     "pipeline",
     "preprocessing",
     "save",
     "sgd",
+    "summary",
     "sweep",
 ]
 

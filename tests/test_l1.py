@@ -51,7 +51,7 @@ def test_hard_cases(r):
 
 
 def test_prostate(reference, published):
-    table = pd.read_csv(reference / "esl" / "prostate.data", sep="\t", index_col=0)
+    table = pd.read_csv(reference / "esl" / "prostate.data", sep=r"\s+", index_col=0)
     X = table.iloc[:, :8]
     fit = linear.fit((X - X.mean()) / X.std(), table.lpsa, weights=table.train == "T", l1=15)
     published("prostate.lasso", np.r_[fit.params.intercept, fit.params.coef])

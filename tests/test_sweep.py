@@ -231,7 +231,7 @@ def test_bad_data_are_named_not_reported_as_failed_lanes():
         ({"grid": {"lam": []}}, "must list one or more"),
         ({"grid": {"lam": range(10**9)}}, "the limit is 1,000,000"),
         ({"options": {"lam": 1}}, "both grid and options"),
-        ({"options": {"weights": 1}}, "argument of sweep itself"),
+        ({"options": {"weights": 1}}, "argument of the call itself"),
         ({"y": None}, "needs targets"),
         ({"cv": 1}, "at least 2"),
         ({"cv": 104}, "only 103 rows"),

@@ -327,6 +327,13 @@ def as_count(name: str, value: PyTree, least: int) -> int:
     return int(value)
 
 
+def as_confidence(value: PyTree) -> float:
+    """The level of an interval that is found on the host."""
+    if not isinstance(value, numbers.Real) or not 0 < float(value) < 1:
+        raise ValueError(f"confidence must lie between 0 and 1, such as 0.95, not {value!r}.")
+    return float(value)
+
+
 def as_choice(name: str, value: object, choices: Collection[C]) -> C:
     """A static option that picks code."""
     if isinstance(value, str | bool | np.bool_) and value in choices:

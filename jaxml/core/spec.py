@@ -83,6 +83,7 @@ class Spec(NamedOnce, Generic[P]):
             predicting rarely compiles either.
         most_queries: From the same to the most new rows that padding may make, if each is costly.
         fit_folds: A quicker way to fit and score disjoint folds, as ``linear.fit_folds``.
+        arbitrary: What equally good fits differ in, so that their parameters cannot be compared.
         keeps_rows: Whether the parameters hold the training rows.
         lanes_take_turns: Whether an extra lane costs a whole fit.
         runs_long: Whether even a small table takes thousands of steps, which repay a slow compiler.
@@ -107,6 +108,7 @@ class Spec(NamedOnce, Generic[P]):
     pad_params: Callable[[P, int], P] | None = None
     most_queries: Callable[[P, int], int | None] | None = None
     fit_folds: Callable[..., FoldFits | None] | None = None
+    arbitrary: str = ""
     keeps_rows: bool = False
     lanes_take_turns: bool = False
     runs_long: bool = False

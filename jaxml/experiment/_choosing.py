@@ -100,14 +100,28 @@ def require_winner(
     scores = result.scores[result.best_index]
     has_no_score = ~np.isfinite(scores) & ~result.undefined.get(result.metric, np.False_)
     fold = int((failed(status) | has_no_score).argmax())
-    [train], [test] = folds.weights_of(np.array([first_fold + fold]))
-    study.explain(result.best, folds.weights * ((train > 0) | (test > 0)))
-    if failed(status[fold]):
-        cause = failure(study, result.best, Status(status[fold]), train)
-    else:
-        cause = f"{result.metric} is {scores[fold]}{_why_not_finite(study, result, train, test)}"
+    ending = Status(status[fold])
+    place = first_fold + fold
+    cause = fold_failure(study, result.best, result.metric, folds, place, ending, scores[fold])
     setting = f", with {result.best}" if result.best else ""
     raise ValueError(f"no setting can win. On fold {fold}{where}{setting}, {cause}.")
+
+
+def fold_failure(
+    study: Study,
+    setting: dict[str, object],
+    metric: str,
+    folds: Folds,
+    fold: int,
+    status: Status,
+    score: float,
+) -> str:
+    """Why a fold has no score. Bad input raises the model's own error."""
+    [train], [test] = folds.weights_of(np.array([fold]))
+    study.explain(setting, folds.weights * ((train > 0) | (test > 0)))
+    if failed(status):
+        return failure(study, setting, status, train)
+    return f"{metric} is {score}{_why_not_finite(study, metric, train, test)}"
 
 
 def failure(study: Study, setting: dict[str, object], status: Status, train: np.ndarray) -> str:
@@ -131,20 +145,20 @@ def warn_if_short(subject: str, status: np.ndarray) -> None:
         )
 
 
-def _why_not_finite(study: Study, result: SweepResult, train: np.ndarray, test: np.ndarray) -> str:
+def _why_not_finite(study: Study, metric: str, train: np.ndarray, test: np.ndarray) -> str:
     classes = study.sample.classes
     if classes is not None:
         unseen = np.setdiff1d(classes[test > 0], classes[train > 0])
         if unseen.size:
             return f", as class {unseen[0]:g} is held out but has no training row"
         absent = np.setdiff1d(np.arange(classes.max() + 1), classes)
-        if absent.size and result.metric == "roc_auc":
+        if absent.size and metric == "roc_auc":
             return f", as no row at all is of class {absent[0]:g}; drop any unused category"
-        is_binary_metric = result.metric in ("precision", "recall", "f1")
+        is_binary_metric = metric in ("precision", "recall", "f1")
         if is_binary_metric and classes.max() > 1:
-            return f", as there are more than two classes; use '{result.metric}_macro'"
-    if result.metric.endswith("deviance"):
+            return f", as there are more than two classes; use '{metric}_macro'"
+    if metric.endswith("deviance"):
         return ", as it needs predictions above 0, and targets above 0 (or, for Poisson, at 0)"
-    if result.metric in ("silhouette", "davies_bouldin"):
+    if metric in ("silhouette", "davies_bouldin"):
         return ", as it needs held-out rows in two or more clusters, and more rows than clusters"
     return f" on {np.count_nonzero(test)} held-out rows, although the fit did not fail"

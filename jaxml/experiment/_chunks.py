@@ -10,14 +10,14 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxml.core import programs
+from jaxml.core import padding, programs
 from jaxml.core.devices import on_cpu
 from jaxml.experiment._class_weights import ClassWeights
 from jaxml.experiment._finished import Finished
 from jaxml.experiment._grid import Group
 from jaxml.experiment._lanes import ChunkProgram, Inputs, Lanes, Measure, Task, fit_lanes
 from jaxml.experiment._pace import Pace
-from jaxml.experiment._splits import Folds
+from jaxml.experiment._splits import Scheme
 from jaxml.storage.checkpoint import Checkpoint
 
 # Up to this many folds stay together in every chunk, which lets a model's hook see them all.
@@ -28,6 +28,7 @@ _TINY_JOB = 2**21
 _COARSE_SETTINGS = (7, 14, 28, 56, 112)
 # Otherwise they add at most this share.
 _SPARE_SHARE = 0.05
+_MOST_RESULT_BYTES = 2**33
 
 
 def most_lanes() -> int:
@@ -48,17 +49,19 @@ class GroupRun:
     """The lanes that share one program. Each repeat of a setting counts as a setting here.
 
     Attributes:
+        prefix: Tells its records in a checkpoint from those of the run's other schemes.
         use_hook: Whether to try the model's ``fit_folds``.
     """
 
     task: Task
-    measure: Measure
+    measure: Measure | None
     group: Group
-    X: Array
+    X: Array | None
     y: Array | None
     keys: Array | None
-    folds: Folds
+    folds: Scheme
     class_weights: ClassWeights | None
+    prefix: str = ""
     use_hook: bool = True
 
     @property
@@ -82,7 +85,7 @@ class GroupRun:
 
     def results(self, budget: float, saved: Checkpoint, advance: Callable[[int], object]) -> Lanes:
         """Every lane, on the host, with the leading axes ``(settings, repeats, folds)``."""
-        name = f"{self.group.settings[0]} {self.hooked}"
+        name = f"{self.prefix}{self.group.settings[0]} {self.hooked}"
         finished = Finished(saved, name, self.n_settings, self.n_folds)
         shown = 0
 
@@ -125,6 +128,8 @@ class GroupRun:
         if paced and finished.is_pending:
             pace, lanes = self._trial(finished, budget, most)
         chunk = self._chunk(lanes, budget)
+        if self.task.whole_fits:
+            self._refuse_huge_results(chunk.program)
         while finished.is_pending:
             settings, folds, result, seconds = self._run_next(finished, chunk)
             finished.add(settings, folds, result)
@@ -136,6 +141,16 @@ class GroupRun:
                     lanes = min(wanted, most)
                     chunk = self._chunk(lanes, budget)
         return chunk.program
+
+    def _refuse_huge_results(self, program: ChunkProgram) -> None:
+        leaves = jax.tree.leaves(program.result_shapes[0])
+        lane_bytes = sum(math.prod(leaf.shape[2:]) * leaf.dtype.itemsize for leaf in leaves)
+        total = lane_bytes * self.n_settings * self.n_folds
+        if total > _MOST_RESULT_BYTES:
+            raise ValueError(
+                f"what is kept of {self.n_folds:,} fits would take {total / 2**30:,.0f} GiB; the "
+                f"limit is {_MOST_RESULT_BYTES // 2**30}. Make fewer fits, or keep less of each."
+            )
 
     def _trial(self, finished: Finished, budget: float, most: int) -> tuple[Pace | None, int]:
         """Time the smallest chunk. It gives the pace if the run is slow, and the lanes to run."""
@@ -173,9 +188,8 @@ class GroupRun:
             # An invalid lane takes no step, so its turn is short.
             for values in filter(lambda x: x.dtype.kind == "f", jax.tree.leaves(varying)):
                 values[len(settings) :] = np.nan
-        which = _filled(folds, width)
-        train, test = self.folds.weights_of(which)
-        weighed = self.class_weights and np.stack(list(map(self.class_weights.applied, train)))
+        rows = padding.pad(self.folds.rows_of(folds), width)
+        weighed = self.class_weights and np.stack(list(map(self.class_weights.applied, rows.train)))
         return Inputs(
             X=self.X,
             y=self.y,
@@ -183,10 +197,8 @@ class GroupRun:
             shared=self.group.shared,
             varying=varying,
             repeat=repeat,
-            train=train,
-            test=test,
+            folds=rows,
             weighed=weighed,
-            asked=None if self.folds.asked is None else self.folds.asked[which],
             members=self.folds.members if self.hooked and width == self.n_folds else None,
         )
 
@@ -194,11 +206,11 @@ class GroupRun:
         """The largest, up to ``lanes``, that needs at most ``budget`` bytes more than one lane."""
 
         def sized(height: int, width: int) -> _Chunk:
-            example = self._inputs(range(min(height, self.n_settings)), range(width), height, width)
+            example = self._inputs(range(min(height, self.n_settings)), range(1), height, width)
             return _Chunk(ChunkProgram(self.task, self.measure, example), height, width)
 
         height, width = self._shape(lanes, budget)
-        chunk = sized(self._with_spares(height, width), width)
+        chunk = sized(self._with_spares(height, width), self.folds.with_spares(width))
         if chunk.program.working_bytes <= budget:
             return chunk
         one_lane = sized(1, 1).program.working_bytes
@@ -211,8 +223,7 @@ class GroupRun:
 
     def _shape(self, lanes: int, budget: float) -> tuple[int, int]:
         """The settings and folds in a chunk of at most this many lanes."""
-        # Each fold's weights exist about four times over, outside XLA's count.
-        most_folds = max(int(budget // (4 * self.folds.weights.nbytes)), 1)
+        most_folds = self.folds.most_at_once(budget)
         if self.n_folds <= min(_FEW_FOLDS, lanes, most_folds):
             return _even(self.n_settings, lanes // self.n_folds), self.n_folds
         height = _even(self.n_settings, lanes)
@@ -225,6 +236,7 @@ class GroupRun:
         if self.task.devices:
             # More spares would leave the last devices with no real lane.
             return height + -height % len(self.task.devices)
+        assert self.X is not None
         for size in _COARSE_SETTINGS:
             if height <= size and size * width * self.X.size <= _TINY_JOB:
                 return size

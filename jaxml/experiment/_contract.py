@@ -3,6 +3,7 @@
 import abc
 import dataclasses
 import inspect
+import numbers
 import types
 from collections.abc import Callable, Iterable
 
@@ -69,6 +70,15 @@ def encoded_by(encoder: TableEncoder | None, X: PyTree, y: PyTree) -> tuple[PyTr
     # Text and categories cannot be codes, whatever the table beside them.
     is_raw = labelled and not is_traced(y) and _holds_raw_labels(y)
     return X, encoder.encode_labels(y) if is_raw else y
+
+
+def decoded_by(encoder: TableEncoder | None, codes: np.ndarray) -> np.ndarray:
+    """Predicted classes as the user's labels."""
+    if encoder is None or encoder.classes is None:
+        return codes
+    labels = encoder.decode_labels(codes)
+    are_numbers = all(isinstance(label, numbers.Real) for label in encoder.classes)
+    return np.array(labels.tolist()) if are_numbers else labels
 
 
 def _holds_raw_labels(y: PyTree) -> bool:
@@ -168,6 +178,12 @@ class Model:
         """Whether padding would show in the parameters."""
         return any(spec and spec.trim for spec in self.specs)
 
+    def trims(self, options: Options) -> bool:
+        """Whether it would under these options, which include the defaults."""
+        if self.spec and self.spec.needs_trim:
+            return self.spec.needs_trim(**options)
+        return self.shapes_follow_rows
+
     def encoded(
         self, X: TableLike, y: VectorLike | None, options: Options
     ) -> tuple[PyTree, PyTree]:
@@ -259,14 +275,14 @@ class Model:
         if y is not None:
             return (y,)
         if slots[0].name == "y" and slots[0].default is slots[0].empty:
-            raise ValueError("this model needs targets: call sweep(model, X, y, ...).")
+            raise ValueError("this model needs targets: pass y after X.")
         return ()
 
     def check_options(self, names: Iterable[str]) -> None:
         """Refuse a name that ``fit`` does not take, or that the experiment itself supplies."""
         for name in names:
             if name in _SUPPLIED:
-                raise ValueError(f"{name} is an argument of sweep itself, not an option.")
+                raise ValueError(f"{name} is an argument of the call itself, not an option.")
             if not self.accepts(name):
                 known = [other for other in self.parameters if other not in _SUPPLIED]
                 raise ValueError(f"the model has no option {name!r}. It has: {', '.join(known)}.")

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 import numpy as np
 
 from jaxml.core.labels import cells_of, is_gap
-from jaxml.core.types import VectorLike
+from jaxml.core.types import PyTree, VectorLike
 
 # Its multiples, less their whole parts, spread evenly between 0 and 1.
 _GOLDEN_SECTION = 0.618034
@@ -14,18 +14,45 @@ _GOLDEN_SECTION = 0.618034
 
 def as_codes(name: str, labels: VectorLike | None, rows: int) -> np.ndarray | None:
     """The labels, numbered in the order in which they first occur."""
-    if labels is None:
-        return None
+    return None if labels is None else numbered(name, labels, rows)[1]
+
+
+def numbered(name: str, labels: VectorLike, rows: int) -> tuple[list[Hashable], np.ndarray]:
+    """The distinct labels in the order in which they first occur, and each row's place in it."""
     if isinstance(labels, str):
         raise ValueError(f"{name} needs a label for each row, such as table[{labels!r}].")
-    cells = cells_of(labels)
-    if len(cells) != rows:
-        raise ValueError(f"{name} has {len(cells)} rows, not {rows}.")
-    for row, cell in enumerate(cells):
-        if is_gap(cell, ()):
+    if _are_close_integers(labels):
+        distinct, codes = _numbered_by_value(np.asarray(labels))
+    else:
+        cells = cells_of(labels)
+        places = {cell: place for place, cell in enumerate(dict.fromkeys(cells))}
+        distinct = list(places)
+        codes = np.fromiter(map(places.__getitem__, cells), int, len(cells))
+    if len(codes) != rows:
+        raise ValueError(f"{name} has {len(codes)} rows, not {rows}.")
+    for code, label in enumerate(distinct):
+        if is_gap(label, ()):
+            row = np.argmax(codes == code)
             raise ValueError(f"{name} is missing in row {row}. Fill it in, or remove the row.")
-    codes: dict[Hashable, int] = {}
-    return np.array([codes.setdefault(cell, len(codes)) for cell in cells])
+    return distinct, codes
+
+
+def _are_close_integers(labels: PyTree) -> bool:
+    """Whether they can index a table no longer than themselves, which beats hashing each."""
+    dtype = getattr(labels, "dtype", None)
+    if not isinstance(dtype, np.dtype) or dtype.kind not in "iu" or np.ma.isMaskedArray(labels):
+        return False
+    array = np.asarray(labels)
+    return array.ndim == 1 and array.size > 0 and 0 <= array.min() <= array.max() < array.size
+
+
+def _numbered_by_value(labels: np.ndarray) -> tuple[list[Hashable], np.ndarray]:
+    first_rows = np.full(int(labels.max()) + 1, len(labels))
+    np.minimum.at(first_rows, labels, np.arange(len(labels)))
+    values = np.argsort(first_rows)[: np.count_nonzero(first_rows < len(labels))]
+    places = np.zeros(len(first_rows), int)
+    places[values] = np.arange(len(values))
+    return values.tolist(), places[labels]
 
 
 def shuffled(count: int, rng: np.random.Generator | None) -> np.ndarray:

@@ -56,24 +56,29 @@ class Sample(NamedTuple):
 
 
 def as_folds(cv: PyTree, sample: Sample, name: str = "cv") -> Folds:
-    """A count of folds is stratified if there are classes, and keeps groups whole."""
+    """A count of folds is stratified if there are classes. No fold may divide a group."""
+    folds = read_folds(cv, sample, name)
+    if not isinstance(cv, numbers.Number):
+        _refuse_divided_groups(name, folds, sample)
+    return folds
+
+
+def read_folds(cv: PyTree, sample: Sample, name: str = "cv") -> Folds:
+    """``as_folds``, but folds that the user made may divide groups."""
     if isinstance(cv, numbers.Number):
         return _dealt(name, as_count(name, cv, 2), sample)
     if isinstance(cv, type):
         raise ValueError(f"{name} is the class {cv.__name__}. Pass {cv.__name__}(...).")
     if isinstance(cv, Splits):
-        folds = _from_splits(name, cv, sample.weights)
-    elif is_splitter(cv):
+        return _from_splits(name, cv, sample.weights)
+    if is_splitter(cv):
         pairs = cv.split(np.asarray(sample.table), sample.targets, sample.group_labels)
         # A row that a splitter happens to miss is not being held back from the refit.
         folds = _from_pairs(name, pairs, sample.weights)
-        folds = dataclasses.replace(folds, weights=sample.weights)
-    elif holds_pairs(cv):
-        folds = _from_pairs(name, cv, sample.weights)
-    else:
-        folds = _from_numbers(name, cv, sample.weights)
-    _refuse_divided_groups(name, folds, sample)
-    return folds
+        return dataclasses.replace(folds, weights=sample.weights)
+    if holds_pairs(cv):
+        return _from_pairs(name, cv, sample.weights)
+    return _from_numbers(name, cv, sample.weights)
 
 
 def _dealt(name: str, count: int, sample: Sample) -> Folds:

@@ -19,10 +19,9 @@ from jaxml.core.types import PyTree, TableLike, VectorLike
 from jaxml.core.warn import warn
 from jaxml.experiment._choosing import failure, warn_if_short
 from jaxml.experiment._class_weights import ClassWeightLike
-from jaxml.experiment._contract import Model
+from jaxml.experiment._contract import Model, decoded_by
 from jaxml.experiment._folding import FoldsLike, Sample, as_folds
-from jaxml.experiment._lanes import FoldRows
-from jaxml.experiment._splits import Folds
+from jaxml.experiment._splits import FoldRows, Folds
 from jaxml.experiment._study import Resources, Study
 
 _METHODS = ("predict", "predict_proba", "decision_function", "transform")
@@ -101,17 +100,16 @@ def cross_val_predict(
 
     predictor = _Predictor(study.model, method)
     outcome = study.run(dataclasses.replace(folds, asked=asked), predictor, resources)
-    [status] = outcome.on_grid("status")
+    status = outcome.by_fold("status")
     for fold in np.flatnonzero(failed(status)):
         study.explain({}, folds.weights)
         [train], _ = folds.weights_of(np.array([fold]))
         raise ValueError(f"on fold {fold}, {failure(study, {}, Status(status[fold]), train)}.")
     warn_if_short("cross_val_predict: the fit", status)
 
-    [by_fold] = outcome.on_grid("score")
-    predictions = by_fold[is_real][np.argsort(order)]
+    predictions = outcome.by_fold("score")[is_real][np.argsort(order)]
     if method == "predict" and study.model.chain and study.sample.classes is not None:
-        return _as_labels(study.model.chain.encoder, predictions)
+        return decoded_by(study.model.chain.encoder, predictions)
     return predictions
 
 
@@ -150,11 +148,3 @@ def _fold_of_each_row(folds: Folds, sample: Sample, dealt: bool) -> np.ndarray:
             "such folds, use sweep."
         )
     return held_out.argmax(axis=0)
-
-
-def _as_labels(encoder: PyTree, codes: np.ndarray) -> np.ndarray:
-    if encoder is None or encoder.classes is None:
-        return codes
-    labels = encoder.decode_labels(codes)
-    are_numbers = all(isinstance(label, numbers.Real) for label in encoder.classes)
-    return np.array(labels.tolist()) if are_numbers else labels

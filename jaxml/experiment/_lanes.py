@@ -1,6 +1,7 @@
 """What one chunk of settings x folds computes, as one or two compiled programs."""
 
 import dataclasses
+import functools
 from typing import NamedTuple, Protocol
 
 import jax
@@ -14,16 +15,7 @@ from jaxml.core.lanes import vmap_from_compact, vmap_to_compact
 from jaxml.core.spec import FoldFits, Options
 from jaxml.core.types import PyTree
 from jaxml.experiment._contract import Model
-
-
-class FoldRows(NamedTuple):
-    """The data, with the weights and the rows to predict of one fold, or of each."""
-
-    X: Array
-    y: Array | None
-    train: Array
-    test: Array
-    asked: Array | None
+from jaxml.experiment._splits import FoldRows
 
 
 class Measure(Protocol):
@@ -51,6 +43,7 @@ class Task:
     Attributes:
         static: The options that are compiled in.
         keep_last_fit: Whether to return the whole fit of the last fold, which is the refit.
+        whole_fits: Whether each lane's whole fit is measured and kept, in the place of its params.
     """
 
     model: Model
@@ -58,6 +51,11 @@ class Task:
     keep_params: bool
     keep_last_fit: bool
     devices: Devices
+    whole_fits: bool = False
+
+    def kept(self, fits: Fit) -> PyTree:
+        """What stands for a lane's parameters."""
+        return fits if self.whole_fits else fits.params
 
 
 class Lanes(NamedTuple):
@@ -79,22 +77,18 @@ class Inputs(NamedTuple):
     Attributes:
         shared, varying: The traced options with one value, and with one for each setting.
         repeat: Picks each setting's key, when there are several.
-        train, test: Each fold's weights.
-        weighed: The training weights times their classes', if classes are weighed.
-        asked: Each fold's rows to predict, if any are wanted.
+        weighed: Each fold's training weights times their classes', if classes are weighed.
         members: Each fold's test rows, if the model's ``fit_folds`` is to be used.
     """
 
-    X: Array
+    X: Array | None
     y: Array | None
     keys: Array | None
     shared: Options
     varying: Options
     repeat: PyTree
-    train: PyTree
-    test: PyTree
+    folds: FoldRows
     weighed: PyTree
-    asked: PyTree
     members: PyTree
 
 
@@ -104,7 +98,7 @@ class ChunkProgram:
     On one device it scores in a second program, so that another metric does not compile the fit.
     """
 
-    def __init__(self, task: Task, measure: Measure, inputs: Inputs) -> None:
+    def __init__(self, task: Task, measure: Measure | None, inputs: Inputs) -> None:
         self._keep_params = task.keep_params
         self._score = None
         if task.devices:
@@ -114,8 +108,8 @@ class ChunkProgram:
             fit_lanes, dataclasses.replace(task, keep_params=True), None, inputs
         )
         lanes = self._fit.result_shapes[0]
-        if lanes.score is None or not measure.is_loss:
-            self._score = programs.compiled(_score_lanes, measure, lanes.params, _rows_of(inputs))
+        if measure and (lanes.score is None or not measure.is_loss):
+            self._score = programs.compiled(_score_lanes, measure, lanes.params, *_rows_of(inputs))
 
     @property
     def working_bytes(self) -> int:
@@ -134,7 +128,7 @@ class ChunkProgram:
 
     def __call__(self, inputs: Inputs) -> tuple[Lanes, Array]:
         lanes, trusted = self._fit(inputs)
-        scores = self._score and self._score(lanes.params, _rows_of(inputs))
+        scores = self._score and self._score(lanes.params, *_rows_of(inputs))
         return jax.device_get((self._finished(lanes, scores), trusted))
 
     def _finished(self, lanes: Lanes, scores: PyTree) -> Lanes:
@@ -151,15 +145,15 @@ def fit_lanes(task: Task, measure: Measure | None, inputs: Inputs) -> tuple[Lane
     """
 
     def one_setting(lane: tuple[Options, Array], shared: Inputs) -> tuple[Lanes, Array]:
-        varying, repeat = lane
-        options = {**dict(task.static), **shared.shared, **varying}
-        if shared.keys is not None:
-            options["key"] = shared.keys[repeat] if shared.keys.ndim else shared.keys
-        fits, train_score, score, trusted = _fit_folds(task.model, measure, shared, options)
+        options = _options(task, shared, *lane)
+        fits, train_score, score, trusted = _fit_folds(task, measure, shared, options)
         last_fit = jax.tree.map(lambda leaf: leaf[-1], fits) if task.keep_last_fit else None
-        params = fits.params if task.keep_params else None
+        params = task.kept(fits) if task.keep_params else None
         return Lanes(score, train_score, fits.status, params, last_fit), jnp.all(trusted)
 
+    has_one_setting = len(inputs.repeat) == 1
+    if task.devices and has_one_setting and inputs.members is None and not task.keep_last_fit:
+        return _spread_folds(task, measure, inputs), jnp.ones(1, bool)
     shared = inputs._replace(varying={}, repeat=None)
     settings = (inputs.varying, inputs.repeat)
     if task.devices:
@@ -167,40 +161,76 @@ def fit_lanes(task: Task, measure: Measure | None, inputs: Inputs) -> tuple[Lane
     return vmap_to_compact(lambda setting: one_setting(setting, shared), settings)
 
 
-def _fit_folds(model: Model, measure: Measure | None, inputs: Inputs, options: Options) -> FoldFits:
+def _spread_folds(task: Task, measure: Measure | None, inputs: Inputs) -> Lanes:
+    """The lanes of a single setting, whose folds the devices share out."""
+
+    def one_fold(fold: tuple[FoldRows, PyTree], shared: Inputs) -> Lanes:
+        setting = jax.tree.map(lambda leaf: leaf[0], (shared.varying, shared.repeat))
+        options = _options(task, shared, *setting)
+        fit, (train_score, score) = _fit_fold(task, measure, shared, options, *fold)
+        params = task.kept(fit) if task.keep_params else None
+        return Lanes(score, train_score, fit.status, params, None)
+
+    shared = inputs._replace(folds=FoldRows(None, None, None, None), weighed=None)
+    lanes = map_lanes(one_fold, (inputs.folds, inputs.weighed), shared, task.devices)
+    return jax.tree.map(lambda leaf: leaf[None], lanes)
+
+
+def _options(task: Task, inputs: Inputs, varying: Options, repeat: Array) -> Options:
+    options = {**dict(task.static), **inputs.shared, **varying}
+    if inputs.keys is not None:
+        options["key"] = inputs.keys[repeat] if inputs.keys.ndim else inputs.keys
+    return options
+
+
+def _fit_folds(task: Task, measure: Measure | None, inputs: Inputs, options: Options) -> FoldFits:
     """One setting on every fold, with the metric's scores in the place of the losses."""
-    data = (inputs.X, *model.targets(inputs.y))
-    rows = _rows_of(inputs)
+    model = task.model
+    folds = inputs.folds
     if model.fit_folds and inputs.members is not None:
-        found = model.fit_folds(*data, inputs.train, inputs.test, inputs.members, **options)
+        data = (inputs.X, *model.targets(inputs.y))
+        found = model.fit_folds(*data, folds.train, folds.test, inputs.members, **options)
         if found:
             fold_fits = FoldFits(*found)
             if measure is None or measure.is_loss:
                 return fold_fits
-            train_score, score = _score_folds(measure, fold_fits.fits.params, rows)
+            params = task.kept(fold_fits.fits)
+            train_score, score = _score_folds(measure, params, *_rows_of(inputs))
             return fold_fits._replace(train_loss=train_score, test_loss=score)
 
-    def scored_fit(train: Array, test: Array, weighed: PyTree, asked: PyTree) -> tuple[Fit, PyTree]:
-        fit = model.fit_weighed(data, train, weighed, options)
-        if measure is None:
-            return fit, (None, None)
-        return fit, measure.of_fold(fit.params, FoldRows(rows.X, rows.y, train, test, asked))
-
-    by_fold = (inputs.train, inputs.test, inputs.weighed, inputs.asked)
-    fits, (train_score, score) = vmap_to_compact(scored_fit, *by_fold)
+    one_fold = functools.partial(_fit_fold, task, measure, inputs, options)
+    fits, (train_score, score) = vmap_to_compact(one_fold, folds, inputs.weighed)
     return FoldFits(fits, train_score, score, trusted=jnp.array(True))
 
 
-def _rows_of(inputs: Inputs) -> FoldRows:
-    return FoldRows(inputs.X, inputs.y, inputs.train, inputs.test, inputs.asked)
+def _fit_fold(
+    task: Task,
+    measure: Measure | None,
+    inputs: Inputs,
+    options: Options,
+    fold: FoldRows,
+    weighed: PyTree,
+) -> tuple[Fit, tuple[PyTree, PyTree]]:
+    rows = fold.filled(inputs.X, inputs.y)
+    data = (rows.X, *task.model.targets(rows.y))
+    fit = task.model.fit_weighed(data, rows.train, weighed, options)
+    if measure is None:
+        return fit, (None, None)
+    return fit, measure.of_fold(task.kept(fit), rows)
 
 
-def _score_lanes(measure: Measure, params: PyTree, rows: FoldRows) -> tuple[Array, Array]:
-    return vmap_from_compact(lambda setting: _score_folds(measure, setting, rows), params)
+def _rows_of(inputs: Inputs) -> tuple[PyTree, PyTree, FoldRows]:
+    return inputs.X, inputs.y, inputs.folds
 
 
-def _score_folds(measure: Measure, params: PyTree, rows: FoldRows) -> tuple[Array, Array]:
-    def one_fold(params: PyTree, train: Array, test: Array, asked: PyTree) -> tuple[Array, Array]:
-        return measure.of_fold(params, FoldRows(rows.X, rows.y, train, test, asked))
+def _score_lanes(measure: Measure, params: PyTree, *rows: PyTree) -> tuple[PyTree, PyTree]:
+    return vmap_from_compact(lambda setting: _score_folds(measure, setting, *rows), params)
 
-    return vmap_from_compact(one_fold, params, rows.train, rows.test, rows.asked)
+
+def _score_folds(
+    measure: Measure, params: PyTree, X: PyTree, y: PyTree, folds: FoldRows
+) -> tuple[PyTree, PyTree]:
+    def one_fold(params: PyTree, fold: FoldRows) -> tuple[PyTree, PyTree]:
+        return measure.of_fold(params, fold.filled(X, y))
+
+    return vmap_from_compact(one_fold, params, folds)

@@ -13,7 +13,7 @@ from jaxml import metrics
 from jaxml.core.categories import MOST_CATEGORIES
 from jaxml.core.types import PyTree
 from jaxml.experiment._contract import Model
-from jaxml.experiment._lanes import FoldRows
+from jaxml.experiment._splits import FoldRows
 
 Metric = Callable[[PyTree, Array, PyTree, Array], Array]
 MetricsLike: TypeAlias = str | Metric | Sequence[str | Metric] | Mapping[str, str | Metric]

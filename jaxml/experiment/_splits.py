@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+from typing import ClassVar, NamedTuple
 
 import jax
 import numpy as np
@@ -12,6 +13,8 @@ from jaxml.core.containers import container
 from jaxml.core.types import PyTree
 
 _MOST_WEIGHTS = 2**29
+_MOST_EXACT_WIDTH = 64
+_WIDTH_STEP = 16
 
 
 @container("Splits")
@@ -30,22 +33,90 @@ class Splits:
     test: PyTree
 
 
+class FoldRows(NamedTuple):
+    """The rows of one fold or, with a first axis of folds, of several.
+
+    Attributes:
+        X, y: Among several folds, None if they all have the study's own.
+        train, test: Each row's weight when fitting and when scoring.
+        asked: The rows to predict, if any are wanted.
+    """
+
+    X: PyTree
+    y: PyTree
+    train: PyTree
+    test: PyTree
+    asked: PyTree = None
+
+    def filled(self, X: PyTree, y: PyTree) -> "FoldRows":
+        """With this table and these targets, unless it has its own."""
+        return self._replace(X=X if self.X is None else self.X, y=y if self.y is None else self.y)
+
+
 @dataclasses.dataclass(frozen=True)
-class Folds:
-    """A checked scheme. Disjoint folds stay one number a row until their weights are needed.
+class Scheme:
+    """What each of ``count`` fits is shown. It is made on the host, a chunk of folds at a time.
+
+    Attributes:
+        weights: Those of the study's rows.
+        shares_table: Whether its folds read the study's table, and not tables of their own.
+    """
+
+    count: int
+    weights: np.ndarray
+
+    shares_table: ClassVar[bool] = True
+
+    def rows_of(self, folds: range) -> FoldRows:
+        """These folds."""
+        raise NotImplementedError
+
+    def identity(self) -> PyTree:
+        """What a checkpoint knows it by."""
+        raise NotImplementedError
+
+    def padded(self, size: int) -> "Scheme":
+        """The scheme for ``size`` rows, of which the new ones are in no fold."""
+        return dataclasses.replace(self, weights=padding.pad(self.weights, size, fill=0))
+
+    @property
+    def members(self) -> np.ndarray | None:
+        """Each fold's rows, padded with -1, if the folds are disjoint."""
+        return None
+
+    def most_at_once(self, budget: float) -> int:
+        """The folds in a chunk. Each one's weights exist about four times, outside XLA's count."""
+        return max(int(budget // (4 * self.weights.nbytes)), 1)
+
+    def with_spares(self, width: int) -> int:
+        """A chunk's folds, rounded up so that another count of them rarely compiles."""
+        return width if width <= _MOST_EXACT_WIDTH else width + -width % _WIDTH_STEP
+
+
+@dataclasses.dataclass(frozen=True)
+class Folds(Scheme):
+    """Checked folds. Disjoint ones stay one number a row until their weights are needed.
 
     Attributes:
         asked: Each fold's rows to predict, shape ``(folds, most)``, if any are wanted.
     """
 
-    count: int
-    weights: np.ndarray
     fold_of_row: np.ndarray | None = None
     splits: Splits | None = None
     asked: np.ndarray | None = None
 
+    def rows_of(self, folds: range) -> FoldRows:
+        which = np.asarray(folds)
+        asked = None if self.asked is None else self.asked[which]
+        return FoldRows(None, None, *self.weights_of(which), asked)
+
+    def identity(self) -> PyTree:
+        return [self.fold_of_row, self.splits]
+
+    def with_spares(self, width: int) -> int:
+        return width
+
     def padded(self, size: int) -> "Folds":
-        """The scheme for ``size`` rows, of which the new ones are in no fold."""
         if size == len(self.weights):
             return self
         weights = padding.pad(self.weights, size, fill=0)
@@ -76,7 +147,6 @@ class Folds:
 
     @functools.cached_property
     def members(self) -> np.ndarray | None:
-        """Each disjoint fold's rows, padded with -1; None for other schemes."""
         if self.fold_of_row is None:
             return None
         rows = [np.flatnonzero(self.fold_of_row == fold) for fold in range(self.count)]

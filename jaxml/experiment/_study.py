@@ -14,7 +14,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from jaxml.core import checks, padding
 from jaxml.core.columns import column_names
-from jaxml.core.devices import as_devices, mesh_of
+from jaxml.core.devices import Devices, as_devices, mesh_of
 from jaxml.core.fit import Fit
 from jaxml.core.inputs import as_count, as_key, as_training_data, keeping_labels, staged
 from jaxml.core.labels import declared_order
@@ -29,7 +29,7 @@ from jaxml.experiment._contract import Model
 from jaxml.experiment._folding import Sample
 from jaxml.experiment._lanes import Lanes, Measure, Task
 from jaxml.experiment._scoring import Metrics
-from jaxml.experiment._splits import Folds
+from jaxml.experiment._splits import Scheme
 from jaxml.storage.checkpoint import Checkpoint
 
 # About this many lanes share a pass over the rows for the price of one.
@@ -65,9 +65,15 @@ class Outcome(NamedTuple):
     places: np.ndarray
     rows: int
 
-    def on_grid(self, field: str) -> np.ndarray:
+    def on_grid(self, field: str) -> PyTree:
         """A field of the lanes, with the leading axes ``(*grid, repeats, folds)``."""
-        return np.concatenate([getattr(lanes, field) for lanes in self.by_group])[self.places]
+        parts = [getattr(lanes, field) for lanes in self.by_group]
+        return jax.tree.map(lambda *leaves: np.concatenate(leaves)[self.places], *parts)
+
+    def by_fold(self, field: str) -> PyTree:
+        """The same for a study of one setting and one repeat, with only the axis of folds."""
+        [lanes] = self.by_group
+        return jax.tree.map(lambda leaf: leaf[0, 0], getattr(lanes, field))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -145,18 +151,44 @@ class Study:
             repeats=repeats,
         )
 
+    @classmethod
+    def of_one_setting(
+        cls,
+        model: object,
+        X: TableLike,
+        y: VectorLike | None,
+        options: Options | None,
+        weights: VectorLike | None = None,
+        groups: VectorLike | None = None,
+        key: Array | None = None,
+        metrics: Metrics | None = None,
+    ) -> "Study":
+        """For a call with no grid, whose ``key`` seeds the model only if that takes one."""
+        return cls.of(
+            model,
+            X,
+            y,
+            grid={},
+            options=options,
+            weights=weights,
+            class_weight=None,
+            groups=groups,
+            key=key if Model.of(model).accepts("key") else None,
+            metrics=metrics,
+        )
+
     @property
     def shape(self) -> tuple[int, ...]:
         """That of the grid."""
         return tuple(map(len, self.axes.values()))
 
-    def count_lanes(self, folds: Folds) -> int:
+    def count_lanes(self, folds: Scheme) -> int:
         """The fits that these folds take."""
         return math.prod(self.shape) * self.repeats * folds.count
 
     def run(
         self,
-        folds: Folds,
+        folds: Scheme,
         measure: Measure,
         resources: Resources,
         *,
@@ -164,31 +196,56 @@ class Study:
         refit_as_extra_fold: bool = False,
     ) -> Outcome:
         """Fit every setting on every fold, and measure each fit."""
-        lanes = self.count_lanes(folds)
-        shows_params = keep_params or resources.checkpoint is not None
-        size = self._padded_size(measure, lanes, shows_params)
-        devices = () if resources.devices is None else as_devices(resources.devices)
-        everywhere = NamedSharding(mesh_of(devices), PartitionSpec()) if devices else None
-        targets = self.sample.targets
-        data = (self.sample.table, None if targets is None else staged(targets, targets.dtype))
-        X, y = jax.device_put(padding.pad(data, size), everywhere)
-        padded = folds.padded(size)
-        runs = []
-        for group in self.groups:
-            task = Task(self.model, group.static, keep_params, refit_as_extra_fold, devices)
-            runs.append(GroupRun(task, measure, group, X, y, self.keys, padded, self.class_weights))
+        [outcome] = self.run_each(
+            [folds],
+            measure,
+            resources,
+            keep_params=keep_params,
+            refit_as_extra_fold=refit_as_extra_fold,
+        )
+        return outcome
 
-        job = self.identity(folds, measure)
+    def run_each(
+        self,
+        schemes: Sequence[Scheme],
+        measure: Measure | None,
+        resources: Resources,
+        *,
+        keep_params: bool = False,
+        refit_as_extra_fold: bool = False,
+        whole_fits: bool = False,
+    ) -> list[Outcome]:
+        """``run`` for schemes of one kind and identity, under one progress bar and checkpoint."""
+        lanes = sum(map(self.count_lanes, schemes))
+        devices = () if resources.devices is None else as_devices(resources.devices)
+        size, X, y = len(self.sample.weights), None, None
+        if schemes[0].shares_table:
+            shows_params = keep_params or whole_fits or resources.checkpoint is not None
+            size = self._padded_size(measure, lanes, shows_params)
+            X, y = self._on_devices(size, devices)
+
+        def runs_of(place: int, scheme: Scheme) -> Iterator[GroupRun]:
+            padded = scheme.padded(size)
+            prefix = f"scheme {place} " if place else ""
+            for group in self.groups:
+                keeps = (keep_params, refit_as_extra_fold)
+                task = Task(self.model, group.static, *keeps, devices, whole_fits)
+                data = (X, y, self.keys, padded, self.class_weights)
+                yield GroupRun(task, measure, group, *data, prefix)
+
+        runs = [list(runs_of(place, scheme)) for place, scheme in enumerate(schemes)]
+        job = self.identity(schemes[0], measure)
         job["keep_params or refit"] = (keep_params, refit_as_extra_fold)
         path = resources.checkpoint
-        traces = [] if path is None else [x for run in runs for x in run.trace_digests()]
+        traces = [] if path is None else [x for run in runs[0] for x in run.trace_digests()]
         bar = progress_bar(lanes, resources.progress)
+        budget = resources.memory_budget
         with Checkpoint(path, traces, **job) as saved, bar as advance:
-            found = [run.results(resources.memory_budget, saved, advance) for run in runs]
+            found = [[run.results(budget, saved, advance) for run in each] for each in runs]
         places = np.argsort(np.concatenate([group.settings for group in self.groups]))
-        return Outcome(found, places.reshape(self.shape), size)
+        return [Outcome(by_group, places.reshape(self.shape), size) for by_group in found]
 
-    def identity(self, folds: Folds, measure: Measure) -> dict[str, PyTree]:
+    def identity(self, folds: Scheme, measure: Measure | None) -> dict[str, PyTree]:
         """What a checkpoint knows a run by. The names, and the form of the values, are fixed."""
         job = {
             "model": self.model.identity(),
@@ -197,8 +254,8 @@ class Study:
             "grid": list(self.axes.items()),
             "options": self.fixed,
             "weights": folds.weights,
-            "cv": [folds.fold_of_row, folds.splits],
-            "metric": measure.identity(),
+            "cv": folds.identity(),
+            "metric": measure and measure.identity(),
             "key or repeats": self.keys,
         }
         if self.class_weights:
@@ -217,6 +274,10 @@ class Study:
         # To a pipeline, a JAX array is one that has been encoded.
         return self._fit(table if self.model.spec else jax.device_put(table), setting, weights)
 
+    def named(self, fit: Fit) -> Fit:
+        """A fit from the lanes, with the names that a direct one would remember."""
+        return dataclasses.replace(fit, params=self.model.named(fit.params, self.X))
+
     def explain(self, setting: Options, weights: np.ndarray) -> None:
         """Raise the model's own error for bad input, which names the user's columns."""
         rows = jax.device_put(self.sample.table) if self.model.encode else self.X
@@ -228,11 +289,20 @@ class Study:
         data = (rows, *self.model.targets(self.sample.targets))
         return self.model.fit_weighed(data, weights, weighed, {**self.fixed, **setting, **seed})
 
-    def _padded_size(self, measure: Measure, lanes: int, shows_params: bool) -> int:
+    def _on_devices(self, size: int, devices: Devices) -> tuple[Array, Array | None]:
+        """The table and targets, padded to ``size`` rows."""
+        everywhere = NamedSharding(mesh_of(devices), PartitionSpec()) if devices else None
+        targets = self.sample.targets
+        data = (self.sample.table, None if targets is None else staged(targets, targets.dtype))
+        return jax.device_put(padding.pad(data, size), everywhere)
+
+    def _padded_size(self, measure: Measure | None, lanes: int, shows_params: bool) -> int:
         """The rows with which every lane runs."""
         table = self.sample.table
         rows, columns = table.shape
-        if not measure.ignores_padding or (shows_params and self.model.shapes_follow_rows):
+        if measure and not measure.ignores_padding:
+            return rows
+        if shows_params and self.model.shapes_follow_rows:
             return rows
         settings = [group.first_setting() for group in self.groups]
         limits = [self.model.most_rows((rows, columns), setting) for setting in settings]
@@ -252,7 +322,9 @@ def host_data(
     else:
         data = as_training_data(X, y, weights)
     if any(isinstance(x, jax.core.Tracer) for x in data):
-        raise ValueError("sweep runs on the host. Inside jit, vmap or grad, vmap the model's fit.")
+        raise ValueError(
+            "like sweep, this runs on the host. Inside jit, vmap or grad, vmap the model's fit."
+        )
     checks.explain(checks.some_weight(jax.device_get(data.weights)))
     targets = keeping_labels(data, jax.device_get(y)).y
     return data.X, jax.device_get(targets), np.asarray(data.weights)
@@ -280,7 +352,7 @@ def _keys(model: Model, key: Array | None, repeats: int) -> Array | None:
         parameter = model.parameters.get("key")
         required = parameter is not None and parameter.default is parameter.empty
         if repeats > 1 or required:
-            raise ValueError("this sweep needs a key, such as key=jax.random.key(0).")
+            raise ValueError("this call needs a key, such as key=jax.random.key(0).")
         return None
     if not model.accepts("key"):
         raise ValueError("key seeds the model, which takes none. To change the folds, pass cv.")
@@ -298,5 +370,5 @@ def progress_bar(
     # Importing it takes as long as a small sweep does.
     from tqdm import tqdm
 
-    with tqdm(total=total, desc="sweep", unit=unit, delay=0 if show else 2) as bar:
+    with tqdm(total=total, desc="fitting", unit=unit, delay=0 if show else 2) as bar:
         yield bar.update

@@ -209,8 +209,7 @@ def _judge(study: Study, result: SweepResult, folds: Folds) -> None:
 
 
 def _with_fit(study: Study, result: SweepResult, fit: Fit) -> SweepResult:
-    fit = dataclasses.replace(fit, params=study.model.named(fit.params, study.X))
-    return dataclasses.replace(result, fit=fit)
+    return dataclasses.replace(result, fit=study.named(fit))
 
 
 def _extra_fold(study: Study, outcome: Outcome, result: SweepResult, folds: Folds) -> Fit | None:

@@ -30,14 +30,14 @@ _SERIES_TERMS = 15
 def mean_poisson_deviance(
     y_true: TableLike, y_pred: TableLike, *, sample_weight: VectorLike | None = None
 ) -> Array:
-    """:func:`mean_tweedie_deviance` with a power of 1, for counts: a scalar."""
+    """:func:`mean_tweedie_deviance` with a power of 1, for counts: shape ``()``."""
     return mean_tweedie_deviance(y_true, y_pred, sample_weight=sample_weight, power=1)
 
 
 def mean_gamma_deviance(
     y_true: TableLike, y_pred: TableLike, *, sample_weight: VectorLike | None = None
 ) -> Array:
-    """:func:`mean_tweedie_deviance` with a power of 2, for positive amounts: a scalar."""
+    """:func:`mean_tweedie_deviance` with a power of 2, for positive amounts: shape ``()``."""
     return mean_tweedie_deviance(y_true, y_pred, sample_weight=sample_weight, power=2)
 
 
@@ -48,7 +48,7 @@ def mean_tweedie_deviance(
     sample_weight: VectorLike | None = None,
     power: float = 0,
 ) -> Array:
-    """The mean deviance where the variance is ``mean**power``: a scalar, averaged over any targets.
+    """The mean deviance, over rows and targets, for a variance of ``mean**power``: shape ``()``.
 
     ``power`` is static, and at most 0 or at least 1. At 0 this is the mean squared error. At any
     other, ``y_pred`` must exceed 0. From 1 ``y_true`` must be at least 0, and from 2 above it.
@@ -67,7 +67,7 @@ def d2_tweedie_score(
     sample_weight: VectorLike | None = None,
     power: float = 0,
 ) -> Array:
-    """The share of the deviance about the mean that is explained: a scalar, and R² at power 0.
+    """The share of the deviance about the mean that is explained, shape ``()``: R² at power 0.
 
     A constant target scores 1 if it is predicted exactly, and otherwise 0.
     """

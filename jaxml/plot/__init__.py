@@ -11,6 +11,7 @@ require("matplotlib", "plot")
 
 from jaxml.plot._classifiers import calibration, precision_recall, roc  # noqa: E402
 from jaxml.plot._descent import cost_contours, cost_history, sgd_cost  # noqa: E402
+from jaxml.plot._inference import coefficients, null_distribution  # noqa: E402
 from jaxml.plot._models import explained_variance, hidden_units, path, policy  # noqa: E402
 from jaxml.plot._rows import boundary, clusters, projection, regression  # noqa: E402
 from jaxml.plot._scores import (  # noqa: E402
@@ -26,6 +27,7 @@ __all__ = [
     "boundary",
     "calibration",
     "clusters",
+    "coefficients",
     "comparison",
     "confusion_matrix",
     "cost_contours",
@@ -35,6 +37,7 @@ __all__ = [
     "heat_map",
     "hidden_units",
     "learning_curve",
+    "null_distribution",
     "path",
     "policy",
     "precision_recall",

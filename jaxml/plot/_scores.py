@@ -20,6 +20,7 @@ from jaxml.plot._style import (
     Style,
     annotated_grid,
     colour,
+    interval_bars,
     labelled,
     legend,
     marked,
@@ -79,13 +80,8 @@ def comparison(table: Table, *, ax: Axes | None = None) -> Axes:
     if not isinstance(table, Table) or list(table)[2:4] != ["low", "high"]:
         raise ValueError("table must come from jaxml.experiment.compare.")
     metric = list(table)[1]
-    scores = table[metric]
-    places = np.arange(len(scores))
-    margins = [scores - table["low"], table["high"] - scores]
     ax = labelled(ax, metric, "")
-    ax.errorbar(scores, places, xerr=np.abs(margins), linestyle="", capsize=4, **marked(0))
-    ax.set_yticks(places, [text(name) for name in table["model"]])
-    ax.set_ylim(len(places) - 0.5, -0.5)
+    interval_bars(ax, table["model"], table[metric], table["low"], table["high"])
     return ax
 
 

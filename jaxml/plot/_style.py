@@ -114,6 +114,19 @@ def scatter_classes(
     return entries
 
 
+def interval_bars(
+    ax: Axes, names: np.ndarray, estimates: np.ndarray, low: np.ndarray, high: np.ndarray
+) -> None:
+    """A named line for each estimate and its interval, from the top down."""
+    places = np.arange(len(names))
+    # An estimate may lie outside its interval, so the bars are not measured from it.
+    half_widths = (high - low) / 2
+    ax.errorbar(low + half_widths, places, xerr=half_widths, fmt="none", capsize=4, color=colour(0))
+    ax.plot(estimates, places, linestyle="", **marked(0))
+    ax.set_yticks(places, [text(name) for name in names])
+    ax.set_ylim(len(places) - 0.5, -0.5)
+
+
 def annotated_grid(
     ax: Axes,
     values: np.ndarray,

@@ -135,6 +135,17 @@ def counts():
     return fit(glm.Params(ramp(2), ramp(), "tweedie", 1.5)), path
 
 
+def inferences():
+    stacked = jax.tree.map(lambda x: np.asarray(x)[None], fit(linear.Params(ramp(2), ramp())))
+    columns = np.arange(5.0)[:, None]
+    return (
+        jaxml.Summary(*columns, 9.0, 2.5, 7.0, ("a",), "linear", "HC0", 0.95, ("a note",)),
+        jaxml.experiment.BootstrapResult(np.ones(1), columns, columns[:2], np.int32([0] * 5)),
+        jaxml.experiment.PermutationResult(np.float32([1, 2]), np.int32([0, 0]), "loss", False),
+        jaxml.experiment.GroupFits(np.array([7]), np.array([3]), stacked, linear, ("a", "b")),
+    )
+
+
 def findings():
     interval, figures = jaxml.metrics.Interval(*ramp(3)), [0.5, 0.25, 1.0, 0.125, -0.25, 0.75]
     return [
@@ -177,6 +188,7 @@ VERSION_1 = {
     "findings": findings,
     "study": study,
     "glm": counts,
+    "inferences": inferences,
     "encoder": lambda: jaxml.preprocessing.TableEncoder(
         ("a", 1), (("é", 2), None), (False, True), ("?",)
     ),

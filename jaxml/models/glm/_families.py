@@ -36,7 +36,7 @@ class Family:
     link: Callable[[Array], Array]
     mean: Callable[[Array], Array]
     loss: Callable[[Array, Array], Array]
-    allows: Callable[[Array], Array] = usable
+    allows: Callable[[Array], Array] | None = None
 
 
 class MeanLikelihood(Likelihood):
@@ -168,7 +168,7 @@ class Own(MeanLikelihood):
         return self.family.mean(scores)
 
     def allows(self, y: Array) -> Array:
-        return usable(y) & self.family.allows(y)
+        return usable(y) & self.family.allows(y) if self.family.allows else usable(y)
 
     @property
     def requirement(self) -> str:

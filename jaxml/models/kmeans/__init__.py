@@ -300,6 +300,7 @@ def _row_checks(params: Params, X: Array, weights: Array | None) -> list[checks.
 
 SPEC = Spec(
     name="kmeans",
+    arbitrary="the order of its clusters",
     target=Target.NONE,
     options={
         "k": Count(optional=True),

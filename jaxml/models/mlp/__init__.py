@@ -304,6 +304,7 @@ def _layout(params: Params) -> Layout:
 
 SPEC = Spec(
     name="mlp",
+    arbitrary="the order of its hidden units",
     target=Target.BY_TASK,
     options={
         "key": Key(),

@@ -208,6 +208,7 @@ def _layout_of_scores(params: Params) -> Layout:
 
 SPEC = Spec(
     name="pca",
+    arbitrary="the sign of each component",
     target=Target.NONE,
     options={
         "k": _options.ComponentCount(optional=True),

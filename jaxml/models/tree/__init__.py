@@ -335,6 +335,7 @@ class _Cells(Categories):
 
 SPEC = Spec(
     name="tree",
+    arbitrary="the place of each node",
     cells=_Cells(),
     target=Target.BY_TASK,
     options={

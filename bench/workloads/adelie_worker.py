@@ -12,7 +12,7 @@ import numpy as np
 load = functools.cache(lambda name: dict(np.load(name)))
 
 
-def paths(X, y, folds, l1s, binomial, threads):
+def paths(X, y, folds, l1s, binomial, threads, tol):
     """Each fold's parameters, shape (l1s, folds, d + 1). It is spared the refit."""
     found = []
     for fold in range(folds.max() + 1):
@@ -22,6 +22,8 @@ def paths(X, y, folds, l1s, binomial, threads):
             X,
             family(y, weights=(kept / kept.sum()).astype(X.dtype)),
             lmda_path=(l1s / kept.sum()).astype(X.dtype),
+            tol=float(tol),
+            irls_tol=float(tol),
             early_exit=False,
             progress_bar=False,
             n_threads=int(threads),

@@ -155,12 +155,10 @@ def poisson_path(solver, X, y, lams):
 class Adelie:
     """A worker in the interpreter that ADELIE_PYTHON names. Only its first call waits to start."""
 
-    def __init__(self, binomial, threads, dtype):
-        self.options, self.dtype, self.worker = (
-            {"binomial": binomial, "threads": threads},
-            dtype,
-            None,
-        )
+    def __init__(self, binomial, threads, dtype, tol):
+        self.options = {"binomial": binomial, "threads": threads, "tol": tol}
+        self.dtype = dtype
+        self.worker = None
 
     def __call__(self, data, _):
         if self.worker is None:
@@ -180,36 +178,38 @@ class Adelie:
         self.worker = subprocess.Popen([os.environ["ADELIE_PYTHON"], "-P", script], **pipes)
 
 
-def adelie(binomial):
+def adelie(binomial, tol):
+    """``tol`` is the power of 10 at which its answer is about as accurate as jaxml's."""
     if "ADELIE_PYTHON" not in os.environ:
         return []
     return [
         Contender(
             "peer",
             f"adelie, {dtype}, {threads} threads",
-            Adelie(binomial, threads, dtype),
-            None,
-            "adelie",
+            Adelie(binomial, threads, dtype, tol),
+            library="adelie",
         )
         for dtype in ("float32", "float64")
         for threads in (1, 2)
     ]
 
 
-def lasso(title, make, others, required):
+def lasso(title, make, others, good_enough, required):
     return Workload(
         title,
         make,
         [Contender("jaxml", "sweep", our_scores), *in_each_layout("LassoCV", lasso_cv), *others],
         "relative error of scores",
         score_error,
-        good_enough=1e-5,
+        good_enough=good_enough,
         required=required,
     )
 
 
-TALL = lasso("lasso, 100 l1 x 5 folds, 51,200 x 200", make_tall, [], required=3)
-WIDE = lasso("lasso, 50 l1 x 5 folds, 500 x 10,000", make_wide, adelie(False), required=1)
+TALL = lasso("lasso, 100 l1 x 5 folds, 51,200 x 200", make_tall, [], 1e-5, required=3)
+WIDE = lasso(
+    "lasso, 50 l1 x 5 folds, 500 x 10,000", make_wide, adelie(False, 1e-11), 2e-4, required=1
+)
 
 LOGISTIC = Workload(
     "logistic, 20 l1 x 5 folds, 51,200 x 100",
@@ -219,7 +219,7 @@ LOGISTIC = Workload(
         Contender(
             "peer", "liblinear, n_jobs=-1", lambda data, _: each_fold(liblinear_path, data, -1), 1
         ),
-        *adelie(True),
+        *adelie(True, 1e-9),
     ],
     "largest subgradient",
     functools.partial(worst_condition, expit, "l1"),

@@ -41,7 +41,7 @@ def in_parts(function, count, jobs):
 
 def our_bootstrap(data, seed):
     X, y, draws = data
-    options = {"lam": LAM, "tol": TOL / 2}
+    options = {"lam": LAM, "tol": TOL}
     found = jaxml.bootstrap(logistic, X, y, key=jax.random.key(seed), n=draws, options=options)
     return np.vstack([found.estimate.coef, found.values.coef])
 
@@ -73,7 +73,7 @@ def folds_of(y):
 
 def our_permutations(data, seed):
     X, y, draws = data
-    given = {"n": draws, "cv": folds_of(y), "options": {"lam": LAM, "tol": TOL / 2}}
+    given = {"n": draws, "cv": folds_of(y), "options": {"lam": LAM, "tol": TOL}}
     return jaxml.permutation_test(logistic, X, y, key=jax.random.key(seed), **given).score
 
 

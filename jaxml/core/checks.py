@@ -38,6 +38,12 @@ class Check(NamedTuple):
     weights: Array | None = None
 
 
+def on_host(array: Array) -> PyTree:
+    """As NumPy's, on which an operation compiles nothing; unless it is traced."""
+    known = concrete(array)
+    return array if known is None else known
+
+
 def concrete(x: PyTree) -> PyTree:
     """The value of ``x`` if it is known, as it is under eager ``grad``; otherwise None.
 

@@ -10,6 +10,7 @@ import functools
 from collections.abc import Callable
 from typing import TypeVar
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -29,6 +30,7 @@ from jaxml.core.reading import (
     read_scored,
     scoring_checks,
 )
+from jaxml.core.routes import NEEDS_FALLBACK, ROUTE
 from jaxml.core.spec import Options, Spec
 from jaxml.core.types import PyTree, TableLike, VectorLike
 
@@ -192,15 +194,19 @@ def _solved(spec: Spec[P], job: Job) -> Fit[P]:
     run = programs.run if spec.runs_long else programs.run_brief
     if spec.needs_fallback is None or "fallback" in job.planned:
         return run(_solve, spec, job)
-    # Only a concrete fit can be looked at and run again.
-    if programs.is_traced(job):
+    # Only a concrete fit can be looked at and run again, unless its caller offers to.
+    is_traced = programs.is_traced(job)
+    if is_traced and not ROUTE.value.defers_fallback:
         return run(_solve, spec, job, fallback=True)
     fit = run(_solve, spec, job, fallback=False)
     needs_fallback = spec.needs_fallback(fit)
     route: dict[str, PyTree] = {"fallback": True}
     if "attempt" in fit.info:
         route["attempt"] = fit.info.pop("attempt")
-    return run(_solve, spec, job, **route) if needs_fallback else fit
+    if is_traced:
+        status = jnp.where(needs_fallback.any(), NEEDS_FALLBACK, fit.status)
+        return dataclasses.replace(fit, status=status)
+    return run(_solve, spec, job, **route) if checks.concrete(needs_fallback).any() else fit
 
 
 def _solve(spec: Spec[P], job: Job, /, **route: PyTree) -> Fit[P]:

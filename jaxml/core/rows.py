@@ -140,7 +140,10 @@ def _pick_by_scanning(weights: Array, fractions: Array) -> Array:
     before_lines = matmul(within_lines[:, -1], np.triu(up_to, 1))
     cumulative = (before_lines[:, None] + within_lines).ravel()
     reached = cumulative[: len(weights)] >= fractions[:, None] * cumulative[-1]
-    return jnp.argmax(reached & (weights > 0), axis=1)
+    # On a CPU, the least of some floats is found many times sooner than an argmax.
+    places = jnp.arange(len(weights), dtype=weights.dtype)
+    first = jnp.where(reached & (weights > 0), places, len(weights)).min(axis=1)
+    return first.astype(jnp.int32) % len(weights)
 
 
 def weigh(weights: Array, values: Array) -> Array:

@@ -71,7 +71,7 @@ class Spec(NamedOnce, Generic[P]):
         caveat: ``(fit, data, **planned options)`` to the model's own warning, or "". It is called
             only on a concrete fit.
         needs_fallback: For a solver with a rare and costly second route. ``solve`` then takes
-            ``fallback``, and runs without that route unless this says that its fit needed it.
+            ``fallback``, and runs without that route unless this finds a true flag in its fit.
             What that fit holds in ``info["attempt"]`` is taken out, and passed on as ``attempt``.
         most_rows: ``((rows, columns), **options)`` to the most rows that padding may make, if more
             would change the route or the answer.
@@ -100,7 +100,7 @@ class Spec(NamedOnce, Generic[P]):
     row_checks: Callable[[P, Array, Array | None], list[Check]] | None = None
     target_checks: Callable[[P, Data], list[Check]] | None = None
     caveat: Callable[..., str] | None = None
-    needs_fallback: Callable[[Fit[P]], bool] | None = None
+    needs_fallback: Callable[[Fit[P]], Array] | None = None
     most_rows: Callable[..., int | None] | None = None
     reads_row_count: Callable[..., bool] | None = None
     trim: Callable[[Fit[P], int], Fit[P]] | None = None

@@ -13,7 +13,8 @@ from jaxml.core.types import PyTree
 from jaxml.experiment._splits import FoldRows, Scheme
 
 # Each bucket compiles, so smaller groups get their own only if that saves this many cells.
-_CELLS_WORTH_A_PROGRAM = 2**23
+_CELLS_WORTH_A_PROGRAM = 2**25
+# Groups are padded this far even past a change of route, as that would be one more program.
 _SMALLEST_BUCKET = 16
 # A chunk has this many times the cells of those that a solver works on at once.
 _CHUNKS_AT_ONCE = 8
@@ -69,13 +70,16 @@ class Bucket(Scheme):
     runs: Runs
     groups: np.ndarray
     length: int
+    has_equal_weights: bool
 
     shares_table: ClassVar[bool] = False
 
     def rows_of(self, folds: range) -> FoldRows:
         rows, is_real = self.runs.padded(self.groups[folds.start : folds.stop], self.length)
         targets = None if self.targets is None else gathered(self.targets, rows)
-        weights = gathered(self.weights, rows)
+        given = self.weights[0] if self.has_equal_weights else gathered(self.weights, rows)
+        weights = aligned(rows.shape, self.weights.dtype)
+        weights[...] = given
         weights[~is_real] = 0
         return FoldRows(gathered(self.table, rows), targets, weights, None)
 
@@ -100,7 +104,7 @@ def bucket_sizes(
     """Each bucket's length and groups. ``most_rows`` is how far so many rows may be padded."""
     left = np.argsort(sizes, kind="stable")
     while left.size:
-        smallest = int(sizes[left[0]])
+        smallest = max(int(sizes[left[0]]), _SMALLEST_BUCKET)
         limit = most_rows(smallest)
         # A model that allows no padding at all would compile for every size.
         limit = None if limit == smallest and most_rows(smallest + 1) == smallest + 1 else limit
@@ -119,7 +123,7 @@ def _ladder(sizes: np.ndarray, left: np.ndarray, columns: int) -> Iterator[tuple
         shorter = 2 ** (largest - 1).bit_length() // 2
         smaller = 0
         while shorter >= _SMALLEST_BUCKET and not smaller:
-            count = int(int(np.count_nonzero(sizes[left] <= shorter)))
+            count = int(np.count_nonzero(sizes[left] <= shorter))
             if count * (length - shorter) * columns > _CELLS_WORTH_A_PROGRAM:
                 smaller = count
             shorter //= 2

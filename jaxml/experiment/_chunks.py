@@ -16,8 +16,9 @@ from jaxml.experiment._class_weights import ClassWeights
 from jaxml.experiment._finished import Finished
 from jaxml.experiment._grid import Group
 from jaxml.experiment._lanes import ChunkProgram, Inputs, Lanes, Measure, Task, fit_lanes
+from jaxml.experiment._lookahead import Lookahead
 from jaxml.experiment._pace import Pace
-from jaxml.experiment._splits import Scheme
+from jaxml.experiment._splits import FoldRows, Scheme
 from jaxml.storage.checkpoint import Checkpoint
 
 # Up to this many folds stay together in every chunk, which lets a model's hook see them all.
@@ -112,7 +113,7 @@ class GroupRun:
         """What any code of the user's computes now, in terms that no chunk's size affects."""
         task = dataclasses.replace(self.task, devices=())
         widths = {1, self.n_folds} if self.hooked else {1}
-        chunks = [self._inputs(range(1), range(width), 1, width) for width in sorted(widths)]
+        chunks = [self._example(1, width) for width in sorted(widths)]
         on_host = [
             chunk._replace(X=jax.device_get(chunk.X), y=jax.device_get(chunk.y)) for chunk in chunks
         ]
@@ -130,8 +131,9 @@ class GroupRun:
         chunk = self._chunk(lanes, budget)
         if self.task.whole_fits:
             self._refuse_huge_results(chunk.program)
+        source = Lookahead(self.folds) if self.n_settings == 1 else self.folds
         while finished.is_pending:
-            settings, folds, result, seconds = self._run_next(finished, chunk)
+            settings, folds, result, seconds = self._run_next(finished, chunk, source)
             finished.add(settings, folds, result)
             show_progress()
             if pace and finished.is_pending:
@@ -158,7 +160,7 @@ class GroupRun:
         if least >= most:
             return None, most
         chunk = self._chunk(least, budget)
-        settings, folds, result, seconds = self._run_next(finished, chunk)
+        settings, folds, result, seconds = self._run_next(finished, chunk, self.folds)
         pace = Pace(chunk.height * chunk.width, seconds)
         if pace.is_quick_for(most):
             # Dropping the trial leaves the very chunks, and so the bits, of a run with no clock.
@@ -167,7 +169,7 @@ class GroupRun:
         return pace, min(pace.affordable(), most)
 
     def _run_next(
-        self, finished: Finished, chunk: _Chunk
+        self, finished: Finished, chunk: _Chunk, source: Scheme | Lookahead
     ) -> tuple[range, range, tuple[Lanes, Array], float]:
         """The settings and folds of the next chunk, its result, and the seconds that it took."""
         setting, fold = finished.first_pending()
@@ -175,12 +177,12 @@ class GroupRun:
         fold = 0 if chunk.width == self.n_folds else fold
         settings = range(setting, min(setting + chunk.height, self.n_settings))
         folds = range(fold, min(fold + chunk.width, self.n_folds))
-        inputs = self._inputs(settings, folds, chunk.height, chunk.width)
+        inputs = self._inputs(settings, source.rows_of(folds), chunk.height, chunk.width)
         start = time.monotonic()
         result = chunk.program(inputs)
         return settings, folds, result, time.monotonic() - start
 
-    def _inputs(self, settings: range, folds: range, height: int, width: int) -> Inputs:
+    def _inputs(self, settings: range, folds: FoldRows, height: int, width: int) -> Inputs:
         """A chunk of this height and width, filled out with its last setting and fold."""
         setting, repeat = np.divmod(_filled(settings, height), self.repeats)
         varying = jax.tree.map(lambda values: values[setting], self.group.varying)
@@ -188,7 +190,7 @@ class GroupRun:
             # An invalid lane takes no step, so its turn is short.
             for values in filter(lambda x: x.dtype.kind == "f", jax.tree.leaves(varying)):
                 values[len(settings) :] = np.nan
-        rows = padding.pad(self.folds.rows_of(folds), width)
+        rows = padding.pad(folds, width)
         weighed = self.class_weights and np.stack(list(map(self.class_weights.applied, rows.train)))
         return Inputs(
             X=self.X,
@@ -202,11 +204,16 @@ class GroupRun:
             members=self.folds.members if self.hooked and width == self.n_folds else None,
         )
 
+    def _example(self, height: int, width: int) -> Inputs:
+        """Inputs with the shapes of such a chunk's."""
+        settings = range(min(height, self.n_settings))
+        return self._inputs(settings, self.folds.rows_of(range(1)), height, width)
+
     def _chunk(self, lanes: int, budget: float) -> _Chunk:
         """The largest, up to ``lanes``, that needs at most ``budget`` bytes more than one lane."""
 
         def sized(height: int, width: int) -> _Chunk:
-            example = self._inputs(range(min(height, self.n_settings)), range(1), height, width)
+            example = self._example(height, width)
             return _Chunk(ChunkProgram(self.task, self.measure, example), height, width)
 
         height, width = self._shape(lanes, budget)

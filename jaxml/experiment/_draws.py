@@ -15,6 +15,8 @@ from jaxml.experiment._splits import FoldRows, Folds, Scheme
 
 Seed: TypeAlias = tuple[int, ...]
 
+# The generator's period times the golden section, which keeps any two streams far apart.
+_JUMP = 0x9E3779B97F4A7C15F39CC0605CEDC835
 _MOST_DRAWS = 1_000_000
 # The jackknife leaves out this many parts, or a tenth as many as there are resamples.
 _JACKKNIFE_PARTS = 100
@@ -35,8 +37,19 @@ def as_draw_count(n: PyTree, least: int) -> int:
     return count
 
 
-def _generator(seed: Seed, draw: int) -> np.random.Generator:
-    return np.random.default_rng([*seed, draw])
+class _Streams:
+    """A generator for each draw. Jumping one ahead is several times quicker than seeding anew."""
+
+    def __init__(self, seed: Seed) -> None:
+        self._bits = np.random.PCG64DXSM(seed)
+        self._origin = self._bits.state
+        self._generator = np.random.Generator(self._bits)
+
+    def of_draw(self, draw: int) -> np.random.Generator:
+        """It is good until the next is asked for."""
+        self._bits.state = self._origin
+        self._bits.advance(int(draw) * _JUMP % 2**128)
+        return self._generator
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,14 +78,17 @@ class Resamples(Scheme):
             noun = "row" if groups is None else "group"
             raise ValueError(f"there is only one {noun} to draw from, so every resample is alike.")
         parts = min(units, max(_JACKKNIFE_PARTS, n // 10))
-        part_of_unit = _generator(seed, 0).permutation(units) % parts
+        part_of_unit = _Streams(seed).of_draw(0).permutation(units) % parts
         return cls(1 + n + parts, weights, n, seed, unit_of_row, part_of_unit)
 
     def rows_of(self, folds: range) -> FoldRows:
+        streams = _Streams(self.seed)
+        times = aligned((len(folds), len(self.part_of_unit)), self.weights.dtype)
+        for place, fold in enumerate(folds):
+            times[place] = self._times_drawn(fold, streams)
         train = aligned((len(folds), len(self.weights)), self.weights.dtype)
-        for weights, fold in zip(train, folds, strict=True):
-            times = self._times_drawn(fold).astype(weights.dtype)
-            np.multiply(times.take(self.unit_of_row), self.weights, out=weights)
+        times.take(self.unit_of_row, axis=1, out=train, mode="clip")
+        train *= self.weights
         return FoldRows(None, None, train, None)
 
     def identity(self) -> PyTree:
@@ -83,13 +99,13 @@ class Resamples(Scheme):
         unit_of_row = padding.pad(self.unit_of_row, size)
         return dataclasses.replace(self, weights=weights, unit_of_row=unit_of_row)
 
-    def _times_drawn(self, fold: int) -> np.ndarray:
+    def _times_drawn(self, fold: int, streams: _Streams) -> np.ndarray:
         units = len(self.part_of_unit)
         if fold == 0:
             return np.ones(units)
         if fold > self.n:
             return self.part_of_unit != fold - self.n - 1
-        return np.bincount(_generator(self.seed, fold).integers(units, size=units), minlength=units)
+        return np.bincount(streams.of_draw(fold).integers(units, size=units), minlength=units)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -139,7 +155,8 @@ class Permutations(Scheme):
 
     def rows_of(self, folds: range) -> FoldRows:
         draw, fold = np.divmod(np.asarray(folds), self.folds.count)
-        orders = np.stack([self._order(each) for each in range(draw[0], draw[-1] + 1)])
+        streams = _Streams(self.seed)
+        orders = np.stack([self._order(each, streams) for each in range(draw[0], draw[-1] + 1)])
         draw -= draw[0]
         targets = self.targets[orders][draw]
         if not self.folds_follow_targets:
@@ -165,11 +182,11 @@ class Permutations(Scheme):
         lane_bytes = 6 * self.weights.nbytes + 2 * self.targets.nbytes
         return max(int(budget // lane_bytes), 1)
 
-    def _order(self, draw: int) -> np.ndarray:
+    def _order(self, draw: int, streams: _Streams) -> np.ndarray:
         """For each row, the row whose target it gets."""
         order = np.arange(len(self.weights))
         if draw > 0:
-            shuffled = _generator(self.seed, draw).permutation(len(self.movable))
+            shuffled = streams.of_draw(draw).permutation(len(self.movable))
             if self.groups is not None:
                 shuffled = shuffled[np.argsort(self.groups[shuffled], kind="stable")]
             order[self.movable] = self.movable[shuffled]

@@ -96,8 +96,10 @@ def _buckets(study: Study, runs: Runs) -> list[Bucket]:
     def most_rows(rows: int) -> int | None:
         return study.model.most_rows((rows, columns), group.first_setting())
 
+    data = (sample.weights, table, sample.targets, runs)
+    has_equal_weights = bool((sample.weights == sample.weights[0]).all())
     return [
-        Bucket(len(members), sample.weights, table, sample.targets, runs, members, length)
+        Bucket(len(members), *data, members, length, has_equal_weights)
         for length, members in bucket_sizes(runs.sizes, columns, most_rows)
     ]
 

@@ -6,12 +6,14 @@ from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxml.core import programs
 from jaxml.core.devices import Devices, map_lanes
 from jaxml.core.fit import Fit
 from jaxml.core.lanes import vmap_from_compact, vmap_to_compact
+from jaxml.core.routes import NEEDS_FALLBACK, ROUTE, Route
 from jaxml.core.spec import FoldFits, Options
 from jaxml.core.types import PyTree
 from jaxml.experiment._contract import Model
@@ -44,6 +46,7 @@ class Task:
         static: The options that are compiled in.
         keep_last_fit: Whether to return the whole fit of the last fold, which is the refit.
         whole_fits: Whether each lane's whole fit is measured and kept, in the place of its params.
+        route: What is asked of the solvers.
     """
 
     model: Model
@@ -51,7 +54,8 @@ class Task:
     keep_params: bool
     keep_last_fit: bool
     devices: Devices
-    whole_fits: bool = False
+    whole_fits: bool
+    route: Route
 
     def kept(self, fits: Fit) -> PyTree:
         """What stands for a lane's parameters."""
@@ -100,13 +104,12 @@ class ChunkProgram:
 
     def __init__(self, task: Task, measure: Measure | None, inputs: Inputs) -> None:
         self._keep_params = task.keep_params
+        self._task = task if task.devices else dataclasses.replace(task, keep_params=True)
+        self._measure = measure if task.devices else None
+        self._fit = programs.compiled(fit_lanes, self._task, self._measure, inputs)
         self._score = None
         if task.devices:
-            self._fit = programs.compiled(fit_lanes, task, measure, inputs)
             return
-        self._fit = programs.compiled(
-            fit_lanes, dataclasses.replace(task, keep_params=True), None, inputs
-        )
         lanes = self._fit.result_shapes[0]
         if measure and (lanes.score is None or not measure.is_loss):
             self._score = programs.compiled(_score_lanes, measure, lanes.params, *_rows_of(inputs))
@@ -128,6 +131,11 @@ class ChunkProgram:
 
     def __call__(self, inputs: Inputs) -> tuple[Lanes, Array]:
         lanes, trusted = self._fit(inputs)
+        if self._task.route.defers_fallback and NEEDS_FALLBACK in np.asarray(lanes.status):
+            whole_route = self._task.route._replace(defers_fallback=False)
+            self._task = dataclasses.replace(self._task, route=whole_route)
+            self._fit = programs.compiled(fit_lanes, self._task, self._measure, inputs)
+            lanes, trusted = self._fit(inputs)
         scores = self._score and self._score(lanes.params, *_rows_of(inputs))
         return jax.device_get((self._finished(lanes, scores), trusted))
 
@@ -213,7 +221,8 @@ def _fit_fold(
 ) -> tuple[Fit, tuple[PyTree, PyTree]]:
     rows = fold.filled(inputs.X, inputs.y)
     data = (rows.X, *task.model.targets(rows.y))
-    fit = task.model.fit_weighed(data, rows.train, weighed, options)
+    with ROUTE(task.route):
+        fit = task.model.fit_weighed(data, rows.train, weighed, options)
     if measure is None:
         return fit, (None, None)
     return fit, measure.of_fold(task.kept(fit), rows)

@@ -10,11 +10,15 @@ import numpy as np
 
 from jaxml.core import padding
 from jaxml.core.containers import container
+from jaxml.core.routes import Route
 from jaxml.core.types import PyTree
 
 _MOST_WEIGHTS = 2**29
 _MOST_EXACT_WIDTH = 64
 _WIDTH_STEP = 16
+# From this many lanes, and rows in all of them, it pays to share passes over the table.
+_MANY_LANES = 256
+_MANY_ROWS = 2**20
 
 
 @container("Splits")
@@ -84,6 +88,12 @@ class Scheme:
         """Each fold's rows, padded with -1, if the folds are disjoint."""
         return None
 
+    @property
+    def route(self) -> Route:
+        """What to ask of jaxml's own solvers."""
+        is_many = self.count >= _MANY_LANES and self.count * len(self.weights) >= _MANY_ROWS
+        return Route(shares_passes=self.shares_table and is_many, defers_fallback=True)
+
     def most_at_once(self, budget: float) -> int:
         """The folds in a chunk. Each one's weights exist about four times, outside XLA's count."""
         return max(int(budget // (4 * self.weights.nbytes)), 1)
@@ -112,6 +122,11 @@ class Folds(Scheme):
 
     def identity(self) -> PyTree:
         return [self.fold_of_row, self.splits]
+
+    @property
+    def route(self) -> Route:
+        # A grid often reaches the hard cases that need a fallback, and would then run twice.
+        return Route()
 
     def with_spares(self, width: int) -> int:
         return width

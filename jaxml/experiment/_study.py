@@ -18,6 +18,7 @@ from jaxml.core.devices import Devices, as_devices, mesh_of
 from jaxml.core.fit import Fit
 from jaxml.core.inputs import as_count, as_key, as_training_data, keeping_labels, staged
 from jaxml.core.labels import declared_order
+from jaxml.core.routes import Route
 from jaxml.core.spec import Options
 from jaxml.core.text import is_watched
 from jaxml.core.types import PyTree, TableLike, VectorLike
@@ -227,9 +228,11 @@ class Study:
         def runs_of(place: int, scheme: Scheme) -> Iterator[GroupRun]:
             padded = scheme.padded(size)
             prefix = f"scheme {place} " if place else ""
+            # A user's code may act on a status, or rely on how a solver steps.
+            route = scheme.route if all(self.model.specs) else Route()
             for group in self.groups:
                 keeps = (keep_params, refit_as_extra_fold)
-                task = Task(self.model, group.static, *keeps, devices, whole_fits)
+                task = Task(self.model, group.static, *keeps, devices, whole_fits, route)
                 data = (X, y, self.keys, padded, self.class_weights)
                 yield GroupRun(task, measure, group, *data, prefix)
 

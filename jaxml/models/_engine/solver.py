@@ -13,7 +13,6 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
-from jaxml.core import checks
 from jaxml.core.blocks import lanes_at_once
 from jaxml.core.checks import Check, non_negative
 from jaxml.core.fit import Fit, Status
@@ -21,6 +20,7 @@ from jaxml.core.inputs import as_option
 from jaxml.core.lanes import in_chunks, lane_by_lane
 from jaxml.core.linalg import epsilon, max_norm
 from jaxml.core.padding import same_route_up_to
+from jaxml.core.routes import ROUTE
 from jaxml.core.types import PyTree, ScalarLike
 from jaxml.models._engine import proximal
 from jaxml.models._engine.problem import Coefficients, Objective, Problem
@@ -92,6 +92,8 @@ def most_rows(shape: tuple[int, int], outputs: int) -> int | None:
 
 def newton_is_cheap(objective: Objective, size: int) -> bool:
     """Whether a problem with this many parameters takes Newton steps from the start."""
+    if ROUTE.value.shares_passes:
+        return False
     return len(objective.rows.weights) <= _most_newton_rows(size)
 
 
@@ -101,9 +103,9 @@ def has_covariance(shape: tuple[int, ...]) -> bool:
     return columns <= min(rows, _WIDEST_COVARIANCE)
 
 
-def is_unfinished(fit: Fit) -> bool:
+def is_unfinished(fit: Fit) -> Array:
     """A ``Spec``'s ``needs_fallback``, for a fit that holds its attempt."""
-    return bool(checks.concrete(fit.info["attempt"].unfinished).any())
+    return fit.info["attempt"].unfinished
 
 
 def solve(

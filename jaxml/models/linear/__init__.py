@@ -327,8 +327,8 @@ def _most_rows(
     return same_route_up_to(rows, columns - 1)  # A wide table stays wide.
 
 
-def _needs_qr(fit: Fit[Params]) -> bool:
-    return bool(checks.concrete(fit.info["used_qr"]))
+def _needs_qr(fit: Fit[Params]) -> Array:
+    return fit.info["used_qr"]
 
 
 def _layout(params: Params) -> Layout:

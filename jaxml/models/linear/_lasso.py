@@ -34,10 +34,8 @@ T = TypeVar("T")
 
 # A round that leaves more than this share of the error has met rounding.
 _PROGRESS = 0.9
-import os
-
-_CHUNK = int(os.environ.get("CH", 24))
-_SF = os.environ.get("SF", "1") == "1"
+# Lanes run together as if each held this many vectors of coefficients.
+_VECTORS_A_LANE = 24
 
 
 @pytree
@@ -103,9 +101,8 @@ def from_moments(rows: Rows, moments: _gram.Moments, lasso: Lasso, valid: Array)
     variances = jnp.maximum(moments.squares - centred.mean_y**2, 0)
     penalty = lasso.penalty.per_row(rows)
     # Large penalties need few steps, and should not wait for small ones.
-    minimise = in_chunks(
-        _minimise, lanes_at_once(_CHUNK * len(centred.covariance)), sharing_first=_SF
-    )
+    lanes = lanes_at_once(_VECTORS_A_LANE * len(centred.covariance))
+    minimise = in_chunks(_minimise, lanes, sharing_first=True)
 
     def of_target(
         penalty: Penalty, own: tuple[Array, Array, Array]

@@ -58,9 +58,9 @@ def solve(
     return _as_fit(answer, count, status)
 
 
-def needs_fallback(fit: Fit[Params]) -> bool:
+def needs_fallback(fit: Fit[Params]) -> Array:
     """Whether the products left a variance that matters unresolved."""
-    return bool(checks.concrete(fit.status) == Status.STALLED)
+    return checks.on_host(fit.status) == Status.STALLED
 
 
 def solve_factor(

@@ -13,7 +13,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 # What to read from the output, and what must hold of those numbers.
 CLAIMS = {
     "bagging": (r"([\d.]+)%", lambda alone, together: together > alone + 2),
-    "bootstrap": (r"(\S+) fits conv|bmi .*\[ *(\S+),", lambda n, low: n == 1000 and 4 < low < 4.4),
+    "bootstrap": (r"bmi .* (\S+) +\S+\n", lambda formula, drawn: abs(formula - drawn) < 0.15),
     "colours": (r"error of (\S+)", lambda error: error < 7),
     "data_parallel": (r"within (\S+)", lambda gap: gap < 1e-5),
     "degree_and_lam": (r"Test error ([\d.]+)", lambda error: error < 0.06),
@@ -25,6 +25,7 @@ CLAIMS = {
     "poisson": (r"loss of (\S+)|by (\S+) for", lambda own, poisson, slope: own < poisson and slope),
     "lasso": (r"keeps (\d+)", lambda best, simplest: best > simplest >= 3),
     "q_learning_seeds": (r" 0\.[02]0 +(\S+)", lambda greedy, exploring: exploring < greedy / 20),
+    "stability": (r"keeps? (\d+)", lambda once, stable: once > 2 * stable == 8),
     "svm_grid": (r"\n\* +\S+ +\S+ +(\S+)", lambda accuracy: accuracy > 0.93),
 }
 TESTED_APART = ("test_custom_vjp", "penguins")

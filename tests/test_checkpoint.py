@@ -184,7 +184,7 @@ def test_a_slow_sweep_saves_often_and_repeats_little(
     shared, per_lane, longest, total, path, records, monkeypatch
 ):
     def timed(self, inputs, run=ChunkProgram.__call__):
-        seconds.append(shared + per_lane * len(inputs.repeat) * len(inputs.train))
+        seconds.append(shared + per_lane * len(inputs.repeat) * len(inputs.folds.train))
         return run(self, inputs)
 
     seconds, grid = [], {"shrink": np.arange(40.0)}

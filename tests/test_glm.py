@@ -182,3 +182,29 @@ def test_a_sweep_takes_exposure_as_rates_and_weights(r):
     assert_close(found.fit.params, glm.fit(X, y, exposure=exposure, lam=5).params, 1e-4)
     with pytest.raises(ValueError, match="y is -1 in row 0"):
         glm.loss(found.fit, X, jnp.full(200, -1))
+
+
+def test_own_family_with_tiny_targets(r):
+    normal = glm.Family("normal", lambda m: m, lambda s: s, lambda s, y: (s - y) ** 2 / 2)
+    X = r.normal(size=(100, 3))
+    y = 1e-8 * (X @ [1, 2, 3] + r.normal(size=100))
+    exact = sm.OLS(y, sm.add_constant(X)).fit().params[1:]
+    assert_close(glm.fit(X, y, family=normal).params.coef, exact, 1e-5)
+
+
+def test_own_family_that_is_undefined_at_a_score_of_zero(r):
+    inverse = glm.Family(
+        "inverse", lambda m: 1 / m, lambda s: 1 / s, lambda s, y: y * s - jnp.log(s)
+    )
+    X = r.uniform(-1, 1, (100, 2))
+    y = r.gamma(5, 1 / (5 * (4 + X[:, 0])))
+    fit = glm.fit(X, y, family=inverse, weights=np.arange(100) > 0)
+    with pytest.warns(UserWarning, match="link"):
+        peer = sm.GLM(y[1:], sm.add_constant(X[1:]), sm.families.Gamma()).fit()
+    assert_close(np.r_[fit.params.intercept, fit.params.coef], peer.params, 1e-5)
+
+
+def test_the_loss_cannot_choose_a_power():
+    given = {"grid": {"power": [1.2, 1.8]}, "options": {"family": "tweedie"}, "cv": 9}
+    with pytest.warns(UserWarning, match="loss of its own"), pytest.raises(ValueError, match="cv"):
+        jaxml.sweep(glm, [[0], [1]], [1, 2], **given)

@@ -122,3 +122,13 @@ def test_a_model_that_keeps_its_rows(r):
     found = jaxml.fit_groups(knn, X, y, groups=groups, options=options)
     np.testing.assert_array_equal(found.fits[0].params.X, X[groups == 0])
     assert_close(found.predict(X, groups), y, 1e-6)
+
+
+def test_a_column_that_float32_flattens_within_a_group_fails_it(r):
+    groups = np.arange(60) % 2
+    seconds = r.uniform(0, 60, 60)
+    times = (1.7e9 * groups + seconds)[:, None]
+    with pytest.warns(jaxml.ConvergenceWarning, match="group 1, X, .* float32 cannot resolve"):
+        found = jaxml.fit_groups(linear, times, seconds / 2, groups=groups)
+    assert found.status.tolist() == [0, jaxml.Status.INVALID_INPUT]
+    assert_close(found[0].params.coef, [0.5], 1e-5)

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from scipy.optimize import nnls
 from scipy.special import expit, softmax
-from sklearn.linear_model import ElasticNet, Lasso, LassoCV, LogisticRegression
+from sklearn.linear_model import ElasticNet, Lasso, LassoCV, LassoLars, LogisticRegression
 from sklearn.model_selection import PredefinedSplit
 
 import jaxml
@@ -216,3 +216,21 @@ def test_limits_and_mistakes(r):
             model.fit(X, y > 5, l1=1, method="gd")
     with pytest.raises(ValueError, match="no column would enter"):
         experiment.l1_grid(linear, X, np.ones(100))
+
+
+@pytest.mark.filterwarnings("ignore::jaxml.ConvergenceWarning")
+@pytest.mark.parametrize("unit", [1e2, 1e4])
+def test_a_faint_penalty_on_a_wide_table_is_not_mistaken_for_none(unit, r):
+    X = r.normal(size=(30, 400))
+    y = X[:, :3] @ [3, -2, 1] + r.normal(size=30)
+    coef = linear.fit(X * unit, y, l1=1.0).params.coef
+    peer = LassoLars(1 / unit / 30).fit(X, y)
+    assert np.count_nonzero(coef) <= 30
+    assert_close(coef * unit, peer.coef_, 0.02)
+
+
+def test_softmax_intercepts_sum_to_zero(r):
+    X = r.normal(size=(90, 3)) + 20
+    fit = logistic.fit(X, X.argmax(axis=1), n_classes=3, l1=1.0)
+    assert abs(fit.params.intercept.sum()) < 1e-4
+    assert_close(logistic.loss(fit, X, X.argmax(axis=1), l1=1.0), fit.loss, 1e-5)

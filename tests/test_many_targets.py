@@ -198,3 +198,10 @@ def test_a_descent_and_a_sweep_take_a_penalty_for_each_target(r):
     assert_each_close(stacked(descended.params), each_ridge(X, y, lam), 1e-3)
     found = jaxml.sweep(linear, X, y, grid={"lam": [lam, 9 * lam]})
     assert_each_close(stacked(found.fit.params), each_ridge(X, y, found.best["lam"]), 1e-5)
+
+
+def test_a_streams_targets_are_matched_by_name(r):
+    X = r.normal(size=(80, 2))
+    Y = pd.DataFrame(X * [1, 100], columns=["a", "b"])
+    fit = linear.fit_stream([(X[:40], Y[:40]), (X[40:], Y[40:][["b", "a"]])])
+    assert_close(fit.params.coef, np.diag([1.0, 100.0]), 1e-5)

@@ -206,3 +206,21 @@ def test_bad_input(call, change, message, r):
     X, y = line(r)
     with pytest.raises(ValueError, match=message):
         call(**{"model": linear, "X": X, "y": y, "key": KEY} | change)
+
+
+def test_a_statistic_matches_columns_by_name(r):
+    X, y = line(r)
+    table = pd.DataFrame(X, columns=["a", "b"])
+    new = pd.DataFrame({"b": [50.0], "a": [1.0]})
+    found = jaxml.bootstrap(
+        linear, table, y, key=KEY, n=300, statistic=lambda p: linear.predict(p, new)
+    )
+    coef, intercept = ridge(X, y)
+    assert_close(found.estimate, [coef @ [1, 50] + intercept], 1e-5)
+
+
+def test_a_rare_column_is_named(r):
+    X, y = line(r)
+    table = pd.DataFrame({"a": X[:, 0], "rare": np.arange(60) < 2})
+    with pytest.warns(UserWarning, match=r"\('rare'\) .* only 2 .* 13.5%"):
+        jaxml.bootstrap(linear, table, y, key=KEY, n=300)

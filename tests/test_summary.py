@@ -277,3 +277,22 @@ def test_bad_input(change, message):
     call = {"model": linear, "params": linear.fit(X, y), "X": X, "y": y}
     with pytest.raises(ValueError, match=message):
         jaxml.summary(**call | change)
+
+
+def test_an_exact_fit_gets_no_p_value(r):
+    X = r.integers(100, size=(200, 3))
+    y = 2 * X[:, 0] + 1
+    found = jaxml.summary(linear, linear.fit(X, y), X, y)
+    assert np.isnan(found.p_value).all()
+    assert "exactly" in found.notes[0]
+
+
+def test_own_loss_must_add_up_over_the_rows_given(r):
+    A, b = r.normal(size=(50, 2)), r.normal(size=50)
+    best = np.linalg.lstsq(A, b)[0]
+    for loss, message in (
+        (lambda p, X, y: jnp.sqrt(jnp.mean((X @ p - y) ** 2)), "a mean or a sum"),
+        (lambda p, X, y: jnp.mean((A @ p - b) ** 2), "same for every row"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            jaxml.summary(SimpleNamespace(loss=loss), best, A, b)

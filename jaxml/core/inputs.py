@@ -327,6 +327,13 @@ def as_count(name: str, value: PyTree, least: int) -> int:
     return int(value)
 
 
+def as_index(name: str, value: PyTree, count: int) -> int:
+    """A place among ``count`` things."""
+    if not isinstance(value, numbers.Integral) or not -count <= int(value) < count:
+        raise ValueError(f"{name} must be a number from 0 to {count - 1}, not {value!r}.")
+    return int(value)
+
+
 def as_confidence(value: PyTree) -> float:
     """The level of an interval that is found on the host."""
     if not isinstance(value, numbers.Real) or not 0 < float(value) < 1:

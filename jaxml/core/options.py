@@ -36,8 +36,13 @@ class Start(Option):
 
 @dataclasses.dataclass(frozen=True)
 class Static(Option):
-    """An option that is passed on as it was given, and sets a shape or picks code."""
+    """An option that is passed on as it was given, and sets a shape or picks code.
 
+    Attributes:
+        picks_loss: Whether each value has a loss of its own, so that losses cannot compare them.
+    """
+
+    picks_loss: bool = dataclasses.field(default=False, kw_only=True)
     static: ClassVar[bool] = True
 
 

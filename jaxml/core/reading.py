@@ -220,5 +220,7 @@ def _option_checks(spec: Spec, options: Options, weights: Array | None = None) -
         elif isinstance(option, EachRow):
             values = value.values
             good = checks.usable(values) & (values > 0)
-            found.append(checks.each_cell(name, values, good, weights, "it must be above 0"))
+            found.append(
+                checks.each_cell(name, values, good, weights, "it must be above 0, and not huge")
+            )
     return found

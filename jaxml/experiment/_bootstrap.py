@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxml.core.columns import column_names
+from jaxml.core.columns import ColumnNames, Header, column_label, column_names
 from jaxml.core.containers import keeping_names
 from jaxml.core.fit import ConvergenceWarning, Fit, Status, failed
 from jaxml.core.spec import Options
@@ -18,10 +18,14 @@ from jaxml.core.types import PyTree, TableLike, VectorLike
 from jaxml.core.warn import warn
 from jaxml.experiment._bootstrap_result import BootstrapResult
 from jaxml.experiment._choosing import failure
+from jaxml.experiment._contract import Model
 from jaxml.experiment._draws import Resamples, as_draw_count, as_seed
 from jaxml.experiment._failures import endings
 from jaxml.experiment._splits import FoldRows
 from jaxml.experiment._study import Resources, Study
+
+# Past this many rows, fewer than one resample in a thousand lacks them all.
+_RARE = 6
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,14 +33,20 @@ class _Statistic:
     """A function of each lane's fit, in the place of a score."""
 
     function: Callable[[PyTree], PyTree] | None
+    model: Model
+    columns: ColumnNames | None
     is_loss: ClassVar[bool] = False
     ignores_padding: ClassVar[bool] = True
 
     def identity(self) -> object:
-        return {"statistic": self.function}
+        return self.function
 
     def of_fold(self, fit: Fit, rows: FoldRows) -> tuple[None, PyTree]:
-        value = fit.params if self.function is None else _applied(self.function, fit)
+        if self.function is None:
+            return None, fit.params
+        # With its names, a fit matches the columns of a DataFrame that the statistic asks about.
+        params = self.model.named(fit.params, Header(self.columns) if self.columns else ())
+        value = _applied(self.function, dataclasses.replace(fit, params=params))
         if not jax.tree.leaves(value):
             raise ValueError(f"statistic must return one or more numbers, not {value!r}.")
         return None, jax.tree.map(jnp.asarray, value)
@@ -98,7 +108,9 @@ def bootstrap(
     if statistic is None:
         _warn_if_incomparable(study)
     resamples = Resamples.of(study.sample.weights, study.sample.groups, n, seed)
-    [outcome] = study.run_each([resamples], _Statistic(statistic), resources, whole_fits=True)
+    _warn_of_rare_columns(study, resamples)
+    measure = _Statistic(statistic, study.model, column_names(X) if statistic else None)
+    [outcome] = study.run_each([resamples], measure, resources, whole_fits=True)
     status = outcome.by_fold("status")
     values = outcome.by_fold("score")
     _judge_estimate(study, Status(status[0]))
@@ -121,7 +133,7 @@ def bootstrap(
         values=of_lanes(is_resample),
         jackknife=of_lanes(lanes > n),
         status=status[is_resample],
-        columns=column_names(X) if statistic is None and not study.model.chain else None,
+        columns=column_names(X) if statistic is None and study.model.specs == [None] else None,
     )
 
 
@@ -132,6 +144,35 @@ def _warn_if_incomparable(study: Study) -> None:
                 f"in {spec.name}, {spec.arbitrary} may change from fit to fit, so the spread of "
                 "its parameters can mislead. Pass a statistic, such as predictions or the loss."
             )
+
+
+def _warn_of_rare_columns(study: Study, resamples: Resamples) -> None:
+    """A regression gives 0 for a column that a resample leaves constant, and does not fail."""
+    spec = study.model.specs[-1]
+    options = study.model.with_defaults(study.fixed)
+    is_lasso = any(name.rpartition(".")[2] == "l1" and np.any(x) for name, x in options.items())
+    if spec is None or "l1" not in spec.options or is_lasso:
+        return
+    encoder = study.model.chain and study.model.chain.encoder
+    weighted = np.flatnonzero(resamples.weights)
+    units = resamples.unit_of_row[weighted]
+    table = np.asarray(study.sample.table)
+    for column, cells in enumerate(table.T):
+        cells = cells[weighted]
+        if encoder and encoder.n_categories[column]:
+            kinds = [cells == code for code in np.unique(cells[np.isfinite(cells)])]
+        else:
+            kinds = [cells != np.median(cells[:: 1 + len(cells) // 64])]
+        counts = [np.count_nonzero(np.bincount(units[rows])) for rows in kinds]
+        fewest = min(filter(None, counts), default=0)
+        if 0 < fewest <= _RARE and 2 * fewest < len(resamples.part_of_unit):
+            source = Header(encoder.columns) if encoder else study.X
+            warn(
+                f"bootstrap: {column_label(source, column)} has a value or category that only "
+                f"{fewest} of the rows or groups show. About {np.exp(-fewest):.1%} of resamples "
+                "lack it, and its coefficient there is arbitrary, so its interval does not hold."
+            )
+            return
 
 
 def _judge_estimate(study: Study, status: Status) -> None:

@@ -83,7 +83,7 @@ class Bucket(Scheme):
         weights[~is_real] = 0
         return FoldRows(gathered(self.table, rows), targets, weights, None)
 
-    def identity(self) -> PyTree:
+    def identity(self) -> dict[str, PyTree]:
         return {"groups": [self.runs.rows, self.runs.sizes]}
 
     def most_at_once(self, budget: float) -> int:
@@ -119,8 +119,8 @@ def _ladder(sizes: np.ndarray, left: np.ndarray, columns: int) -> Iterator[tuple
     while left.size:
         largest = int(sizes[left[-1]])
         length = padding.bucket(largest)
-        # The largest power of 2 that is too short for the largest group.
-        shorter = 2 ** (largest - 1).bit_length() // 2
+        # The next bucket is a power of 2, and less than half as long.
+        shorter = 2 ** (largest // 2 - 1).bit_length() // 2
         smaller = 0
         while shorter >= _SMALLEST_BUCKET and not smaller:
             count = int(np.count_nonzero(sizes[left] <= shorter))

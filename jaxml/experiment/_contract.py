@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxml.core import programs
-from jaxml.core.columns import ColumnNames, column_names
+from jaxml.core.columns import ColumnNames, Header, column_names
 from jaxml.core.containers import with_names
 from jaxml.core.fit import Fit
 from jaxml.core.inputs import Sizes
@@ -206,7 +206,7 @@ class Model:
             return self.chain._fit_weighed(X, y, weights, weighed, options)
         return self.fit(*data, weights=weighed, **options)
 
-    def named(self, params: PyTree, X: TableLike) -> PyTree:
+    def named(self, params: PyTree, X: TableLike | Header) -> PyTree:
         """Parameters from a lane, with the names that a direct fit to ``X`` would remember."""
         names = column_names(X)
         return self.chain._named(params, names) if self.chain else with_names(params, names)

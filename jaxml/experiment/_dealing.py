@@ -1,7 +1,7 @@
 """Dealing rows, or whole groups of rows, into parts that keep the mix of classes."""
 
 import heapq
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 
 import numpy as np
 
@@ -21,6 +21,13 @@ def numbered(name: str, labels: VectorLike, rows: int) -> tuple[list[Hashable], 
     """The distinct labels in the order in which they first occur, and each row's place in it."""
     if isinstance(labels, str):
         raise ValueError(f"{name} needs a label for each row, such as table[{labels!r}].")
+    if not isinstance(labels, Iterable) and not hasattr(labels, "shape"):
+        raise ValueError(f"{name} needs a label for each row, not just {labels!r}.")
+    if len(shape := getattr(labels, "shape", (rows,))) != 1:
+        raise ValueError(
+            f"{name} has shape {tuple(shape)}, but one value for each row is needed. To combine "
+            "columns, pass list(zip(first, second))."
+        )
     if _are_close_integers(labels):
         distinct, codes = _numbered_by_value(np.asarray(labels))
     else:

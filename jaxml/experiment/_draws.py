@@ -91,8 +91,8 @@ class Resamples(Scheme):
         train *= self.weights
         return FoldRows(None, None, train, None)
 
-    def identity(self) -> PyTree:
-        return {"resamples": self.n, "key": self.seed, "groups": self.unit_of_row}
+    def identity(self) -> dict[str, PyTree]:
+        return {"n": self.n, "key": self.seed, "groups": self.unit_of_row}
 
     def padded(self, size: int) -> "Resamples":
         weights = padding.pad(self.weights, size, fill=0)
@@ -169,9 +169,10 @@ class Permutations(Scheme):
         moved = [weights.take(orders, axis=1)[fold, draw] for weights in (train, test)]
         return FoldRows(None, targets, *moved)
 
-    def identity(self) -> PyTree:
-        drawn = {"fits": self.count, "key": self.seed, "groups": [self.movable, self.groups]}
-        return {"folds": self.folds.identity(), **drawn}
+    def identity(self) -> dict[str, PyTree]:
+        n = self.count // self.folds.count - 1
+        drawn = {"n": n, "key": self.seed, "groups": [self.movable, self.groups]}
+        return self.folds.identity() | drawn
 
     def padded(self, size: int) -> "Permutations":
         folds = self.folds.padded(size)

@@ -17,10 +17,10 @@ class Entries(NamedTuple):
     places: np.ndarray
 
     @classmethod
-    def of(cls, tree: PyTree, columns: ColumnNames | None = None) -> "Entries":
+    def of(cls, tree: PyTree, columns: ColumnNames | None = None, root: str = "value") -> "Entries":
         """A linear model shows just its intercept and coefficients.
 
-        Elsewhere, a first axis as long as ``columns`` goes by their names.
+        Elsewhere, a vector as long as ``columns`` goes by their names. A lone array is ``root``.
         """
         leaves, structure = jax.tree.flatten(tree)
         ends = np.cumsum([np.size(leaf) for leaf in leaves])
@@ -34,7 +34,10 @@ class Entries(NamedTuple):
             outputs = [f"output {output}" for output in range(len(places))]
             return cls(crossed(outputs, terms), places.ravel())
         paths = jax.tree.flatten_with_path(tree)[0]
-        names = [name for path, leaf in paths for name in _names_in(path, np.shape(leaf), columns)]
+        names = []
+        for path, leaf in paths:
+            leaf_name = jax.tree_util.keystr(path, simple=True, separator=".") or root
+            names += _names_in(leaf_name, np.shape(leaf), columns)
         return cls(names, np.arange(ends[-1]))
 
     def pick(self, tree: PyTree) -> np.ndarray:
@@ -61,12 +64,9 @@ def has_coefficients(tree: PyTree) -> bool:
     return table is not None and table.intercept is not None
 
 
-def _names_in(path: PyTree, shape: tuple[int, ...], columns: ColumnNames | None) -> list[str]:
-    leaf = jax.tree_util.keystr(path, simple=True, separator=".") or "statistic"
+def _names_in(leaf: str, shape: tuple[int, ...], columns: ColumnNames | None) -> list[str]:
     if not shape:
         return [leaf]
-    firsts = columns if columns and len(columns) == shape[0] else range(shape[0])
-    return [
-        f"{leaf}[{', '.join(map(str, [firsts[first], *rest]))}]"
-        for first, *rest in np.ndindex(shape)
-    ]
+    if columns and shape == (len(columns),):
+        return [f"{leaf}[{column}]" for column in columns]
+    return [f"{leaf}[{', '.join(map(str, index))}]" for index in np.ndindex(shape)]

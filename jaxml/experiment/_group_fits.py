@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from typing import TYPE_CHECKING
 
 import jax
@@ -64,8 +64,8 @@ class GroupFits:
         [place] = self._places([plain(label)])
         return self.fits[place]
 
-    # Otherwise Python would iterate by asking for the labels 0, 1, 2 and so on.
-    __iter__ = None
+    def __iter__(self) -> Iterator[Hashable]:
+        return iter(cells_of(self.labels))
 
     def predict(self, X: TableLike, groups: VectorLike) -> np.ndarray:
         """Each row's prediction by the fit of its group, shape ``(n, ...)``.
@@ -146,7 +146,7 @@ class GroupFits:
         if is_spoilt.any():
             warn(
                 f"the fit failed for {is_spoilt.sum():,} of these groups, such as "
-                f"{labels[is_spoilt.argmax()]!r}. Their rows get NaN, or the class -1."
+                f"{labels[is_spoilt.argmax()]!r}. Their rows get NaN, the class -1 or None."
             )
         # A traced call names no bad cell, so one fit is first asked directly.
         is_own = model.spec or model.chain

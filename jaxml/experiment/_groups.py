@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxml.core.columns import column_names
 from jaxml.core.fit import ConvergenceWarning, Fit, Status, failed
+from jaxml.core.inputs import Data, as_numbers, refuse_flattened
 from jaxml.core.labels import distinct
 from jaxml.core.spec import Options
 from jaxml.core.types import PyTree, TableLike, VectorLike
@@ -21,6 +22,10 @@ from jaxml.experiment._dealing import numbered
 from jaxml.experiment._failures import endings
 from jaxml.experiment._group_fits import GroupFits
 from jaxml.experiment._study import Resources, Study
+
+# A group is read in full only if a column varies by under this share in a few of its rows.
+_NARROW = 1e-4
+_PROBES = 5
 
 
 def fit_groups(
@@ -58,11 +63,16 @@ def fit_groups(
     study = Study.of_one_setting(model, X, y, options, weights, key=key)
     labels, codes = _sorted_groups(groups, len(study.sample.weights))
     runs = Runs.of(codes, len(labels))
-    buckets = _buckets(study, runs)
+    unresolved = _unresolved(study, X, y, runs)
+    row_weights = study.sample.weights
+    if unresolved:
+        # With no weight, their input is invalid.
+        row_weights = np.where(np.isin(codes, list(unresolved)), 0, row_weights)
+    buckets = _buckets(study, runs, row_weights)
     outcomes = study.run_each(buckets, None, resources, keep_params=True, whole_fits=True)
     fits = _in_order(study, buckets, [outcome.by_fold("params") for outcome in outcomes])
     result = GroupFits(_as_array(labels), runs.sizes, fits, model, column_names(X))
-    _report(study, labels, codes, result.status)
+    _report(study, labels, codes, result.status, unresolved)
     return result
 
 
@@ -76,7 +86,7 @@ def _sorted_groups(groups: VectorLike, rows: int) -> tuple[list[Hashable], np.nd
 def _as_array(labels: list[Hashable]) -> np.ndarray:
     """Numbers and times get NumPy's own types, which a file can hold."""
     kinds = set(map(type, labels))
-    if kinds in ({bool}, {int}, {float}):
+    if kinds in ({bool}, {int}, {float}) and np.array(labels).tolist() == labels:
         return np.array(labels)
     if kinds == {datetime.date}:
         return np.array(labels, "datetime64[D]")
@@ -87,7 +97,33 @@ def _as_array(labels: list[Hashable]) -> np.ndarray:
     return np.fromiter(labels, object)
 
 
-def _buckets(study: Study, runs: Runs) -> list[Bucket]:
+def _unresolved(study: Study, X: TableLike, y: VectorLike | None, runs: Runs) -> dict[int, str]:
+    """The groups within which float32 flattens a column, each with the error that says so."""
+    sample = study.sample
+    if sample.table.dtype == np.float64:
+        return {}
+    errors = {}
+    probes = runs.rows[runs.starts + np.linspace(0, runs.sizes - 1, _PROBES).astype(int)]
+    given = study.model.encoded(X, y, study.fixed)
+    for name, values, source in zip("Xy", given, (X, y), strict=True):
+        wide = np.zeros(0, bool) if values is None else np.asarray(as_numbers(name, values))
+        if np.can_cast(wide.dtype, sample.table.dtype) or wide is sample.targets:
+            continue
+        cells = wide[probes].reshape(*probes.shape, -1).astype(float)
+        with np.errstate(all="ignore"):
+            spread = np.ptp(cells, axis=0)
+            is_narrow = (spread > 0) & (spread < _NARROW * np.abs(cells).max(axis=0))
+        for group in np.flatnonzero(is_narrow.any(axis=1)).tolist():
+            rows = runs.of_run(group)
+            try:
+                data = Data(sample.table, sample.targets, sample.weights[rows])
+                refuse_flattened(name, wide[rows], data, source)
+            except ValueError as error:
+                errors[group] = str(error).removesuffix(".")
+    return errors
+
+
+def _buckets(study: Study, runs: Runs, weights: np.ndarray) -> list[Bucket]:
     sample = study.sample
     table = np.asarray(sample.table)
     columns = table.shape[1]
@@ -96,8 +132,8 @@ def _buckets(study: Study, runs: Runs) -> list[Bucket]:
     def most_rows(rows: int) -> int | None:
         return study.model.most_rows((rows, columns), group.first_setting())
 
-    data = (sample.weights, table, sample.targets, runs)
-    has_equal_weights = bool((sample.weights == sample.weights[0]).all())
+    data = (weights, table, sample.targets, runs)
+    has_equal_weights = bool((weights == weights[0]).all())
     return [
         Bucket(len(members), *data, members, length, has_equal_weights)
         for length, members in bucket_sizes(runs.sizes, columns, most_rows)
@@ -128,13 +164,20 @@ def _in_order(study: Study, buckets: list[Bucket], parts: list[Fit]) -> Fit | np
     return fits
 
 
-def _report(study: Study, labels: list[Hashable], codes: np.ndarray, status: np.ndarray) -> None:
+def _report(
+    study: Study,
+    labels: list[Hashable],
+    codes: np.ndarray,
+    status: np.ndarray,
+    unresolved: dict[int, str],
+) -> None:
     is_bad = status > Status.COMPLETED
     if not is_bad.any():
         return
     worst = int(status.argmax())
     weights = np.where(codes == worst, study.sample.weights, 0)
-    cause = f"For the group {labels[worst]!r}, {failure(study, {}, Status(status[worst]), weights)}"
+    why = unresolved.get(worst) or failure(study, {}, Status(status[worst]), weights)
+    cause = f"For the group {labels[worst]!r}, {why}"
     if failed(status).all():
         raise ValueError(f"no group could be fitted. {cause}.")
     warn(

@@ -85,6 +85,8 @@ def l1_grid(
     if ratio is not None and not 0 < ratio < 1:
         raise ValueError(f"ratio must lie between 0 and 1, not {ratio!r}.")
     name = _l1_option(Model.of(model))
+    if name in (options or {}):
+        raise ValueError(f"the grid sets {name}, alike for every column, so options cannot.")
     given = {**(options or {}), name: _OVERWHELMING}
     if isinstance(model, Pipeline):
         last = model.steps[-1]
@@ -93,6 +95,7 @@ def l1_grid(
         features = np.asarray(model.features(fit, X))
         own = {**known_options(last, fit.params.encoder, None), **last.options}
         own |= options_of(last, given)
+        del own["l1"]
         return l1_grid(
             last.model, features, targets, n=n, ratio=ratio, weights=weights, options=own
         )

@@ -10,6 +10,7 @@ import numpy as np
 from jaxml.core.containers import STATIC, container
 from jaxml.core.extras import require
 from jaxml.core.fit import Fit, Status, failed
+from jaxml.core.inputs import as_index
 from jaxml.core.text import aligned_lines, cell_text
 from jaxml.core.types import PyTree
 from jaxml.experiment import _simplest
@@ -121,7 +122,8 @@ class SweepResult:
         """One target's scores as a sweep of their own, such as to plot. It has no fit."""
         if not self.per_target:
             raise ValueError("this sweep scored all targets together. Pass per_target=True to it.")
-        return self._with_arrays(lambda x: x[..., target])
+        place = as_index("target", target, self.scores.shape[-1])
+        return self._with_arrays(lambda x: x[..., place])
 
     def can_win(self) -> np.ndarray:
         """Which settings have a finite score and no failed lane, shape ``grid``."""

@@ -75,8 +75,8 @@ class Scheme:
         """These folds."""
         raise NotImplementedError
 
-    def identity(self) -> PyTree:
-        """What a checkpoint knows it by."""
+    def identity(self) -> dict[str, PyTree]:
+        """What a checkpoint knows it by, under the names of the user's arguments."""
         raise NotImplementedError
 
     def padded(self, size: int) -> "Scheme":
@@ -120,8 +120,8 @@ class Folds(Scheme):
         asked = None if self.asked is None else self.asked[which]
         return FoldRows(None, None, *self.weights_of(which), asked)
 
-    def identity(self) -> PyTree:
-        return [self.fold_of_row, self.splits]
+    def identity(self) -> dict[str, PyTree]:
+        return {"cv": [self.fold_of_row, self.splits]}
 
     @property
     def route(self) -> Route:

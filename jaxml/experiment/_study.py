@@ -18,6 +18,7 @@ from jaxml.core.devices import Devices, as_devices, mesh_of
 from jaxml.core.fit import Fit
 from jaxml.core.inputs import as_count, as_key, as_training_data, keeping_labels, staged
 from jaxml.core.labels import declared_order
+from jaxml.core.options import Static
 from jaxml.core.routes import Route
 from jaxml.core.spec import Options
 from jaxml.core.text import is_watched
@@ -132,6 +133,8 @@ class Study:
         are_classes = (metrics and metrics.score_classes) or contract.classifies(first_setting)
         classes = targets if are_classes and np.ndim(targets) == 1 else None
 
+        if metrics and metrics.by_name[metrics.name] == "loss":
+            _warn_of_other_losses(contract, axes)
         encoder = contract.chain and contract.chain.encoder
         if metrics and metrics.score_positives and encoder and encoder.classes:
             _warn_of_positive_class(encoder.classes, y)
@@ -239,6 +242,8 @@ class Study:
         runs = [list(runs_of(place, scheme)) for place, scheme in enumerate(schemes)]
         job = self.identity(schemes[0], measure)
         job["keep_params or refit"] = (keep_params, refit_as_extra_fold)
+        if whole_fits:
+            job["statistic"] = job.pop("metric")
         path = resources.checkpoint
         traces = [] if path is None else [x for run in runs[0] for x in run.trace_digests()]
         bar = progress_bar(lanes, resources.progress)
@@ -257,7 +262,7 @@ class Study:
             "grid": list(self.axes.items()),
             "options": self.fixed,
             "weights": folds.weights,
-            "cv": folds.identity(),
+            **folds.identity(),
             "metric": measure and measure.identity(),
             "key or repeats": self.keys,
         }
@@ -337,6 +342,17 @@ def _is_matrix_beside(y: VectorLike | None, X: TableLike) -> bool:
     if type(y) is not np.ndarray or y.ndim != 2:
         return False
     return y.shape[:1] == getattr(X, "shape", ())[:1]
+
+
+def _warn_of_other_losses(model: Model, axes: dict[str, list[PyTree]]) -> None:
+    spec = model.specs[-1]
+    for name, values in axes.items():
+        option = spec and spec.options.get(name.rpartition(".")[2])
+        if isinstance(option, Static) and option.picks_loss and len(values) > 1:
+            warn(
+                f"each value of {name} has a loss of its own, so the loss cannot choose among "
+                "them. Pass a metric, such as 'mean_squared_error'."
+            )
 
 
 def _warn_of_positive_class(classes: tuple[Hashable, ...], y: VectorLike | None) -> None:

@@ -23,6 +23,7 @@ class Findings:
         coef, optimum: The user's coefficients, and the exact ones that they approximate.
         freedom: The degrees of freedom of the t distribution; infinite for the normal one.
         problems: Why some entries are NaN. Each is a warning too.
+        is_exact: Whether the residuals are only rounding, which no test should be based on.
     """
 
     names: list[str]
@@ -33,6 +34,7 @@ class Findings:
     deviance: float = np.nan
     aic: float = np.nan
     problems: tuple[str, ...] = ()
+    is_exact: bool = False
 
     @classmethod
     def without_errors(
@@ -55,7 +57,7 @@ def not_at_optimum(detail: str) -> str:
     return (
         f"The parameters are not at an optimum of the unpenalised loss on these rows: {detail}. So "
         "no standard error or p-value is given. The fit may be penalised or unfinished, or be for "
-        "other rows, weights or options than summary was given."
+        "other rows, weights or options (such as exposure or huber) than summary was given."
     )
 
 

@@ -18,13 +18,14 @@ from jaxml.inference._findings import Findings
 from jaxml.inference._optimum import Totals, polished, refuse_too_many
 from jaxml.inference._sandwich import Rows, sandwich, standard_errors
 
-# From the parameters, and a table of one row with its targets, to that row's loss.
+# From the parameters, and a table with its targets, to their loss.
 RowLoss = Callable[[PyTree, Array, Array | None], Array]
 
 _MOST_BLOCK_ROWS = 4096
 _MOST_BLOCK_CELLS = 2**20
 # Parameters this many roundings from the optimum are as near as their precision allows.
 _ROUNDINGS = 30
+_ADDITIVE_WITHIN = 1e-5
 
 
 @dataclasses.dataclass(frozen=True)
@@ -56,12 +57,32 @@ class _Losses:
             data = padding.pad((X[block], None if y is None else y[block]), size)
             yield block, (*data, padding.pad(weights[block], size, fill=0))
 
-    def _row_loss(self, flat: Array, x: Array, y: Array | None) -> Array:
+    def refuse_unless_additive(self, flat: np.ndarray) -> None:
+        """The sandwich needs the loss to be the mean, or the sum, of the rows' own."""
+        whole, each = jax.device_get(programs.run(self._whole_and_each, flat, *self.rows[:2]))
+        if len(each) > 1 and (each == each[0]).all() and each[0] != 0:
+            raise ValueError("the loss is the same for every row. It must read the X and y given.")
+        tolerance = _ADDITIVE_WITHIN * np.abs(each).mean()
+        gap = min(abs(whole - each.mean()), abs(whole / len(each) - each.mean()))
+        if gap > tolerance:
+            raise ValueError(
+                f"the loss must be a mean or a sum over the rows given, but it is {whole:.6g}, "
+                f"where the rows alone have a mean of {each.mean():.6g}. Remove any root, "
+                "logarithm or penalty around it, and pass row weights as weights."
+            )
+
+    def _whole_and_each(self, flat: PyTree, X: PyTree, y: PyTree) -> tuple[Array, Array]:
+        each = jax.vmap(self._row_loss, (None, 0, 0))(flat, X, y)
+        return self.loss(self._params(flat), X, y), each
+
+    def _params(self, flat: Array) -> PyTree:
         leaves, structure = jax.tree.flatten(self.like)
         parts = jnp.split(flat, np.cumsum([np.size(leaf) for leaf in leaves])[:-1])
         shaped = [part.reshape(np.shape(leaf)) for part, leaf in zip(parts, leaves, strict=True)]
-        params = jax.tree.unflatten(structure, shaped)
-        return self.loss(params, x[None], None if y is None else y[None])
+        return jax.tree.unflatten(structure, shaped)
+
+    def _row_loss(self, flat: Array, x: Array, y: Array | None) -> Array:
+        return self.loss(self._params(flat), x[None], None if y is None else y[None])
 
     def _block_totals(self, flat: Array, X: Array, y: Array | None, weights: Array) -> PyTree:
         def total(flat: Array) -> Array:
@@ -80,10 +101,11 @@ def analysed(loss: RowLoss, params: PyTree, rows: Rows, columns: ColumnNames | N
         raise ValueError("every leaf of params must hold floats, as the loss is differentiated.")
     flat = np.concatenate([leaf.ravel() for leaf in leaves]).astype(float)
     refuse_too_many(flat.size)
-    entries = Entries.of(params, columns)
+    entries = Entries.of(params, columns, root="params")
     names = entries.names
     coef = flat[entries.places]
     losses = _Losses(loss, params, rows)
+    losses.refuse_unless_additive(flat)
     start = losses.totals(flat)
     if not start.is_finite:
         raise ValueError("the loss or its derivatives are not finite. Check X, y and params.")

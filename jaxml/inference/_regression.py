@@ -19,6 +19,7 @@ _MOST_BLOCK_CELLS = 2**22
 _ROUNDINGS = 30
 # A penalty that moves no coefficient by this many standard errors cannot be told from rounding.
 _LEAST_SHRINKAGE = 0.002
+_LEAST_ROUNDING = 1e-13
 _MOST_SHRINKINGS = 60
 _FULL_LEVERAGE = 1 - 1e-9
 
@@ -135,6 +136,7 @@ def analysed(regression: Regression, fitted: Fitted, errors: str, is_penalised: 
         if np.isnan(robust).any():
             problems.append("Some row alone decides a coefficient, so HC3 is undefined. Use HC1.")
     loss = optimum.totals.loss
+    is_exact = regression.response.is_least_squares and _is_exact(regression, fitted, loss)
     log_likelihood = regression.response.log_likelihood(loss, regression.rows.weights, dispersion)
     return Findings(
         names,
@@ -145,6 +147,7 @@ def analysed(regression: Regression, fitted: Fitted, errors: str, is_penalised: 
         deviance=2 * loss,
         aic=2 * len(theta) - 2 * log_likelihood,
         problems=tuple(problems),
+        is_exact=is_exact,
     )
 
 
@@ -154,7 +157,7 @@ def _unsaturated(
     """A start shrunk for as long as that helps, since at wild scores the curvature says nothing."""
     for _ in range(_MOST_SHRINKINGS):
         there = regression.totals(theta / 2)
-        if here.is_finite and there.loss >= here.loss:
+        if here.is_finite and not there.loss < here.loss:
             break
         theta = theta / 2
         here = there
@@ -203,8 +206,8 @@ def _undetermined(
     if is_dependent.any():
         problems.append(
             f"The columns {_findings.listed(names, is_dependent)} are linearly dependent, or "
-            "constant, so they get no standard error or p-value. Remove one; for a category, give "
-            "one_hot the option drop_first=True."
+            "constant, to the fit's precision. They get no standard error or p-value. Remove one, "
+            "as one_hot does with drop_first=True; or, for powers of a column, centre it first."
         )
     if is_unbounded.any():
         problems.append(
@@ -220,6 +223,13 @@ def _is_rounding(regression: Regression, fitted: Fitted, optimum: Optimum) -> bo
     gaps = columns @ fitted.coef.T - regression.scores(optimum.theta)
     sizes = np.abs(columns) @ np.abs(fitted.penalised.T)
     return bool(np.linalg.norm(gaps) <= _ROUNDINGS * fitted.epsilon * np.linalg.norm(sizes))
+
+
+def _is_exact(regression: Regression, fitted: Fitted, loss: float) -> bool:
+    """Whether the residuals of least squares are no larger than the rounding of its terms."""
+    sizes = np.abs(regression.design.columns) @ np.abs(fitted.coef[0])
+    rounding = max(fitted.epsilon / 2, _LEAST_ROUNDING) * sizes
+    return bool(2 * loss <= regression.rows.weights @ rounding**2)
 
 
 def _looks_penalised(regression: Regression, fitted: Fitted, start: Totals) -> bool:

@@ -110,6 +110,8 @@ def summary(
     if clusters is not None:
         errors = "clustered"
     notes = (*problems[:_MOST_NOTES], *_remarks(call, rows, errors))
+    if any(each.is_exact for each in found):
+        notes += ("The columns give y exactly, so a p-value or interval would measure rounding.",)
     title = _models.describe(call.params) if call.is_regression else "your model"
     return _tabulated(found, title, rows.total, errors, confidence, notes)
 
@@ -201,7 +203,7 @@ def _row_loss(call: _Call) -> _own_model.RowLoss:
 
     def loss(params: PyTree, X: Array, y: Array | None) -> Array:
         targets = () if y is None else (y,)
-        weights = {"weights": jnp.ones(1, X.dtype)} if "weights" in takes else {}
+        weights = {"weights": jnp.ones(len(X), X.dtype)} if "weights" in takes else {}
         return call.model.loss(params, X, *targets, **weights, **options)
 
     return loss
@@ -234,7 +236,7 @@ def _tabulated(
 ) -> Summary:
     from scipy.special import stdtr, stdtrit
 
-    optimum = np.concatenate([each.optimum for each in found])
+    optimum = np.concatenate([np.where(x.is_exact, np.nan, x.optimum) for x in found])
     standard_error = np.concatenate([each.standard_error for each in found])
     freedom = np.concatenate([np.full(len(each.names), each.freedom) for each in found])
     with np.errstate(divide="ignore", invalid="ignore"):

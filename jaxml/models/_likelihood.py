@@ -43,6 +43,10 @@ class Likelihood:
         """What the three methods below need of each row: for one output, the second derivative."""
         raise NotImplementedError
 
+    def harmless_scores(self, y: PyTree) -> Array | float:
+        """Scores at which the terms are finite, for rows that do not count."""
+        return 0.0
+
     def own_curvature(self, curvature: Array) -> Array:
         """The second derivative in each score alone."""
         return curvature

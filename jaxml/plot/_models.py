@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from jaxml.core.fit import Fit, params_of
+from jaxml.core.inputs import as_index
 from jaxml.experiment import L1Path
 from jaxml.models import mlp, pca, q_learning
 from jaxml.plot._style import Entry, colour, dashed, labelled, legend, marked, text, whole_ticks
@@ -107,7 +108,9 @@ def path(found: L1Path, *, output: int | None = None, ax: Axes | None = None) ->
         raise ValueError("output picks one of several classes or targets, and is needed for them.")
     order = np.argsort(-found.l1, kind="stable")
     l1 = found.l1[order]
-    coef = found.coef[order] if output is None else found.coef[order, :, output]
+    coef = found.coef[order]
+    if output is not None:
+        coef = coef[..., as_index("output", output, coef.shape[-1])]
     in_use = np.flatnonzero((coef != 0).any(axis=0))
     entry = (coef[:, in_use] != 0).argmax(axis=0)
     by_entry = in_use[np.lexsort((-np.abs(coef[entry, in_use]), entry))]

@@ -119,10 +119,10 @@ def interval_bars(
 ) -> None:
     """A named line for each estimate and its interval, from the top down."""
     places = np.arange(len(names))
+    ax.plot(estimates, places, linestyle="", zorder=3, **marked(0))
     # An estimate may lie outside its interval, so the bars are not measured from it.
     half_widths = (high - low) / 2
     ax.errorbar(low + half_widths, places, xerr=half_widths, fmt="none", capsize=4, color=colour(0))
-    ax.plot(estimates, places, linestyle="", **marked(0))
     ax.set_yticks(places, [text(name) for name in names])
     ax.set_ylim(len(places) - 0.5, -0.5)
 

@@ -66,8 +66,9 @@ class Writer:
         if callable(value):
             return {"type": "function", "name": getattr(value, "__name__", kind.__name__)}
         raise ValueError(
-            f"{place} is a {kind.__name__}, which cannot be saved. Convert it to arrays, or "
-            "register its class as a pytree. For a pipeline with a step of your own, save its fit."
+            f"{place} is a {kind.__name__}, which cannot be saved. Convert it to arrays or text, "
+            "or register its class as a pytree. For a pipeline with a step of your own, save its "
+            "fit."
         )
 
     def _each(self, values: Iterable[PyTree], place: str) -> list[Encoded]:

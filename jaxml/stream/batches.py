@@ -29,6 +29,7 @@ class Batch(NamedTuple):
     start: int
     place: str
     columns: ColumnNames | None
+    targets: ColumnNames | None
 
     def matched_to(self, first: "Batch") -> "Batch":
         """With its columns in the order of the ``first`` batch's. One that differs is refused."""
@@ -39,17 +40,20 @@ class Batch(NamedTuple):
                     f"in {self.place}, {name} has shape {array.shape}, but earlier rows had "
                     f"shape {earlier.shape[1:]}."
                 )
-        if self.columns is None or first.columns in (None, self.columns):
-            return self
-        places = {name: place for place, name in enumerate(self.columns)}
-        repeats_a_name = len(places) < len(self.columns)
-        if repeats_a_name or places.keys() != set(first.columns):
-            raise ValueError(
-                f"{self.place} has the columns {list(self.columns)}, not {list(first.columns)}."
-            )
-        order = [places[name] for name in first.columns]
-        rows = self.rows._replace(X=self.rows.X[:, order])
-        return self._replace(rows=rows, columns=first.columns)
+        X = self._in_order(self.rows.X, self.columns, first.columns)
+        y = self._in_order(self.rows.y, self.targets, first.targets)
+        return self._replace(rows=self.rows._replace(X=X, y=y))
+
+    def _in_order(
+        self, table: PyTree, names: ColumnNames | None, wanted: ColumnNames | None
+    ) -> PyTree:
+        if names is None or wanted is None or names == wanted:
+            return table
+        places = {name: place for place, name in enumerate(names)}
+        repeats_a_name = len(places) < len(names)
+        if repeats_a_name or places.keys() != set(wanted):
+            raise ValueError(f"{self.place} has the columns {list(names)}, not {list(wanted)}.")
+        return table[:, [places[name] for name in wanted]]
 
     def weighted_rows(self) -> tuple[Data, np.ndarray]:
         """The rows that have weight, and their numbers in the source."""
@@ -121,7 +125,9 @@ def _as_batch(
         rows = _as_rows(X, y, weights)
     except ValueError as error:
         raise ValueError(f"in {place}, {error}") from None
-    return Batch(rows, start, place, column_names(X))
+    has_several_targets = np.ndim(rows.y) == 2 and rows.y.shape[1] > 1
+    targets = column_names(y) if has_several_targets else None
+    return Batch(rows, start, place, column_names(X), targets)
 
 
 def _as_rows(X: TableLike | None, y: VectorLike | None, weights: VectorLike | None) -> Data:

@@ -99,7 +99,9 @@ def scores(coef: Array, offset: Array, x: Array) -> Array:
 
 def row_curvatures(likelihood: Likelihood, z: Array, y: PyTree, w: Array) -> Array:
     """The likelihood's, without any overflow from a row of weight 0."""
-    return likelihood.curvature(jnp.where(w > 0, z, 0) if likelihood.may_overflow else z, y)
+    if likelihood.may_overflow:
+        z = jnp.where(w > 0, z, likelihood.harmless_scores(y))
+    return likelihood.curvature(z, y)
 
 
 def _finite_terms(likelihood: Likelihood, z: Array, y: PyTree, w: Array, frozen: bool) -> Terms:
@@ -111,4 +113,4 @@ def _finite_terms(likelihood: Likelihood, z: Array, y: PyTree, w: Array, frozen:
         # The derivative with respect to a weight of 0 needs that row's true terms.
         loss, residual = likelihood.terms(*lax.stop_gradient((z, y)))
         counts |= jnp.isfinite(loss + residual.sum(axis=0))
-    return likelihood.terms(jnp.where(counts, z, 0), y)
+    return likelihood.terms(jnp.where(counts, z, likelihood.harmless_scores(y)), y)

@@ -8,6 +8,8 @@ from jax import Array
 from jaxml.core.containers import STATIC, pytree
 from jaxml.core.rows import Rows
 
+_SHARE_OF_PULL = 0.01
+
 
 @pytree
 @dataclasses.dataclass(frozen=True)
@@ -41,6 +43,19 @@ class Penalty:
     def is_absent(self) -> Array:
         """Where nothing holds a coefficient back."""
         return self.lam == 0 if self.l1 is None else (self.lam == 0) & (self.l1 == 0)
+
+    def resolution(self, coef: Array, scale: Array, rows: Array) -> Array:
+        """The largest error in the optimality conditions that leaves ``coef`` decided.
+
+        With more columns than ``rows``, the data leave the choice among them to the penalty. An
+        error as large as its pull would then pass a dense answer for the sparse one.
+        """
+        assert self.l1 is not None
+        in_use = coef != 0
+        pulls = jnp.where(in_use, (self.l1 + self.lam * jnp.abs(coef)) / scale, 0)
+        usual_pull = pulls.sum() / jnp.maximum(jnp.count_nonzero(in_use), 1)
+        is_wide = coef.shape[-1] > rows
+        return jnp.where(is_wide & (usual_pull > 0), _SHARE_OF_PULL * usual_pull, jnp.inf)
 
     def kinks(self, columns: int, intercept: bool) -> "Kinks":
         """Those of each coefficient. The intercept, if asked for, comes last and has none."""

@@ -117,6 +117,9 @@ class Problem(NamedTuple):
         """The inverse of ``to_theta``."""
         coef = theta[:, :-1]
         intercept = theta[:, -1] - matmul(coef, self.design.rows.shift + self.centre)
+        if len(theta) > 1 and self.objective.penalty.l1 is not None:
+            # L1 leaves softmax's coefficients unbalanced, and that would show in the intercepts.
+            intercept -= intercept.mean()
         return Coefficients(coef, intercept)
 
     def movable(self, theta: Array) -> Array:

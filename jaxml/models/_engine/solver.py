@@ -196,6 +196,7 @@ def _minimise(
     is_smooth = objective.penalty.l1 is None
     is_cross_entropy = objective.typical is None
     unit = 1 if objective.typical is None else objective.typical.residual
+    weighted_rows = jnp.count_nonzero(objective.rows.weights)
     loss_of_guessing = math.log(max(len(theta), 2))
 
     def evaluate(theta: Array) -> Point:
@@ -207,6 +208,9 @@ def _minimise(
             typical.curvature * jnp.linalg.norm(theta * scale), 1e4 * typical.residual
         )
         rounding = epsilon(theta) * (40 * typical.residual + 4 * pull)
+        if not is_smooth:
+            needed = objective.penalty.resolution(theta[:, :-1], scale[:-1], weighted_rows)
+            rounding = jnp.minimum(rounding, needed)
         tol = stop.tol * unit + stop.rounding_allowed * rounding
         extra = Smooth(None if is_smooth else smooth, typical.curvature)
         return Point(theta, value, gradient, max_norm(gradient / scale), tol, extra)

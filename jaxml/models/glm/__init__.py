@@ -144,7 +144,7 @@ def fit(
         A fit that is differentiable with respect to ``X``, ``y``, ``weights``, ``exposure`` and the
         penalties. If unpenalised columns set apart some rows whose targets are all 0, there is no
         optimum: the parameters are finite, ``info["unbounded"]`` is true and the status is
-        ``STALLED``.
+        ``STALLED``. A family of your own gets no such check.
     """
     return door.run_fit(
         SPEC,
@@ -261,7 +261,7 @@ def _caveat(fit: Fit[Params], data: Data, **_: PyTree) -> str:
         return ""
     return (
         "no optimum exists, as the columns set apart some rows whose targets are all 0. Use "
-        "lam > 0, or merge that category with another"
+        "lam > 0, or merge that category with another; unless every target is 0"
     )
 
 
@@ -280,8 +280,8 @@ SPEC = Spec(
             "Poisson, those weights are the exposures",
             optional=True,
         ),
-        "family": Static(),
-        "power": Static(),
+        "family": Static(picks_loss=True),
+        "power": Static(picks_loss=True),
         "lam": PENALTY,
         "l1": _affine.L1,
         "fit_intercept": Flag(),

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxml.core.checks import usable
 from jaxml.core.containers import STATIC, pytree, saved_as
@@ -64,6 +64,10 @@ class MeanLikelihood(Likelihood):
     def prepared(self, y: Array, offset: Array) -> PyTree:
         """What ``terms`` takes as ``y``, for allowed targets and what is added to each score."""
         raise NotImplementedError
+
+    def residual_size(self, scores: Array, y: PyTree) -> Array:
+        """That of the terms whose difference is the residual, which sets its rounding."""
+        return self.curvature(scores, y)
 
 
 class _Powers(NamedTuple):
@@ -154,6 +158,14 @@ def _remainder(rate: float, t: Array, exponential: Array) -> Array | float:
     return jnp.where(is_small, series * small * small, exponential - 1 - s) / rate
 
 
+class _Targets(NamedTuple):
+    """``usual`` is the score of their mean, where even a loss that is undefined at 0 is finite."""
+
+    y: Array
+    offset: Array
+    usual: Array
+
+
 @pytree
 @dataclasses.dataclass(frozen=True)
 class Own(MeanLikelihood):
@@ -174,11 +186,23 @@ class Own(MeanLikelihood):
     def requirement(self) -> str:
         return f"the family {self.family.name!r} does not allow it"
 
-    def prepared(self, y: Array, offset: Array) -> tuple[Array, Array]:
-        return y, offset
+    def prepared(self, y: Array, offset: Array) -> _Targets:
+        usual = self.link(lax.stop_gradient(y).mean()).astype(y.dtype)
+        usual = jnp.where(jnp.isfinite(usual), usual, 0)
+        return _Targets(y, offset, usual - lax.stop_gradient(offset))
 
-    def terms(self, scores: Array, y: tuple[Array, Array]) -> Terms:
-        targets, offset = y
+    def harmless_scores(self, y: _Targets) -> Array:
+        return y.usual
+
+    def residual_size(self, scores: Array, y: _Targets) -> Array:
+        def residual(targets: Array) -> Array:
+            return self.terms(scores, y._replace(y=targets)).residual
+
+        _, from_target = jax.jvp(residual, (y.y,), (y.y,))
+        return jnp.where(jnp.isfinite(from_target), jnp.abs(from_target), 0)
+
+    def terms(self, scores: Array, y: _Targets) -> Terms:
+        targets, offset, _ = y
 
         def loss(scores: Array) -> Array:
             losses = self.family.loss(scores, targets)
@@ -189,7 +213,7 @@ class Own(MeanLikelihood):
         losses, residual = jax.jvp(loss, (scores[0] + offset,), (jnp.ones_like(scores[0]),))
         return Terms(losses, residual[None])
 
-    def curvature(self, scores: Array, y: tuple[Array, Array]) -> Array:
+    def curvature(self, scores: Array, y: _Targets) -> Array:
         _, second = jax.jvp(
             lambda z: self.terms(z, y).residual, (scores,), (jnp.ones_like(scores),)
         )

@@ -116,4 +116,5 @@ def _typical(likelihood: MeanLikelihood, rows: Rows, null_score: Array) -> Typic
 
     curvature = or_one(mean(likelihood.curvature(scores, rows.y)))
     residual = mean(jnp.abs(likelihood.terms(scores, rows.y).residual)) / 2
-    return Typical(curvature, jnp.maximum(curvature, residual))
+    size = mean(likelihood.residual_size(scores, rows.y))
+    return Typical(curvature, or_one(jnp.maximum(size, residual)))

@@ -100,6 +100,7 @@ def from_moments(rows: Rows, moments: _gram.Moments, lasso: Lasso, valid: Array)
     centred = moments.centred(lasso.fit_intercept)
     variances = jnp.maximum(moments.squares - centred.mean_y**2, 0)
     penalty = lasso.penalty.per_row(rows)
+    weighted_rows = jnp.count_nonzero(rows.weights)
     # Large penalties need few steps, and should not wait for small ones.
     lanes = lanes_at_once(_VECTORS_A_LANE * len(centred.covariance))
     minimise = in_chunks(_minimise, lanes, sharing_first=True)
@@ -108,7 +109,8 @@ def from_moments(rows: Rows, moments: _gram.Moments, lasso: Lasso, valid: Array)
         penalty: Penalty, own: tuple[Array, Array, Array]
     ) -> tuple[Array, Array, Array, Array]:
         cross, variance, start = own
-        end = minimise(centred.covariance, cross, variance, penalty, start, lasso.stop, valid)
+        moments = (centred.covariance, cross, variance)
+        end = minimise(*moments, penalty, start, lasso.stop, valid, weighted_rows)
         return end.state.coef, penalty.value(end.state.coef), end.n_iter, end.status
 
     own = (centred.cross, variances, lasso.first.coef)
@@ -144,6 +146,7 @@ def _minimise(
     start: Array,
     stop: Stopping,
     valid: Array,
+    rows: Array,
 ) -> Outcome[_Round]:
     """One round nearly always does. A second mends the rounding of the first one's long step."""
     kinks = penalty.kinks(len(cross), intercept=False)
@@ -156,6 +159,7 @@ def _minimise(
 
     def tol_at(coef: Array) -> Array:
         rounding = 4 * epsilon(coef) * (spread + jnp.sqrt(inner(coef * coef, variances)))
+        rounding = jnp.minimum(rounding, penalty.resolution(coef, scale, rows))
         return stop.tol * spread + stop.rounding_allowed * rounding
 
     def one_round(old: _Round, i: Array) -> tuple[_Round, Progress]:

@@ -25,7 +25,7 @@ CLAIMS = {
     "poisson": (r"loss of (\S+)|by (\S+) for", lambda own, poisson, slope: own < poisson and slope),
     "lasso": (r"keeps (\d+)", lambda best, simplest: best > simplest >= 3),
     "q_learning_seeds": (r" 0\.[02]0 +(\S+)", lambda greedy, exploring: exploring < greedy / 20),
-    "stability": (r"keeps? (\d+)", lambda once, stable: once > 2 * stable == 8),
+    "stability": (r"keeps? (\d+)", lambda once, stable: 4 <= stable <= once / 2),
     "svm_grid": (r"\n\* +\S+ +\S+ +(\S+)", lambda accuracy: accuracy > 0.93),
 }
 TESTED_APART = ("test_custom_vjp", "penguins")

@@ -8,7 +8,7 @@ from jax import Array
 from jaxml.core.containers import STATIC, pytree
 from jaxml.core.rows import Rows
 
-_SHARE_OF_PULL = 0.01
+_SHARE_OF_PULL = 0.002
 
 
 @pytree

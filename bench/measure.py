@@ -4,6 +4,7 @@ import dataclasses
 import json
 import os
 import re
+import shutil
 import statistics
 import subprocess
 import sys
@@ -58,8 +59,15 @@ def measure(
     with tempfile.TemporaryDirectory() as cache:
         timing = _in_new_process([workload, contender, scale, runs], cache, timeout)
         smaller = [workload, contender, RERUN_SHARE * scale, 0]
-        again = [_in_new_process(smaller, cache, timeout).cold for _ in range(reruns)]
+        again = [_rerun(smaller, cache, timeout) for _ in range(reruns)]
     return dataclasses.replace(timing, rerun=statistics.median(again or [timing.cold]))
+
+
+def _rerun(arguments, cache, timeout):
+    """On a copy, so that no rerun finds a program that another had to compile."""
+    with tempfile.TemporaryDirectory() as copy:
+        shutil.copytree(cache, copy, dirs_exist_ok=True)
+        return _in_new_process(arguments, copy, timeout).cold
 
 
 def environment(cache: str) -> dict[str, str]:

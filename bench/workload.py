@@ -56,6 +56,11 @@ class Workload:
     required_rerun: float | None = None
 
 
+def scaled_width(width: int, scale: float) -> int:
+    """A number of columns or targets. A rerun's small change of scale is for the rows alone."""
+    return max(round(width * round(scale, 2)), 1)
+
+
 def correlated_table(rng: np.random.Generator, rows: int, columns: int) -> np.ndarray:
     """Unit normal columns, each correlated 0.8 with its neighbours."""
     X = rng.standard_normal((rows, columns), np.float32)

@@ -14,7 +14,7 @@ from sklearn.linear_model import LassoCV, LogisticRegression, PoissonRegressor, 
 from sklearn.model_selection import PredefinedSplit
 
 import jaxml
-from bench.workload import Contender, Workload, correlated_table, in_each_layout
+from bench.workload import Contender, Workload, correlated_table, in_each_layout, scaled_width
 from jaxml.models import glm, linear, logistic
 
 FOLDS = 5
@@ -46,7 +46,7 @@ def make_tall(scale):
 def make_wide(scale):
     rng = np.random.default_rng(0)
     rows = max(int(500 * scale), 50)
-    X = rng.standard_normal((rows, 20 * rows), np.float32)
+    X = rng.standard_normal((rows, scaled_width(10_000, max(scale, 0.1))), np.float32)
     y = sparse_scores(rng, X, 20, 1) + rng.normal(size=rows)
     return with_folds(rng, X, y.astype(np.float32), 50, 1e-2)
 

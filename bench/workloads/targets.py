@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.linear_model import RidgeCV
 
 import jaxml
-from bench.workload import Contender, Workload, correlated_table
+from bench.workload import Contender, Workload, correlated_table, scaled_width
 from jaxml.models import linear
 
 LAMS = np.logspace(-1, 6, 12)
@@ -19,7 +19,7 @@ def make(scale):
     """The columns explain from 1% to 90% of a target's variance, so the best penalties differ."""
     rng = np.random.default_rng(0)
     rows = int(4000 * scale)
-    targets = int(TARGETS * min(scale, 1))
+    targets = scaled_width(TARGETS, min(scale, 1))
     X = correlated_table(rng, rows + NEW_ROWS, COLUMNS)
     sizes = np.sqrt(np.logspace(-2, 1, targets) / COLUMNS)
     y = X @ np.float32(rng.normal(size=(COLUMNS, targets)) * sizes)

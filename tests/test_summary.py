@@ -204,6 +204,14 @@ def test_nist(name, reference, dtype):
     np.testing.assert_allclose(found.standard_error, np.float64(certified), 1e-9, 1e-8)
 
 
+@pytest.mark.slow
+def test_an_exact_fit_is_at_its_optimum_in_any_order_of_rows(r, x64):
+    for _ in range(8):
+        X = r.permutation(21)[:, None] ** np.arange(1.0, 6)
+        y = 1 + X.sum(axis=1)
+        assert jaxml.summary(linear, linear.fit(X, y), X, y).standard_error.max() < 1e-8
+
+
 def test_dependent_columns_are_named_and_spare_the_others(r):
     X, z = raw_table(r)
     y = z + r.normal(size=300)

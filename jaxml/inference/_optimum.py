@@ -78,14 +78,20 @@ def polished(totals_at: Callable[[np.ndarray], Totals], theta: np.ndarray, here:
         if (curvatures[is_curved] < 0).any():
             return found
         step = -curved @ (here.gradient @ curved / curvatures[is_curved])
-        if np.linalg.norm(step) <= _SMALL_STEP * np.linalg.norm(theta):
+        is_last = np.linalg.norm(step) <= _SMALL_STEP * np.linalg.norm(theta)
+        # In an exact fit, even a small step removes most of the loss.
+        if is_last and _gains_nothing(here, step):
             return found._replace(is_minimum=True)
         theta, here = _downhill(totals_at, theta, here, step)
-        if theta is found.theta:
-            return found._replace(is_minimum=True)
-    # Steps that only chase rounding promise no gain.
+        if is_last or theta is found.theta:
+            return found._replace(theta=theta, totals=here, is_minimum=True)
+    return found._replace(is_minimum=_gains_nothing(here, step))
+
+
+def _gains_nothing(here: Totals, step: np.ndarray) -> bool:
+    """Whether the step only chases rounding."""
     promised = -here.gradient @ step
-    return found._replace(is_minimum=bool(promised <= _FLAT * abs(here.loss)))
+    return bool(promised <= _FLAT * abs(here.loss))
 
 
 def _downhill(

@@ -100,10 +100,10 @@ def test_penalties_match_scikit_learn(fit_intercept, r):
 def test_l1_meets_its_conditions(shape, r):
     X = f32(r.normal(size=shape) + 3)
     y = r.poisson(np.exp(1 + (X[:, 0] - X[:, 1]) / 2))
-    l1 = jaxml.experiment.l1_grid(glm, X, y, n=2, ratio=0.1)[1]
-    fit = glm.fit(X, y, l1=l1)
-    assert 0 < np.count_nonzero(fit.params.coef) < shape[1]
-    assert_optimal(X, y, fit.params, l1, mean=np.exp)
+    _, strong, weak = jaxml.experiment.l1_grid(glm, X, y, n=3, ratio=0.1)
+    for l1 in (strong, weak):
+        assert_optimal(X, y, glm.fit(X, y, l1=l1).params, l1, mean=np.exp)
+    assert 0 < np.count_nonzero(glm.fit(X, y, l1=strong).params.coef) < shape[1]
 
 
 @pytest.mark.parametrize("empty", [0, 2], ids=["the base level", "another level"])

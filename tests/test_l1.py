@@ -16,7 +16,7 @@ from jaxml.models import linear, logistic
 from jaxml.preprocessing import scale
 from tests.truth import assert_close, f32
 
-EXACT = {"tol": 1e-12, "max_iter": 100_000}
+EXACT = {"tol": 1e-12, "max_iter": 1_000_000}
 WIDE = pytest.param((60, 900), marks=pytest.mark.slow)
 
 

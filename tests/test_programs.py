@@ -290,7 +290,7 @@ def test_processes_share_a_cache_though_one_is_killed_while_writing(cache):
 def test_edited_source_is_not_answered_by_an_old_program(cache, tmp_path):
     shutil.copytree(ROOT / "jaxml", tmp_path / "jaxml")
     assert output(start(FIT, cache, cwd=tmp_path)) == "2.0 True"
-    source = tmp_path / "jaxml" / "models" / "linear" / "__init__.py"
+    source = tmp_path / "jaxml" / "models" / "linear" / "_fitting.py"
     source.write_text(source.read_text().replace("Params(coef[0],", "Params(-coef[0],"))
     assert output(start(FIT, cache, cwd=tmp_path)) == "-2.0 True"
 

@@ -61,7 +61,7 @@ class Ridge(_Linear, like=linear_model.Ridge):
     def _fit(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> linear.Params:
         y = column_as_vector(y)
         alpha = np.asarray(self.alpha, float)
-        targets = y[0].size
+        targets = np.size(y[0])
         if alpha.ndim > 1 or alpha.size not in (1, targets):
             raise ValueError(f"alpha has shape {alpha.shape}, but y has {targets} targets.")
         self.n_iter_ = 1

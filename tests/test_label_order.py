@@ -32,7 +32,7 @@ OF_ONE_COLUMN = {
     "average_precision_score": sk.average_precision_score,
     "roc_curve": sk.roc_curve,
     "precision_recall_curve": sk.precision_recall_curve,
-    "calibration_curve": calibration_curve,
+    "calibration_curve": functools.partial(calibration_curve, n_bins=5, strategy="uniform"),
     "best_threshold": metrics.best_threshold,
 }
 OF_COLUMNS = {

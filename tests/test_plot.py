@@ -167,7 +167,7 @@ def test_precision_recall(ax):
         (
             plot.calibration,
             sk.brier_score_loss,
-            lambda *x: calibration_curve(*x)[::-1],
+            lambda *x: calibration_curve(*x, n_bins=5, strategy="uniform")[::-1],
             "calibrated",
         ),
         (

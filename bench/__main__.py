@@ -3,7 +3,6 @@
 import argparse
 import dataclasses
 import os
-import subprocess
 import sys
 import tempfile
 
@@ -107,14 +106,6 @@ def run(name, scale, runs, main_only, rate, bandwidth):
     return rows
 
 
-def smoke_test():
-    """Whether everything runs. Its times mean nothing, so two halves run side by side."""
-    command = [sys.executable, "-m", "bench", "--smoke"]
-    halves = [subprocess.Popen([*command, *names]) for names in (WORKLOADS, SECTIONS)]
-    statuses = [half.wait() for half in halves]
-    return not any(statuses)
-
-
 def main():
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument("workloads", nargs="*", help=f"all by default: {', '.join(NAMES)}")
@@ -125,8 +116,6 @@ def main():
     args = parser.parse_args()
     if unknown := set(args.workloads) - set(NAMES):
         parser.error(f"no such workload: {', '.join(sorted(unknown))}")
-    if args.smoke and not args.workloads:
-        sys.exit(not smoke_test())
     scale, runs = (0.02, 0) if args.smoke else (args.scale, args.runs)
 
     # The processes that do the work need the accelerator's memory.

@@ -1,5 +1,6 @@
 """What a script that runs once pays, with nothing kept (cold) and after an earlier run (rerun)."""
 
+import functools
 import json
 import subprocess
 import sys
@@ -8,7 +9,7 @@ import tempfile
 import numpy as np
 
 from bench import scripts
-from bench.measure import environment
+from bench.measure import environment, on_a_copy
 
 
 def seconds_of(script, rows, cache):
@@ -20,7 +21,8 @@ def seconds_of(script, rows, cache):
 def line(script, rows, reruns):
     with tempfile.TemporaryDirectory() as cache:
         _, cold, _ = seconds_of(script, rows, cache)
-        later = [seconds_of(script, rows - 3 * (1 + run), cache) for run in range(reruns)]
+        sizes = [rows - 3 * (1 + run) for run in range(reruns)]
+        later = [on_a_copy(cache, functools.partial(seconds_of, script, size)) for size in sizes]
     imports, rerun, warm = np.median(later, axis=0)
     return f"{script:<15} {imports:>7.2f} {cold:>7.3f} {rerun:>7.3f} {warm:>7.4f}"
 

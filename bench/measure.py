@@ -1,6 +1,7 @@
 """Time one contender in a process of its own, so that its first call and memory are its alone."""
 
 import dataclasses
+import functools
 import json
 import os
 import re
@@ -59,15 +60,16 @@ def measure(
     with tempfile.TemporaryDirectory() as cache:
         timing = _in_new_process([workload, contender, scale, runs], cache, timeout)
         smaller = [workload, contender, RERUN_SHARE * scale, 0]
-        again = [_rerun(smaller, cache, timeout) for _ in range(reruns)]
+        rerun = functools.partial(_in_new_process, smaller, timeout=timeout)
+        again = [on_a_copy(cache, rerun).cold for _ in range(reruns)]
     return dataclasses.replace(timing, rerun=statistics.median(again or [timing.cold]))
 
 
-def _rerun(arguments, cache, timeout):
-    """On a copy, so that no rerun finds a program that another had to compile."""
+def on_a_copy(cache, rerun):
+    """Call ``rerun`` with a copy of the cache, so it finds no program that another compiled."""
     with tempfile.TemporaryDirectory() as copy:
         shutil.copytree(cache, copy, dirs_exist_ok=True)
-        return _in_new_process(arguments, copy, timeout).cold
+        return rerun(copy)
 
 
 def environment(cache: str) -> dict[str, str]:

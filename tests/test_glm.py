@@ -102,8 +102,11 @@ def test_l1_meets_its_conditions(shape, r):
     y = r.poisson(np.exp(1 + (X[:, 0] - X[:, 1]) / 2))
     _, strong, weak = jaxml.experiment.l1_grid(glm, X, y, n=3, ratio=0.1)
     for l1 in (strong, weak):
-        assert_optimal(X, y, glm.fit(X, y, l1=l1).params, l1, mean=np.exp)
-    assert 0 < np.count_nonzero(glm.fit(X, y, l1=strong).params.coef) < shape[1]
+        fit = glm.fit(X, y, l1=l1)
+        assert_optimal(X, y, fit.params, l1, mean=np.exp)
+        # Of only four columns, the weak penalty's optimum keeps all.
+        if l1 == strong or shape[1] > 4:
+            assert 0 < np.count_nonzero(fit.params.coef) < shape[1]
 
 
 @pytest.mark.parametrize("empty", [0, 2], ids=["the base level", "another level"])

@@ -18,6 +18,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import sklearn
+from scipy.sparse import issparse
 from threadpoolctl import threadpool_limits
 
 from bench.workloads import WORKLOADS
@@ -120,6 +121,12 @@ def _peak_megabytes():
     return int(kilobytes) / 1000
 
 
+def _bytes_in(part):
+    if issparse(part):
+        return part.data.nbytes + part.indices.nbytes
+    return np.asarray(part).nbytes
+
+
 def _here(name, index, scale, runs):
     workload = WORKLOADS[name]
     contender, data = workload.contenders[index], workload.make(scale)
@@ -139,7 +146,7 @@ def _here(name, index, scale, runs):
         error = float(np.mean([workload.error(data, answer) for answer in scored]))
     if contender.role == "jaxml" and workload.flops:
         flops = float(workload.flops(data, answers[-1]))
-    size = sum(np.asarray(part).nbytes for part in jax.tree.leaves(data))
+    size = sum(map(_bytes_in, jax.tree.leaves(data)))
     warm = statistics.median(seconds[1:] or seconds)
     return Timing(seconds[0], seconds[0], warm, megabytes, error, flops, size)
 

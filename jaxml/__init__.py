@@ -15,6 +15,7 @@ from jaxml import (
     sgd,
 )
 from jaxml.core.fit import ConvergenceWarning, Fit, Status
+from jaxml.core.sparse.reading import sparse
 from jaxml.experiment import (
     Splits,
     SweepResult,
@@ -53,6 +54,7 @@ __all__ = [
     "preprocessing",
     "save",
     "sgd",
+    "sparse",
     "summary",
     "sweep",
 ]

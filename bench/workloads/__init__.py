@@ -14,6 +14,7 @@ from bench.workloads import (
     ridge,
     svm,
     targets,
+    text,
     tree,
 )
 
@@ -37,6 +38,8 @@ WORKLOADS = {
     "bootstrap": resampling.BOOTSTRAP,
     "permutations": resampling.PERMUTATIONS,
     "groups": resampling.GROUPS,
+    "sparse": text.SWEEP,
+    "sparse-one": text.ONE,
     "ridge-one": ridge.ONE,
     "logistic-one": logistic.ONE,
     "kmeans-one": kmeans.ONE,

@@ -45,34 +45,34 @@ def make_small(scale):
 
 def largest_gradient(X, y, lam, theta):
     """``theta`` is ``(outputs, d + 1)``, with the intercepts last."""
-    X, theta = np.asarray(X, np.float64), np.atleast_2d(theta).astype(np.float64)
+    X, theta = X.astype(np.float64), np.atleast_2d(theta).astype(np.float64)
     scores = theta[:, :-1] @ X.T + theta[:, -1:]
     if len(theta) == 1:
         residuals = expit(scores) - y
     else:
         residuals = softmax(scores, axis=0) - (np.arange(len(theta))[:, None] == y)
     slopes = np.column_stack([residuals @ X + lam * theta[:, :-1], residuals.sum(axis=1)])
-    return np.abs(slopes).max() / len(X)
+    return np.abs(slopes).max() / len(y)
 
 
-def sweep_error(data, answer):
+def sweep_error(data, answer, lams=LAMS):
     X, y, folds = data
     return max(
         largest_gradient(*kept, lam, answer["theta"][place, fold])
         for fold in range(FOLDS)
         for kept in [(X[folds != fold].astype(np.float64), y[folds != fold])]
-        for place, lam in enumerate(LAMS)
+        for place, lam in enumerate(lams)
     )
 
 
-def ours(data, _, tol=TOL):
+def ours(data, _, tol=TOL, lams=LAMS):
     X, y, folds = data
     options = {"tol": tol, "n_classes": int(y.max()) + 1}
     found = jaxml.sweep(
-        logistic, X, y, grid={"lam": LAMS}, cv=folds, options=options, keep_params=True
+        logistic, X, y, grid={"lam": lams}, cv=folds, options=options, keep_params=True
     )
-    coef = found.params.coef.reshape(len(LAMS), FOLDS, X.shape[1], -1).swapaxes(2, 3)
-    intercept = found.params.intercept.reshape(len(LAMS), FOLDS, -1, 1)
+    coef = found.params.coef.reshape(len(lams), FOLDS, X.shape[1], -1).swapaxes(2, 3)
+    intercept = found.params.intercept.reshape(len(lams), FOLDS, -1, 1)
     return {"theta": np.concatenate([coef, intercept], axis=3), "n_iter": found.fit.n_iter}
 
 
@@ -80,11 +80,11 @@ def plain_vmap(data, _):
     jax.block_until_ready(jax.vmap(lambda lam: logistic.fit(*data[:2], lam=lam, tol=TOL))(LAMS))
 
 
-def path(solver, data, jobs):
+def path(solver, data, jobs, lams=LAMS):
     X, y, folds = data
     with warnings.catch_warnings(action="ignore"):
         search = LogisticRegressionCV(
-            Cs=1 / LAMS,
+            Cs=1 / lams,
             l1_ratios=(0,),
             cv=PredefinedSplit(folds),
             solver=solver,

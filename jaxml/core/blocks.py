@@ -16,6 +16,8 @@ from jax import Array, lax
 from jaxml.core.devices import on_cpu, shard_count
 from jaxml.core.lanes import join_chunks
 from jaxml.core.linalg import matmul
+from jaxml.core.padding import count_rows
+from jaxml.core.sparse.table import SparseTable
 from jaxml.core.types import PyTree
 
 T = TypeVar("T")
@@ -35,6 +37,11 @@ def lanes_at_once(entries: int) -> int:
     """The lanes in a chunk, when the largest array of each has this many entries."""
     budget = 2**18 if on_cpu() else 2**26
     return max(budget // entries, 1)
+
+
+def sparse_lanes() -> int:
+    """The lanes that share a sparse table's products. On a CPU, more would leave the cache."""
+    return 16 if on_cpu() else 1024
 
 
 def add_trees(a: T, b: T) -> T:
@@ -80,7 +87,7 @@ def row_sum(
 
 def row_map(function: Callable[..., U], *arrays: PyTree, block: int) -> U:
     """Join the results for each row of ``function(*arrays)``, computed a block at a time."""
-    unused_weights = jnp.ones(len(jax.tree.leaves(arrays)[0]), bool)
+    unused_weights = jnp.ones(count_rows(arrays), bool)
     _, per_row = row_scan(
         lambda _, *rows: (None, function(*rows)), unused_weights, *arrays, block=block
     )
@@ -95,6 +102,8 @@ def row_scan(
     add: Callable[[T, T], T] = add_trees,
 ) -> tuple[T, U]:
     """``row_sum`` and ``row_map`` in one pass: ``function`` gives a sum and a result a row."""
+    if any(isinstance(array, SparseTable) for array in arrays):
+        return function(weights, *arrays)  # Its products are already in small pieces.
     rows = (weights, *arrays)
     devices = shard_count(rows)
     if devices == 1:

@@ -18,12 +18,11 @@ def as_categories(n_categories: VectorLike, columns: int, numeric: bool) -> Coun
     """A static count for each column. If ``numeric`` columns are allowed, theirs is 0."""
     is_listed = isinstance(n_categories, list | tuple) or getattr(n_categories, "ndim", 0) > 0
     if is_listed and isinstance(n_categories, Iterable):
-        given = list(n_categories)
+        counts = tuple(as_count("n_categories", count, 0) for count in n_categories)
     else:
-        given = [n_categories] * columns
-    if len(given) != columns:
-        raise ValueError(f"n_categories has {len(given)} counts, but X has {columns} columns.")
-    counts = tuple(as_count("n_categories", count, 0) for count in given)
+        counts = (as_count("n_categories", n_categories, 0),) * columns
+    if len(counts) != columns:
+        raise ValueError(f"n_categories has {len(counts)} counts, but X has {columns} columns.")
     if 0 in counts and not numeric:
         raise ValueError(
             f"n_categories is 0 for column {counts.index(0)}, but this model takes no numeric "
@@ -70,13 +69,15 @@ def cell_checks(
     X: Array, counts: Counts, weights: Array | None = None, gaps: bool = True
 ) -> list[checks.Check]:
     """In each row that has weight, each cell suits its column or, with ``gaps``, is NaN."""
-    good = checks.usable(X)
-    if any(counts):
-        is_numeric = np.equal(counts, 0)
-        good = jnp.where(is_numeric, good, is_category(X, counts))
-    if gaps:
-        good |= jnp.isnan(X)
-    return [checks.each_cell("X", X, good, weights, _remedy(X.dtype, counts, gaps))]
+
+    def is_good(cells: Array) -> Array:
+        good = checks.usable(cells)
+        if any(counts):
+            is_numeric = np.equal(counts, 0)
+            good = jnp.where(is_numeric, good, is_category(cells, counts))
+        return good | jnp.isnan(cells) if gaps else good
+
+    return [checks.every_cell("X", X, is_good, weights, _remedy(X.dtype, counts, gaps))]
 
 
 def _remedy(dtype: np.dtype, counts: Counts, gaps: bool) -> str:

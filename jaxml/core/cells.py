@@ -34,6 +34,8 @@ class Layout(NamedTuple):
         target_shape: That of one row's target, when it is a value.
         n_categories: For each column, if any may hold categories.
         features: The cells that ``transform`` makes of a row, if they may be far more than it has.
+        dense_only: What to call these parameters, if they take no sparse rows though others of
+            their model do.
     """
 
     columns: int
@@ -41,6 +43,7 @@ class Layout(NamedTuple):
     target_shape: tuple[int, ...] = ()
     n_categories: Counts | None = None
     features: int = 0
+    dense_only: str = ""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -17,6 +17,8 @@ from jax.typing import ArrayLike, DTypeLike
 from jaxml.core import programs
 from jaxml.core.columns import column_label
 from jaxml.core.semantics import standard_promotion
+from jaxml.core.sparse.pieces import Pieces
+from jaxml.core.sparse.table import AnyTable, SparseTable, map_entries
 from jaxml.core.types import PyTree
 
 T = TypeVar("T")
@@ -30,7 +32,7 @@ class Check(NamedTuple):
     """
 
     name: str
-    values: ArrayLike
+    values: ArrayLike | SparseTable
     ok: Array
     remedy: str
     axis: str = "row"
@@ -79,9 +81,9 @@ def usable(x: Array) -> Array:
     return jnp.abs(x) <= largest_value(x.dtype)
 
 
-def clean(x: Array) -> Array:
+def clean(x: AnyTable) -> AnyTable:
     """Zero the unusable cells, so that a weight of 0 silences them."""
-    return jnp.where(usable(x), x, 0)
+    return map_entries(lambda cells: jnp.where(usable(cells), cells, 0), x)
 
 
 def usable_rows(name: str, x: Array, weights: Array | None = None) -> Check:
@@ -91,7 +93,24 @@ def usable_rows(name: str, x: Array, weights: Array | None = None) -> Check:
         remedy += "Fill in, rescale or remove it"
     else:
         remedy += "Fill in or rescale it, or give the row a weight of 0"
-    return each_cell(name, x, usable(x), weights, remedy)
+    return every_cell(name, x, usable, weights, remedy)
+
+
+def every_cell(
+    name: str,
+    x: Array | SparseTable,
+    is_good: Callable[[Array], Array],
+    weights: Array | None,
+    remedy: str,
+) -> Check:
+    """``each_cell`` for a table that may be sparse, and a test that 0 passes."""
+    if not isinstance(x, SparseTable):
+        return each_cell(name, x, is_good(x), weights, remedy)
+    good = is_good(x.by_row.values)
+    ok = jnp.ones(len(x), jnp.int32).at[x.by_row.lines].min(good.all(axis=1).astype(jnp.int32)) > 0
+    if weights is not None:
+        ok |= weights == 0
+    return Check(name, x, ok, remedy, cells=good, weights=weights)
 
 
 def each_cell(name: str, x: Array, good: Array, weights: Array | None, remedy: str) -> Check:
@@ -183,7 +202,7 @@ def _one_for_each_table(checks: list[Check]) -> list[Check]:
     others = []
     by_table: dict[tuple[int, int], Check] = {}
     for check in checks:
-        if check.cells is None:
+        if check.cells is None or isinstance(check.values, SparseTable):
             others.append(check)
             continue
         table = (id(check.values), id(check.weights))
@@ -204,6 +223,10 @@ def explain(
     """
     for check in checks:
         ok = concrete(check.ok)
+        if isinstance(check.values, SparseTable):
+            if ok is not None and not ok.all():
+                _explain_entry(check, check.values.by_row, int(ok.argmin()))
+            continue
         values = concrete(check.values)
         if ok is None or values is None or ok.all():
             continue
@@ -217,6 +240,13 @@ def explain(
             place += ", " + column_label(table if check.name == "X" else None, column)
             values = values[column]
         raise ValueError(f"{check.name} is {values:g}{place}: {check.remedy}.")
+
+
+def _explain_entry(check: Check, by_row: Pieces, row: int) -> None:
+    values, columns, rows = map(concrete, by_row)
+    is_bad = ~concrete(check.cells) & (rows == row)[:, None]
+    place = f"row {row}, column {columns[is_bad][0]}"
+    raise ValueError(f"{check.name} is {values[is_bad][0]:g} in {place}: {check.remedy}.")
 
 
 def explain_unless(

@@ -31,6 +31,7 @@ from jaxml.core.reading import (
     scoring_checks,
 )
 from jaxml.core.routes import NEEDS_FALLBACK, ROUTE
+from jaxml.core.sparse.reading import in_format_of
 from jaxml.core.spec import Options, Spec
 from jaxml.core.types import PyTree, TableLike, VectorLike
 
@@ -100,7 +101,7 @@ def run_predict(
         padding.pad_options(options, size, fill=None),
     )
     checks.explain_unless(valid, lambda: query_checks(spec, params, rows, options), table)
-    return padding.trim(result, padding.count_rows(rows))
+    return in_format_of(X, padding.trim(result, padding.count_rows(rows)))
 
 
 def run_loss(

@@ -21,6 +21,7 @@ from jaxml.core.frames import TIME_REMEDY, refuse_times, without_dictionaries
 from jaxml.core.host_memory import copy_with_room, usable_in_place
 from jaxml.core.labels import is_time
 from jaxml.core.semantics import standard_promotion
+from jaxml.core.sparse.table import SparseTable, dense_needed, is_sparse
 from jaxml.core.types import PyTree, TableLike, VectorLike
 
 C = TypeVar("C")
@@ -90,10 +91,15 @@ def _masked_as_nan(value: PyTree) -> PyTree:
 
 
 def refuse_sparse(name: str, value: object) -> None:
-    """Refuse a sparse matrix of SciPy's or JAX's."""
+    """Refuse a sparse matrix of jaxml's, SciPy's or JAX's."""
+    if is_sparse(value) and name == "X":
+        raise dense_needed("this call")
     for method in ("toarray", "todense"):
         if hasattr(type(value), method):
-            raise ValueError(f"{name} is sparse, which is not supported. Pass {name}.{method}().")
+            raise ValueError(
+                f"{name} is sparse, but only X may be, in one of SciPy's formats. Convert it, or "
+                f"pass {name}.{method}()."
+            )
 
 
 def refuse_unreadable(name: str, value: object) -> None:
@@ -195,7 +201,7 @@ def staged(array: Array, dtype: DTypeLike) -> Array:
     return copy_with_room(array, dtype)
 
 
-def refuse_misshapen_table(X: Array, columns: int | None = None) -> None:
+def refuse_misshapen_table(X: Array | SparseTable, columns: int | None = None) -> None:
     """Refuse anything but a matrix, with this many columns if they are given."""
     if X.ndim != 2:
         raise ValueError(
@@ -224,7 +230,7 @@ def with_targets(
 ) -> Data:
     """A table that has been read, with one target (unless ``y`` is None) and weight a row."""
     rows = len(X)
-    if X.size == 0:
+    if 0 in X.shape:
         raise ValueError(f"X has shape {X.shape}: it needs at least one row and one column.")
     targets = None if y is None else staged(as_numbers("y", y), dtype)
     if targets is not None and targets.shape[:1] != (rows,):
@@ -273,8 +279,13 @@ def keeping_labels(data: Data, y: VectorLike | None) -> Data:
     return data._replace(y=given.astype(np.int32))
 
 
-def refuse_flattened(name: str, array: np.ndarray, data: Data, source: object) -> None:
-    """Refuse an ``array`` with a column whose variation would not survive in ``data``."""
+def refuse_flattened(
+    name: str, array: np.ndarray, data: Data, source: object, places: np.ndarray | None = None
+) -> None:
+    """Refuse an ``array`` with a column whose variation would not survive in ``data``.
+
+    ``places`` are those of its columns in ``source``, if it holds only some.
+    """
     if data.X.dtype == np.float64:
         return
     table = array.reshape(len(array), -1)
@@ -296,8 +307,9 @@ def refuse_flattened(name: str, array: np.ndarray, data: Data, source: object) -
             # A spread at float64's own rounding is a constant, and has nothing to lose.
             varies = 0.01 * spread > 1e-16 * size
             if varies and rounding > 0.01 * spread:
+                place = column if places is None else places[column]
                 raise ValueError(
-                    f"{name}, {column_label(source, int(column))}, varies by about {spread:.3g} "
+                    f"{name}, {column_label(source, int(place))}, varies by about {spread:.3g} "
                     f"around {values.mean():.6g}, which float32 cannot resolve. Subtract its mean "
                     "first, or pass float64 after jax.config.update('jax_enable_x64', True)."
                 )

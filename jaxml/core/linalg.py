@@ -9,19 +9,34 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 from jax.scipy.linalg import solve_triangular
+from jax.typing import ArrayLike
 
 from jaxml.core.devices import on_cpu
 from jaxml.core.fit import Status
-from jaxml.core.loop import Progress, iterate
+from jaxml.core.loop import Outcome, Progress, iterate
 from jaxml.core.semantics import standard_promotion
+from jaxml.core.sparse.table import Sparse
 
 # The default rounds float32 to TF32 on recent GPUs, and to bfloat16 on TPUs.
-matmul = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
 einsum = functools.partial(jnp.einsum, precision=lax.Precision.HIGHEST)
 
 # One eigendecomposition costs about as much as this many Cholesky inverses.
 _LANES_WORTH_A_PENCIL = 8
 _MOST_SUBSTITUTED = 256
+
+
+def matmul(a: ArrayLike | Sparse, b: ArrayLike | Sparse) -> Array:
+    """``a @ b``, of which either may be a sparse table."""
+    if isinstance(a, Sparse) or isinstance(b, Sparse):
+        return a @ b  # type: ignore[operator, return-value]
+    return jnp.matmul(a, b, precision=lax.Precision.HIGHEST)
+
+
+def row_products(vectors: Array, X: Array | Sparse) -> Array:
+    """Each vector times each row, with the rows last: the layout in which lanes stack for free."""
+    if isinstance(X, Sparse):
+        return (X @ vectors.T).T
+    return einsum("kd,nd->kn", vectors, X)
 
 
 def epsilon(x: Array) -> float:
@@ -187,10 +202,24 @@ def conjugate_gradients(
     matvec: Callable[[Array], Array], b: Array, precondition: Callable[[Array], Array]
 ) -> Array:
     """Solve a positive definite system to near working precision, or give NaN."""
+    most_steps = 100 + 4 * min(b.size, 2000)
+    end = truncated_conjugate_gradients(matvec, b, precondition, epsilon(b) ** 0.75, most_steps)
+    return jnp.where(end.status == Status.CONVERGED, end.state, jnp.nan)
+
+
+def truncated_conjugate_gradients(
+    matvec: Callable[[Array], Array],
+    b: Array,
+    precondition: Callable[[Array], Array],
+    share: ArrayLike,
+    most_steps: int,
+    needed: ArrayLike = True,
+) -> Outcome[Array]:
+    """Step until the residual is this ``share`` of the first. Every step descends."""
     size = or_one(jnp.abs(b).max())
     b = b / size
     first = precondition(b)
-    tol = epsilon(b) ** 1.5 * inner(b, first)
+    tol = share**2 * inner(b, first)
 
     def step(state: tuple[Array, ...], _: Array) -> tuple[tuple[Array, ...], Progress]:
         x, residual, direction, error = state
@@ -204,6 +233,6 @@ def conjugate_gradients(
         return (x, residual, direction, new_error), Progress(new_error, tol)
 
     start: tuple[Array, ...] = (jnp.zeros_like(b), b, first, inner(b, first))
-    end = iterate(step, start, max_iter=100 + 4 * min(b.size, 2000))
+    end = iterate(step, start, most_steps, needed)
     solution, *_ = end.state
-    return jnp.where(end.status == Status.CONVERGED, solution * size, jnp.nan)
+    return Outcome(solution * size, end.n_iter, end.status)

@@ -13,6 +13,7 @@ from jax import Array
 from jaxml.core.host_memory import has_room, lengthened, usable_in_place
 from jaxml.core.inputs import Data
 from jaxml.core.programs import is_traced
+from jaxml.core.sparse.table import SparseTable, is_sparse
 from jaxml.core.types import PyTree
 
 # While a job is tiny, a bucket may double its rows.
@@ -55,7 +56,7 @@ def same_route_up_to(rows: int, *thresholds: int) -> int | None:
 
 def count_rows(table: PyTree) -> int:
     """The rows of an array, or of a pytree of columns."""
-    return len(jax.tree.leaves(table)[0])
+    return len(jax.tree.leaves(table, is_leaf=is_sparse)[0])
 
 
 def can_pad(*trees: PyTree) -> bool:
@@ -74,7 +75,7 @@ def padded_size(
     A job is no longer tiny if it makes many ``features`` of each row, or is worth many ``passes``.
     """
     rows = count_rows(table)
-    leaves = jax.tree.leaves(table)
+    leaves = jax.tree.leaves(table, is_leaf=is_sparse)
     if not rows or not can_pad(table, others):
         return rows
     if any(map(_too_large_to_copy, leaves)):
@@ -87,7 +88,10 @@ def padded_size(
 def pad(tree: PyTree, size: int, fill: float | None = None) -> PyTree:
     """Each leaf with ``size`` rows. The new ones hold ``fill``, or else repeat the last."""
 
-    def padded(leaf: Array) -> Array | np.ndarray:
+    def padded(leaf: Array | SparseTable) -> PyTree:
+        if isinstance(leaf, SparseTable):
+            is_stack = leaf.is_full.ndim > 1
+            return jax.tree.map(padded, leaf) if is_stack else leaf.with_rows(size)
         rows = len(leaf)
         if rows == size:
             return leaf
@@ -95,7 +99,7 @@ def pad(tree: PyTree, size: int, fill: float | None = None) -> PyTree:
         longer[rows:] = longer[rows - 1] if fill is None else fill
         return placed_like(longer, leaf) if _is_committed(leaf) else longer
 
-    return jax.tree.map(padded, tree)
+    return jax.tree.map(padded, tree, is_leaf=is_sparse)
 
 
 def pad_data(data: Data, size: int) -> Data:
@@ -118,16 +122,20 @@ def pad_options(options: PyTree, size: int, fill: float | None = 0) -> PyTree:
 def trim(tree: PyTree, rows: int, axis: int = 0) -> PyTree:
     """Each leaf with only its first ``rows`` entries along ``axis``. Scalars stay."""
 
-    def trimmed(leaf: Array) -> Array:
+    def trimmed(leaf: Array | SparseTable) -> PyTree:
+        if isinstance(leaf, SparseTable):
+            return leaf.with_rows(rows)
         if leaf.ndim == 0 or leaf.shape[axis] == rows:
             return leaf
         kept = np.asarray(leaf).swapaxes(0, axis)[:rows].swapaxes(0, axis)
         return placed_like(kept, leaf)
 
-    return jax.tree.map(trimmed, tree)
+    return jax.tree.map(trimmed, tree, is_leaf=is_sparse)
 
 
-def _too_large_to_copy(array: Array) -> bool:
+def _too_large_to_copy(array: Array | SparseTable) -> bool:
+    if isinstance(array, SparseTable):
+        return False  # Its empty rows take no memory.
     needs_copy = usable_in_place(array) and not has_room(array)
     most = _MOST_COPIED_NUMPY_BYTES if isinstance(array, np.ndarray) else _MOST_COPIED_BYTES
     return needs_copy and array.nbytes > most

@@ -17,6 +17,8 @@ from jaxml.core.containers import names_of, pytree
 from jaxml.core.fit import Fit, params_of
 from jaxml.core.inputs import Data, Sizes, as_numbers, is_float
 from jaxml.core.options import EachRow, Number
+from jaxml.core.sparse.reading import as_sparse, as_sparse_training_data
+from jaxml.core.sparse.table import dense_needed, is_sparse
 from jaxml.core.spec import Options, Spec, Target
 from jaxml.core.types import PyTree, TableLike, VectorLike
 
@@ -53,7 +55,11 @@ def read_job(
 ) -> Job:
     """The arguments of ``fit``."""
     _refuse_missing_targets(spec, y)
-    data = spec.cells.training_data(X, y, weights)
+    if is_sparse(X):
+        refuse_dense_model(spec)
+        data = as_sparse_training_data(X, y, weights)
+    else:
+        data = spec.cells.training_data(X, y, weights)
     sizes = spec.cells.sizes(data.X, [data.weights])
     given = spec.with_starts_for(given, column_names(X))
     options = read_options(spec, spec.without_unused(given), sizes, len(data.weights))
@@ -117,7 +123,12 @@ def read_rows(spec: Spec[P], params: P | Fit[P], X: TableLike) -> tuple[P, PyTre
     """Parameters and new rows in one dtype and one order of columns, and a table for messages."""
     fitted_names = names_of(params_of(params))
     params = read_params(spec, params)
-    rows = spec.cells.new_rows(X, spec.layout(params), floats_of(params))
+    layout = spec.layout(params)
+    if is_sparse(X):
+        refuse_dense_model(spec, layout.dense_only)
+        rows = as_sparse(X, layout.columns, floats_of(params))
+    else:
+        rows = spec.cells.new_rows(X, layout, floats_of(params))
     table: object = X
     if spec.cells.matches_names and fitted_names:
         order = column_order(fitted_names, column_names(X))
@@ -154,6 +165,12 @@ def read_scored(
 def floats_of(params: PyTree) -> list[Array]:
     """The leaves that have a precision."""
     return [leaf for leaf in jax.tree.leaves(params) if is_float(leaf)]
+
+
+def refuse_dense_model(spec: Spec, dense_only: str = "") -> None:
+    """For a sparse table, before any work is spent on it."""
+    if dense_only or not spec.takes_sparse:
+        raise dense_needed(dense_only or spec.name)
 
 
 def _refuse_missing_targets(spec: Spec, y: VectorLike | None) -> None:

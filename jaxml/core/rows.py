@@ -16,6 +16,7 @@ from jaxml.core.implicit import zero_if_bad
 from jaxml.core.inputs import Data
 from jaxml.core.lanes import pool
 from jaxml.core.linalg import matmul, or_one
+from jaxml.core.sparse.table import AnyTable, SparseTable, map_entries
 
 T = TypeVar("T")
 
@@ -50,17 +51,21 @@ class Rows(NamedTuple):
         weights = weights / unit
         total = or_one(weights.sum())
         y = jax.tree.map(clean, data.y)
-        return cls(data.X, y, weights, total, unit, jnp.zeros_like(data.X[0]))
+        return cls(data.X, y, weights, total, unit, jnp.zeros(data.X.shape[1], data.X.dtype))
 
     def per_row(self, lam: Array) -> Array:
         """A penalty's strength against the mean loss: ``lam / m``."""
         return zero_if_bad(lam) / self.unit / self.total
 
+    def cells(self, x: AnyTable) -> AnyTable:
+        """Some of the rows, or all, as a solver reads them."""
+        return shifted_cells(x, self.shift)
+
     def mean(self, function: Callable[[Array, Array, Array], T], width: int = 1) -> T:
         """The weighted mean, from a ``function(x, y, w)`` that gives a block's weighted sum."""
 
         def of_block(w: Array, x: Array, y: Array) -> T:
-            return function(clean(x) - self.shift, y, w)
+            return function(self.cells(x), y, w)
 
         block = block_rows(max(width, self.X.shape[1]))
         sums = row_sum(of_block, self.weights, self.X, self.y, block=block)
@@ -71,7 +76,7 @@ class Rows(NamedTuple):
         weights = pool(lax.stop_gradient(self.weights), sharing=lax.stop_gradient(self.X))
         return self._replace(weights=weights, total=or_one(weights.sum()))
 
-    def typical(self, values: Array) -> Array:
+    def typical(self, values: Array | SparseTable) -> Array:
         """A value near the middle of each column: the median of nine rows.
 
         Unlike a mean it ignores an outlier, and subtracting it leaves a constant column exactly 0.
@@ -80,7 +85,11 @@ class Rows(NamedTuple):
         fractions = (jnp.arange(9, dtype=weights.dtype) + 0.5) / 9
         is_small = len(weights) <= _MOST_SCANNED_ROWS and shard_count(weights) == 1
         pick = _pick_by_scanning if is_small else pick_rows
-        return middle(clean(values[pick(weights, fractions)]))
+        picked = pick(weights, fractions)
+        if not isinstance(values, SparseTable):
+            return middle(clean(values[picked]))
+        few = jax.nn.one_hot(picked, len(values), dtype=values.dtype) @ clean(values)
+        return jnp.where(values.is_full, middle(few), 0)
 
     def shifted(self) -> "Rows":
         """Shifted to this lane's own middle. Lanes that differ in weights then share no product."""
@@ -90,6 +99,8 @@ class Rows(NamedTuple):
         """Shifted to this lane's own mean. A constant column becomes exactly 0."""
         near = self.shifted()
         mean = lax.stop_gradient(near).mean(lambda x, _, w: matmul(w, x))
+        if isinstance(self.X, SparseTable):
+            mean = jnp.where(self.X.is_full, mean, 0)
         return near._replace(shift=near.shift + mean)
 
     def spread(self) -> Array:
@@ -101,6 +112,11 @@ class Rows(NamedTuple):
     def shifted_together(self) -> "Rows":
         """Shifted once for all lanes that share ``X``, which keeps their pass one product."""
         return self._replace(shift=self.pooled().typical(self.X))
+
+
+def shifted_cells(x: AnyTable, shift: Array) -> AnyTable:
+    """Cleaned, and less the ``shift``, which for a sparse table is 0 outside its full columns."""
+    return map_entries(lambda cells, shift: clean(cells) - shift, x, [shift])
 
 
 def middle(few: Array) -> Array:

@@ -59,6 +59,7 @@ class Spec(NamedOnce, Generic[P]):
     Attributes:
         name: The module's, for messages.
         cells, target: What ``X`` and ``y`` hold.
+        takes_sparse: Whether ``X`` may be sparse. The model is then given a ``SparseTable``.
         options: Each keyword of ``fit``, ``loss`` or ``predict``, other than ``weights``.
         solve: ``(data, valid, **options)`` to the fit. It is traced, on rows that may be padded
             with weight 0. Unless ``valid``, what it learned must be NaN; the door sets the status.
@@ -91,6 +92,7 @@ class Spec(NamedOnce, Generic[P]):
 
     name: str
     cells: Numbers = dataclasses.field(default_factory=Numbers)
+    takes_sparse: bool = False
     target: Target
     options: Mapping[str, Option]
     solve: Callable[..., Fit[P]]

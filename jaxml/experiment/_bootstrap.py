@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import ClassVar
 
 import jax
@@ -13,6 +13,8 @@ from jax import Array
 from jaxml.core.columns import ColumnNames, Header, column_label, column_names
 from jaxml.core.containers import keeping_names
 from jaxml.core.fit import ConvergenceWarning, Fit, Status, failed
+from jaxml.core.sparse.reading import on_host
+from jaxml.core.sparse.table import is_sparse
 from jaxml.core.spec import Options
 from jaxml.core.types import PyTree, TableLike, VectorLike
 from jaxml.core.warn import warn
@@ -156,8 +158,7 @@ def _warn_of_rare_columns(study: Study, resamples: Resamples) -> None:
     encoder = study.model.chain and study.model.chain.encoder
     weighted = np.flatnonzero(resamples.weights)
     units = resamples.unit_of_row[weighted]
-    table = np.asarray(study.sample.table)
-    for column, cells in enumerate(table.T):
+    for column, cells in _columns_to_search(on_host(study.sample.table), weighted, units):
         cells = cells[weighted]
         if encoder and encoder.n_categories[column]:
             kinds = [cells == code for code in np.unique(cells[np.isfinite(cells)])]
@@ -207,3 +208,20 @@ def _report_losses(
         f"ones, which would make the intervals too narrow. In one, {cause}.",
         ConvergenceWarning,
     )
+
+
+def _columns_to_search(
+    table: PyTree, weighted: np.ndarray, units: np.ndarray
+) -> Iterator[tuple[int, np.ndarray]]:
+    """Each column with its cells. Of a sparse table, those that are nearly empty or nearly full."""
+    if not is_sparse(table):
+        yield from enumerate(table.T)
+        return
+    entries = table[weighted].tocoo()
+    _, columns = np.unique(np.stack([units[entries.row], entries.col]), axis=1)
+    units_shown = np.bincount(columns, minlength=table.shape[1])
+    is_rare = (units_shown > 0) & (units_shown <= _RARE)
+    is_common = 2 * np.bincount(entries.col, minlength=table.shape[1]) > len(weighted)
+    by_column = table.tocsc()
+    for column in np.flatnonzero(is_rare | is_common).tolist():
+        yield column, by_column[:, [column]].toarray().ravel()

@@ -1,6 +1,7 @@
 """Groups of rows as lanes with tables of their own, in a few buckets of about one size."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator
 from typing import ClassVar, NamedTuple
 
@@ -9,6 +10,8 @@ import numpy as np
 from jaxml.core import padding
 from jaxml.core.blocks import lanes_at_once
 from jaxml.core.host_memory import aligned
+from jaxml.core.sparse.layout import Capacity, stacked
+from jaxml.core.sparse.table import is_sparse
 from jaxml.core.types import PyTree
 from jaxml.experiment._splits import FoldRows, Scheme
 
@@ -63,9 +66,9 @@ def gathered(array: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 @dataclasses.dataclass(frozen=True)
 class Bucket(Scheme):
-    """Some of the groups, each padded to ``length`` rows."""
+    """Some of the groups, each padded to ``length`` rows. The table is NumPy's or SciPy's."""
 
-    table: np.ndarray
+    table: PyTree
     targets: np.ndarray | None
     runs: Runs
     groups: np.ndarray
@@ -81,7 +84,20 @@ class Bucket(Scheme):
         weights = aligned(rows.shape, self.weights.dtype)
         weights[...] = given
         weights[~is_real] = 0
-        return FoldRows(gathered(self.table, rows), targets, weights, None)
+        return FoldRows(self._tables(rows, is_real), targets, weights, None)
+
+    def _tables(self, rows: np.ndarray, is_real: np.ndarray) -> PyTree:
+        if self.capacity is None:
+            return gathered(self.table, rows)
+        parts = [self.table[own[real]] for own, real in zip(rows, is_real, strict=True)]
+        return stacked(parts, self.length, self.capacity)
+
+    @functools.cached_property
+    def capacity(self) -> Capacity | None:
+        """For a sparse table, the room that any of these groups' entries need."""
+        if not is_sparse(self.table):
+            return None
+        return Capacity.of(self.table[self.runs.of_run(group)] for group in self.groups)
 
     def identity(self) -> dict[str, PyTree]:
         return {"groups": [self.runs.rows, self.runs.sizes]}
@@ -90,7 +106,9 @@ class Bucket(Scheme):
         """A power of 2, so that it is the same for any count of groups."""
         outputs = 0 if self.targets is None else self.targets[0].size
         cells = self.length * (self.table.shape[1] + outputs + 1)
-        affordable = budget // (4 * cells * self.table.itemsize)
+        if self.capacity:
+            cells = self.capacity.slots + self.table.shape[1] + self.length * (outputs + 1)
+        affordable = budget // (4 * cells * self.table.dtype.itemsize)
         most = min(lanes_at_once(max(cells // _CHUNKS_AT_ONCE, 1)), affordable, _MOST_LANES)
         return 2 ** int(np.log2(max(most, 1)))
 

@@ -15,6 +15,7 @@ from jaxml.core import padding, programs
 from jaxml.core.fit import failed
 from jaxml.core.host_memory import aligned
 from jaxml.core.options import Start
+from jaxml.core.sparse.table import is_sparse
 from jaxml.core.types import PyTree
 from jaxml.experiment._scoring import FROM_SQUARES, Metrics, TargetScorer
 from jaxml.experiment._splits import Folds
@@ -182,6 +183,8 @@ def _quick_path(
     matrices = _MATRICES_A_FOLD * folds.count * columns**2 * table.dtype.itemsize
     from_squares = all(metric in FROM_SQUARES for metric in metrics.by_name.values())
     are_numbers = all(isinstance(value, int | float) for value in values)
+    if is_sparse(table):
+        return None
     if not (path and from_squares and are_numbers) or matrices > resources.memory_budget / 2:
         return None
 

@@ -10,6 +10,7 @@ from jax import Array
 from jaxml.core import checks
 from jaxml.core.inputs import as_count, as_numbers
 from jaxml.core.labels import cells_of
+from jaxml.core.sparse.reading import on_host, take_rows
 from jaxml.core.types import PyTree, VectorLike
 from jaxml.core.warn import warn
 from jaxml.experiment._dealing import as_codes, folds_of_groups
@@ -51,7 +52,7 @@ class Sample(NamedTuple):
 
     def take(self, rows: np.ndarray) -> "Sample":
         """Only these rows."""
-        columns: list[PyTree] = [None if x is None else np.asarray(x)[rows] for x in self]
+        columns: list[PyTree] = [None if x is None else take_rows(x, rows) for x in self]
         return Sample(*columns)
 
 
@@ -72,7 +73,7 @@ def read_folds(cv: PyTree, sample: Sample, name: str = "cv") -> Folds:
     if isinstance(cv, Splits):
         return _from_splits(name, cv, sample.weights)
     if is_splitter(cv):
-        pairs = cv.split(np.asarray(sample.table), sample.targets, sample.group_labels)
+        pairs = cv.split(on_host(sample.table), sample.targets, sample.group_labels)
         # A row that a splitter happens to miss is not being held back from the refit.
         folds = _from_pairs(name, pairs, sample.weights)
         return dataclasses.replace(folds, weights=sample.weights)

@@ -14,8 +14,9 @@ from jaxml.core.blocks import lanes_at_once
 from jaxml.core.columns import ColumnNames, column_names, column_order
 from jaxml.core.containers import saved_as
 from jaxml.core.fit import Fit, failed
-from jaxml.core.inputs import as_matrix
 from jaxml.core.labels import cells_of, plain
+from jaxml.core.sparse.reading import as_table, on_host
+from jaxml.core.sparse.table import is_sparse
 from jaxml.core.types import PyTree, TableLike, VectorLike
 from jaxml.core.warn import warn
 from jaxml.experiment._buckets import Runs, gathered
@@ -140,7 +141,7 @@ class GroupFits:
             raise ValueError(f"the model has no {method} function.")
         params = self._any_params()
         table = self._as_numbers(model, params, X)
-        labels, codes = numbered("groups", groups, len(table))
+        labels, codes = numbered("groups", groups, table.shape[0])
         places = self._places(labels)
         is_spoilt = failed(self.status[places])
         if is_spoilt.any():
@@ -150,24 +151,31 @@ class GroupFits:
             )
         # A traced call names no bad cell, so one fit is first asked directly.
         is_own = model.spec or model.chain
-        like = np.asarray(function(params, X if is_own else table[:1]))
-        answers = np.empty((len(table), *like.shape[1:]), like.dtype)
+        like = function(params, X if is_own else _as_input(table[:1]))
+        if is_sparse(like):
+            raise ValueError(f"{method} gives an array, but this one is sparse. Use each fit.")
+        answers = np.empty((len(codes), *like.shape[1:]), like.dtype)
         runs = Runs.of(codes, len(labels))
-        if isinstance(self.fits, Fit):
+        if isinstance(self.fits, Fit) and not is_sparse(table):
             _ask_in_pieces(function, self.fits.params, places, table, runs, answers)
             return answers
         for run, place in enumerate(places):
             rows = runs.of_run(run)
-            answers[rows] = function(self.fits[place].params, jax.device_put(table[rows]))
+            answers[rows] = function(self.fits[place].params, _as_input(table[rows]))
         return answers
 
-    def _as_numbers(self, model: Model, params: PyTree, X: TableLike) -> np.ndarray:
-        """The table as the fits saw it."""
+    def _as_numbers(self, model: Model, params: PyTree, X: TableLike) -> PyTree:
+        """The table as the fits saw it, as NumPy's or SciPy's."""
         if model.chain and params.encoder:
             return np.asarray(encoded_by(params.encoder, X, None)[0])
-        table = np.asarray(as_matrix(X))
+        table = on_host(as_table(X))
         order = column_order(self.columns, column_names(X))
         return table if order is None else table[:, order]
+
+
+def _as_input(table: PyTree) -> PyTree:
+    """To a pipeline, a JAX array is one that has been encoded."""
+    return as_table(table) if is_sparse(table) else jax.device_put(table)
 
 
 def _ask_in_pieces(

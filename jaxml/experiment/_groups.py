@@ -2,6 +2,7 @@
 
 import datetime
 import functools
+import math
 import os
 from collections.abc import Hashable, Sequence
 
@@ -13,6 +14,8 @@ from jaxml.core.columns import column_names
 from jaxml.core.fit import ConvergenceWarning, Fit, Status, failed
 from jaxml.core.inputs import Data, as_numbers, refuse_flattened
 from jaxml.core.labels import distinct
+from jaxml.core.sparse.reading import on_host
+from jaxml.core.sparse.table import is_sparse
 from jaxml.core.spec import Options
 from jaxml.core.types import PyTree, TableLike, VectorLike
 from jaxml.core.warn import warn
@@ -106,7 +109,9 @@ def _unresolved(study: Study, X: TableLike, y: VectorLike | None, runs: Runs) ->
     probes = runs.rows[runs.starts + np.linspace(0, runs.sizes - 1, _PROBES).astype(int)]
     given = study.model.encoded(X, y, study.fixed)
     for name, values, source in zip("Xy", given, (X, y), strict=True):
-        wide = np.zeros(0, bool) if values is None else np.asarray(as_numbers(name, values))
+        if values is None or is_sparse(values):
+            continue
+        wide = np.asarray(as_numbers(name, values))
         if np.can_cast(wide.dtype, sample.table.dtype) or wide is sample.targets:
             continue
         cells = wide[probes].reshape(*probes.shape, -1).astype(float)
@@ -125,7 +130,7 @@ def _unresolved(study: Study, X: TableLike, y: VectorLike | None, runs: Runs) ->
 
 def _buckets(study: Study, runs: Runs, weights: np.ndarray) -> list[Bucket]:
     sample = study.sample
-    table = np.asarray(sample.table)
+    table = on_host(sample.table)
     columns = table.shape[1]
     [group] = study.groups
 
@@ -134,9 +139,10 @@ def _buckets(study: Study, runs: Runs, weights: np.ndarray) -> list[Bucket]:
 
     data = (weights, table, sample.targets, runs)
     has_equal_weights = bool((weights == weights[0]).all())
+    row_cells = math.ceil(sample.table.size / len(weights))
     return [
         Bucket(len(members), *data, members, length, has_equal_weights)
-        for length, members in bucket_sizes(runs.sizes, columns, most_rows)
+        for length, members in bucket_sizes(runs.sizes, row_cells, most_rows)
     ]
 
 

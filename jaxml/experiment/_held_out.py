@@ -14,6 +14,7 @@ from jaxml.core import padding
 from jaxml.core.fit import Status, failed
 from jaxml.core.inputs import as_choice
 from jaxml.core.labels import distinct
+from jaxml.core.sparse.table import is_sparse
 from jaxml.core.spec import Options, Target
 from jaxml.core.types import PyTree, TableLike, VectorLike
 from jaxml.core.warn import warn
@@ -40,7 +41,13 @@ class _Predictor:
         return self.method
 
     def of_fold(self, params: PyTree, rows: FoldRows) -> tuple[None, Array]:
-        return None, getattr(self.model, self.method)(params, rows.X[rows.asked])
+        function = getattr(self.model, self.method)
+        if not is_sparse(rows.X):
+            return None, function(params, rows.X[rows.asked])
+        answers = function(params, rows.X)
+        if is_sparse(answers):
+            raise ValueError("cross_val_predict gives an array, but this transform is sparse.")
+        return None, answers[rows.asked]
 
 
 def cross_val_predict(

@@ -11,6 +11,9 @@ from jaxml.core.containers import STATIC, container, names_of
 from jaxml.core.extras import require
 from jaxml.core.fit import ConvergenceWarning, Status
 from jaxml.core.inputs import as_count, as_numbers
+from jaxml.core.rows import Rows
+from jaxml.core.sparse.reading import as_sparse_training_data
+from jaxml.core.sparse.table import is_sparse
 from jaxml.core.spec import Options
 from jaxml.core.types import PyTree, TableLike, VectorLike
 from jaxml.core.warn import warn
@@ -92,7 +95,7 @@ def l1_grid(
         last = model.steps[-1]
         fit = model.fit(X, y, weights=weights, **given)
         _, targets = encoded_by(fit.params.encoder, X, y)
-        features = np.asarray(model.features(fit, X))
+        features = model.features(fit, X)
         own = {**known_options(last, fit.params.encoder, None), **last.options}
         own |= options_of(last, given)
         del own["l1"]
@@ -161,21 +164,29 @@ def _l1_option(model: Model) -> str:
     return [name for name in model.parameters if name.rpartition(".")[2] == "l1"][-1]
 
 
+def _centred(table: PyTree, weights: np.ndarray) -> PyTree:
+    if is_sparse(table):
+        rows = Rows.of(as_sparse_training_data(table, None, weights)).shifted()
+        return rows.cells(rows.X)
+    kept = weights > 0
+    return table - np.average(table[kept], axis=0, weights=weights[kept])
+
+
 def _null_slopes(
     model: PyTree, X: TableLike, y: VectorLike, weights: VectorLike | None, options: Options
 ) -> tuple[np.ndarray, tuple[int, int]]:
     """The gradient of the summed loss where ``coef`` is 0, and the shape of the weighted rows."""
     null = model.fit(X, y, weights=weights, **options)
-    table = np.asarray(as_numbers("X", X))
+    table: PyTree = X if is_sparse(X) else np.asarray(as_numbers("X", X))
     row_weights = (
-        np.ones(len(table))
+        np.ones(table.shape[0])
         if weights is None
         else np.asarray(as_numbers("weights", weights), float)
     )
     kept = row_weights > 0
     if options.get("fit_intercept", True):
         # The residuals sum to 0, so centring changes only the rounding.
-        table = table - np.average(table[kept], axis=0, weights=row_weights[kept])
+        table = _centred(table, row_weights)
     scoring = {name: options[name] for name in ("huber", "exposure") if name in options}
     gradient = model.gradient(null.params, table, y, weights=weights, **scoring)
     slopes = np.asarray(jax.device_get(gradient.coef), float) * row_weights.sum()

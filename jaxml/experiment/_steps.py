@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxml.core import padding, programs
 from jaxml.core.containers import saved_as
-from jaxml.core.inputs import as_matrix
+from jaxml.core.sparse.reading import as_table
 from jaxml.core.spec import Options
 from jaxml.core.types import Counts, PyTree, TableLike
 from jaxml.experiment._contract import Model
@@ -60,7 +60,7 @@ def options_of(step: Step, options: Options) -> Options:
 
 def transformed_quietly(step: Step, params: PyTree, X: TableLike) -> Array:
     """Traced, a transform lets a bad cell through, as it must for a row of weight 0."""
-    rows = as_matrix(X)
+    rows = as_table(X)
     transform = step.model.transform
     size = padding.padded_size(rows, params) if programs.is_own(transform) else len(rows)
     # As under jit, a user's parameters may hold Python numbers, which are to be traced.

@@ -19,7 +19,10 @@ from jaxml.core.fit import Fit
 from jaxml.core.inputs import as_count, as_key, as_training_data, keeping_labels, staged
 from jaxml.core.labels import declared_order
 from jaxml.core.options import Static
+from jaxml.core.reading import refuse_dense_model
 from jaxml.core.routes import Route
+from jaxml.core.sparse.reading import as_sparse_training_data
+from jaxml.core.sparse.table import is_sparse
 from jaxml.core.spec import Options
 from jaxml.core.text import is_watched
 from jaxml.core.types import PyTree, TableLike, VectorLike
@@ -323,13 +326,18 @@ def host_data(
 ) -> tuple[Array, PyTree, np.ndarray]:
     """The table, targets and weights as numbers, for a fit with these options."""
     X, y = model.encoded(X, y, options)
-    data = as_training_data(X, None, weights) if _is_matrix_beside(y, X) else None
+    read = as_training_data
+    if is_sparse(X):
+        if spec := model.specs[0]:
+            refuse_dense_model(spec)
+        read = as_sparse_training_data
+    data = read(X, None, weights) if _is_matrix_beside(y, X) else None
     # A matrix of targets may be far larger than X, so it is not copied unless its dtype is wrong.
     if data is not None and np.asarray(y).dtype == data.X.dtype:
         data = data._replace(y=y)
     else:
-        data = as_training_data(X, y, weights)
-    if any(isinstance(x, jax.core.Tracer) for x in data):
+        data = read(X, y, weights)
+    if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(data)):
         raise ValueError(
             "like sweep, this runs on the host. Inside jit, vmap or grad, vmap the model's fit."
         )

@@ -16,6 +16,7 @@ from jaxml.core.inputs import Data, as_numbers, cast, refuse_stacked
 from jaxml.core.linalg import einsum
 from jaxml.core.options import Number, Option, Start, Static
 from jaxml.core.rows import Rows
+from jaxml.core.sparse.table import SparseTable
 from jaxml.core.types import MethodLike, PyTree
 from jaxml.models._engine.design import Design
 from jaxml.models._engine.penalty import Penalty
@@ -117,8 +118,10 @@ def zero_unless(fit_intercept: bool, value: Array) -> Array:
     return value if fit_intercept else jnp.zeros_like(value)
 
 
-def scores(params: Affine, X: Array) -> Array:
+def scores(params: Affine, X: Array | SparseTable) -> Array:
     """``X @ coef + intercept``, with the rows last: the layout in which lanes stack for free."""
+    if isinstance(X, SparseTable):
+        return (X @ params.coef + params.intercept).T
     return einsum("d...,nd->...n", params.coef, X) + params.intercept[..., None]
 
 
@@ -129,7 +132,7 @@ def value_and_gradient(
     rows = Rows.of(data)
     coef = jnp.atleast_2d(params.coef.T)
     penalty = jax.tree.map(jnp.transpose, penalty.per_row(rows))
-    slopes = Design(rows).value_and_grad(likelihood, coef, jnp.atleast_1d(params.intercept))
+    slopes = Design.of(rows).value_and_grad(likelihood, coef, jnp.atleast_1d(params.intercept))
     by_coef = slopes.by_coef + penalty.lam * coef + penalty.slope_of_l1(coef)
     gradient = dataclasses.replace(
         params,

@@ -100,7 +100,7 @@ def _basis(rows: Rows, lam: Array, whiten: bool) -> Array:
     n, d = rows.X.shape
     lam = lam.mean(axis=1) if lam.ndim == 2 else lam
     if not whiten or d > min(_WIDEST_WHITENED, n):
-        _, mean_squares = Design(rows).moments()
+        _, mean_squares = Design.of(rows).moments()
         return lax.rsqrt(or_one(mean_squares + lam))
     _, products = Design(rows).gram()
     # Dependent columns must not get an endless step.
@@ -114,12 +114,13 @@ def _formulate(
     coordinates, data, lam, likelihood = inputs
     fit_intercept = formulation.fit_intercept
     rows = Rows.of(data)._replace(shift=coordinates.shift)
+    design = Design.of(rows)
     lam = rows.per_row(lam)
 
     def objective(u: Affine) -> tuple[Array, Affine]:
         coef = coordinates.to_coef(u.coef)
         mean_score = zero_unless(fit_intercept, u.intercept)
-        slopes = Design(rows).value_and_grad(
+        slopes = design.value_and_grad(
             likelihood, jnp.atleast_2d(coef.T), jnp.atleast_1d(mean_score)
         )
         by_coef = slopes.by_coef.reshape(coef.T.shape)

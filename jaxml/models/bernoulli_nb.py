@@ -21,6 +21,7 @@ from jaxml.core.fit import Fit
 from jaxml.core.implicit import zero_if_bad
 from jaxml.core.linalg import matmul
 from jaxml.core.options import Number
+from jaxml.core.sparse.table import FilledTable, map_cells, map_entries
 from jaxml.core.types import TableLike, VectorLike
 from jaxml.models._bayes import counting
 from jaxml.models._bayes.counting import Statistics, SumOverRows, log_share
@@ -48,6 +49,8 @@ class Params(NaiveBayes):
 
     log_likelihood: Array
 
+    _takes_sparse = True
+
     def by_column(self) -> ColumnTable:
         _, of_presence = np.exp(self.log_likelihood)
         return self._by_class("P(word | {})", of_presence)
@@ -72,7 +75,9 @@ class Recipe(counting.Recipe):
     alpha: Array
 
     def count(self, sum_over_rows: SumOverRows, earlier: Statistics | None) -> Statistics:
-        return Statistics(sum_over_rows(_sum_by_outcome))
+        # In a sparse table an absence is counted by subtraction, which can round below 0.
+        sums = sum_over_rows(_sum_by_outcome)
+        return Statistics(jnp.where(sums < 0, 0, sums))
 
     def estimate(self, log_prior: Array, statistics: Statistics) -> Params:
         smoothed = statistics.sums + zero_if_bad(self.alpha).reshape(-1, 1)
@@ -95,9 +100,11 @@ def fit(
     return door.run_fit(SPEC, X, y, weights, n_classes=n_classes, priors=priors, alpha=alpha)
 
 
-def _indicators(x: Array) -> tuple[Array, Array]:
+def _indicators(x: Array) -> tuple[Array | FilledTable, Array]:
     """1 where a word is absent, and 1 where it is present. A missing cell is neither."""
-    return (x <= 0).astype(x.dtype), (x > 0).astype(x.dtype)
+    absent = map_cells(lambda cells: (cells <= 0).astype(x.dtype), x)
+    present = map_entries(lambda cells: (cells > 0).astype(x.dtype), x)
+    return absent, present
 
 
 def _sum_by_outcome(x: Array, amounts: Array) -> Array:
@@ -105,5 +112,5 @@ def _sum_by_outcome(x: Array, amounts: Array) -> Array:
     return jnp.stack([matmul(amounts, indicator).T for indicator in _indicators(x)])
 
 
-SPEC = spec_for("bernoulli_nb", Recipe, alpha=Number(per_column=True))
+SPEC = spec_for("bernoulli_nb", Recipe, takes_sparse=True, alpha=Number(per_column=True))
 STATIC_OPTIONS = SPEC.static_options

@@ -20,6 +20,7 @@ from jaxml.core.implicit import zero_if_bad
 from jaxml.core.inputs import Data
 from jaxml.core.linalg import matmul
 from jaxml.core.options import Number
+from jaxml.core.sparse.table import map_entries
 from jaxml.core.types import TableLike, VectorLike
 from jaxml.models._bayes import counting
 from jaxml.models._bayes.counting import Statistics, SumOverRows, log_share
@@ -46,6 +47,8 @@ class Params(NaiveBayes):
     """``log_prior`` has the shape ``(classes,)``, and ``log_likelihood`` ``(d, classes)``."""
 
     log_likelihood: Array
+
+    _takes_sparse = True
 
     def by_column(self) -> ColumnTable:
         return self._by_class("P(word | {})", np.exp(self.log_likelihood))
@@ -103,7 +106,7 @@ def fit(
 
 def _known_counts(x: Array) -> Array:
     """With 0 for a missing cell, and for a negative one, which the checks report."""
-    return jnp.where(x >= 0, x, 0)
+    return map_entries(lambda counts: jnp.where(counts >= 0, counts, 0), x)
 
 
 def _sum_by_word(x: Array, amounts: Array) -> Array:
@@ -112,10 +115,9 @@ def _sum_by_word(x: Array, amounts: Array) -> Array:
 
 
 def _no_negative_count(X: Array, weights: Array | None) -> checks.Check:
-    is_negative = X < 0
     remedy = "counts must be at least 0, or NaN if missing"
-    return checks.each_cell("X", X, ~is_negative, weights, remedy)
+    return checks.every_cell("X", X, lambda counts: ~(counts < 0), weights, remedy)
 
 
-SPEC = spec_for("multinomial_nb", Recipe, alpha=Number(per_column=True))
+SPEC = spec_for("multinomial_nb", Recipe, takes_sparse=True, alpha=Number(per_column=True))
 STATIC_OPTIONS = SPEC.static_options

@@ -4,7 +4,7 @@ Each transformer is a module of pure functions, ``fit`` and ``transform``. Fits 
 leave missing cells out.
 """
 
-from jaxml.preprocessing import impute, intervals, one_hot, polynomial, scale
+from jaxml.preprocessing import impute, intervals, one_hot, polynomial, scale, tfidf
 from jaxml.preprocessing._table import TableEncoder
 
-__all__ = ["TableEncoder", "impute", "intervals", "one_hot", "polynomial", "scale"]
+__all__ = ["TableEncoder", "impute", "intervals", "one_hot", "polynomial", "scale", "tfidf"]

@@ -1,5 +1,7 @@
 """Weighted statistics of each column, which leave its missing cells out."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -7,15 +9,32 @@ from jax import Array, lax
 from jaxml.core import fixed_point
 from jaxml.core.blocks import block_rows, row_sum
 from jaxml.core.linalg import epsilon, matmul, or_one
+from jaxml.core.sparse.table import SparseTable, map_cells
 
 
-def extent(X: Array, weights: Array) -> tuple[Array, Array]:
+def extent(X: Array | SparseTable, weights: Array) -> tuple[Array, Array]:
     """Each column's least and greatest value; zeros if it has none."""
-    present = ~jnp.isnan(X) & (weights > 0)[:, None]
-    low = jnp.where(present, X, jnp.inf).min(axis=0)
-    high = jnp.where(present, X, -jnp.inf).max(axis=0)
+    if isinstance(X, SparseTable):
+        low, high = _sparse_extent(X, weights > 0)
+    else:
+        present = ~jnp.isnan(X) & (weights > 0)[:, None]
+        low = jnp.where(present, X, jnp.inf).min(axis=0)
+        high = jnp.where(present, X, -jnp.inf).max(axis=0)
     has_values = low <= high
     return jnp.where(has_values, low, 0), jnp.where(has_values, high, 0)
+
+
+def _sparse_extent(X: SparseTable, has_weight: Array) -> tuple[Array, Array]:
+    pieces = X.by_column
+    columns = X.shape[1]
+    counts = pieces.is_stored & pieces.at_places(has_weight)
+    present = counts & ~jnp.isnan(pieces.values)
+    lows = jnp.where(present, pieces.values, jnp.inf).min(axis=1)
+    highs = jnp.where(present, pieces.values, -jnp.inf).max(axis=1)
+    stored = jax.ops.segment_sum(jnp.count_nonzero(counts, axis=1), pieces.lines, columns)
+    has_zero = stored < jnp.count_nonzero(has_weight)
+    first = jnp.where(has_zero, 0, jnp.inf).astype(X.dtype)
+    return first.at[pieces.lines].min(lows), (-first).at[pieces.lines].max(highs)
 
 
 def moments(X: Array, weights: Array) -> tuple[Array, Array, Array]:
@@ -34,10 +53,13 @@ def moments(X: Array, weights: Array) -> tuple[Array, Array, Array]:
 def _moments_about(origin: Array, X: Array, weights: Array) -> tuple[Array, Array, Array]:
     """Each column's weight, and the means of ``x - origin`` and of its square."""
 
+    def power_of_offset(exponent: int, cells: Array, origin: Array) -> Array:
+        present = ~jnp.isnan(cells)
+        offsets = jnp.where(present, cells - origin, 0)
+        return offsets**exponent if exponent else present.astype(cells.dtype)
+
     def of_block(w: Array, x: Array) -> Array:
-        present = ~jnp.isnan(x)
-        offsets = jnp.where(present, x - origin, 0)
-        powers = (present.astype(x.dtype), offsets, offsets**2)
+        powers = [map_cells(functools.partial(power_of_offset, k), x, [origin]) for k in range(3)]
         return jnp.stack([matmul(w, power) for power in powers])
 
     weight, first, second = row_sum(of_block, weights, X, block=block_rows(X.shape[1]))

@@ -11,6 +11,7 @@ from jaxml.core.cells import Categories, Layout
 from jaxml.core.fit import Fit, nan_where, stored
 from jaxml.core.implicit import zero_if_bad
 from jaxml.core.inputs import Data
+from jaxml.core.sparse.table import map_entries
 from jaxml.core.types import TableLike
 
 P = TypeVar("P")
@@ -47,7 +48,7 @@ def refuse_huge(rows: int, features: int, remedy: str) -> None:
 
 def cleaned(data: Data) -> tuple[Array, Array]:
     """The table and its weights. A bad cell, which a row of weight 0 may hold, becomes a gap."""
-    X = jnp.where(checks.usable(data.X), data.X, jnp.nan)
+    X = map_entries(lambda cells: jnp.where(checks.usable(cells), cells, jnp.nan), data.X)
     return X, zero_if_bad(data.weights)
 
 

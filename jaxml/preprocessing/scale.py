@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxml.core import door
+from jaxml.core import checks, door
 from jaxml.core.cells import Categories, Layout
 from jaxml.core.columns import Features
 from jaxml.core.containers import STATIC, ColumnTable, Learned, container
@@ -19,12 +19,15 @@ from jaxml.core.fit import Fit
 from jaxml.core.inputs import Data, refuse_stacked
 from jaxml.core.linalg import or_one
 from jaxml.core.options import CategoryCounts, Choice, Number
-from jaxml.core.spec import Spec, Target
-from jaxml.core.types import Counts, ScalarLike, TableLike, VectorLike
+from jaxml.core.sparse.table import dense_needed, is_sparse, map_entries
+from jaxml.core.spec import Options, Spec, Target
+from jaxml.core.types import Counts, PyTree, ScalarLike, TableLike, VectorLike
 from jaxml.preprocessing._columns import extent, moments
 from jaxml.preprocessing._transformer import as_fit, cleaned
 
 __all__ = ["STATIC_OPTIONS", "Params", "fit", "inverse_transform", "transform"]
+
+_STAYS_SPARSE = "centring would make a sparse table dense. Fit scale with origin='zero'"
 
 
 @container("scale.Params")
@@ -60,7 +63,7 @@ def fit(
     Args:
         X, weights: Shapes ``(n, d)`` and ``(n,)``.
         by: The size: ``"std"``, ``"range"`` or ``"one"``.
-        origin: ``"mean"``, ``"min"`` or ``"zero"``.
+        origin: ``"mean"``, ``"min"`` or ``"zero"``. A sparse ``X`` needs the last.
         ddof: The variance's divisor is the sum of the weights, less this.
         n_categories: For each column, 0 if it is numeric. The others are left as they are.
     """
@@ -99,24 +102,54 @@ def _solve(
 
 
 def _transform(params: Params, X: Array) -> Array:
-    missing = jnp.isnan(X)
-    # Dividing a NaN would spoil the derivative in the size.
-    filled = jnp.where(missing, 0, X)
-    return jnp.where(missing, jnp.nan, (filled - params.origin) / params.size)
+    def scaled(cells: Array, origin: Array, size: Array) -> Array:
+        missing = jnp.isnan(cells)
+        # Dividing a NaN would spoil the derivative in the size.
+        filled = jnp.where(missing, 0, cells)
+        return jnp.where(missing, jnp.nan, (filled - origin) / size)
+
+    return map_entries(scaled, X, _origin_and_size(params, X))
 
 
 def _inverse_transform(params: Params, X: Array) -> Array:
-    return X * params.size + params.origin
+    def unscaled(cells: Array, origin: Array, size: Array) -> Array:
+        return cells * size + origin
+
+    return map_entries(unscaled, X, _origin_and_size(params, X))
+
+
+def _origin_and_size(params: Params, X: Array) -> list[Array]:
+    """Under jit, an origin that a sparse table cannot take gives NaN in the place of an error."""
+    if not is_sparse(X):
+        return [params.origin, params.size]
+    return [jnp.where(params.origin == 0, params.origin, jnp.nan), params.size]
+
+
+def _plan(data: Data, **options: PyTree) -> Options:
+    if is_sparse(data.X) and options["origin"] != "zero":
+        raise ValueError(f"origin is {options['origin']!r}: {_STAYS_SPARSE}.")
+    if is_sparse(data.X) and any(options["n_categories"]):
+        raise dense_needed("scale with n_categories")
+    return options
+
+
+def _row_checks(params: Params, X: Array, weights: Array | None) -> list[checks.Check]:
+    if not is_sparse(X):
+        return []
+    return [checks.Check("origin", params.origin, params.origin == 0, _STAYS_SPARSE, "column")]
 
 
 def _layout(params: Params) -> Layout:
     refuse_stacked(params.origin.ndim == 1, origin=params.origin)
-    return Layout(len(params.n_categories), n_categories=params.n_categories)
+    counts = params.n_categories
+    dense_only = "scale with n_categories" if any(counts) else ""
+    return Layout(len(counts), n_categories=counts, dense_only=dense_only)
 
 
 SPEC = Spec(
     name="scale",
     cells=Categories(),
+    takes_sparse=True,
     target=Target.NONE,
     options={
         "by": Choice(("std", "range", "one")),
@@ -126,5 +159,7 @@ SPEC = Spec(
     },
     solve=_solve,
     layout=_layout,
+    plan=_plan,
+    row_checks=_row_checks,
 )
 STATIC_OPTIONS = SPEC.static_options

@@ -114,7 +114,11 @@ class Estimator(BaseEstimator):
 
     def _validation_options(self) -> dict[str, object]:
         finite = "allow-nan" if get_tags(self).input_tags.allow_nan else True
-        return {"dtype": FLOATS, "ensure_all_finite": finite}
+        formats = "csr" if self._takes_sparse() else False
+        return {"dtype": FLOATS, "ensure_all_finite": finite, "accept_sparse": formats}
+
+    def _takes_sparse(self) -> bool:
+        return self._spec.takes_sparse
 
     def _refuse_unsupported(self) -> None:
         given = self.get_params(deep=False)
@@ -144,6 +148,7 @@ class Estimator(BaseEstimator):
         cells = self._spec.cells
         takes_gaps = isinstance(cells, Categories) and cells.gaps
         tags.input_tags.allow_nan = theirs.allow_nan and takes_gaps
+        tags.input_tags.sparse = self._takes_sparse()
         tags.input_tags.positive_only = theirs.positive_only
         tags.input_tags.categorical = theirs.categorical
         return tags
@@ -237,12 +242,12 @@ def _key_of(seed: ArrayLike) -> Array:
 
 def _as_weights(given: VectorLike | None, X: np.ndarray) -> np.ndarray:
     if given is None:
-        return np.ones(len(X), X.dtype)
+        return np.ones(X.shape[0], X.dtype)
     if np.isscalar(given):
-        return np.full(len(X), given, X.dtype)
+        return np.full(X.shape[0], given, X.dtype)
     weights = check_array(given, ensure_2d=False, dtype=X.dtype, input_name="sample_weight")
-    if weights.shape != (len(X),):
-        raise ValueError(f"sample_weight has shape {weights.shape}, not ({len(X)},).")
+    if weights.shape != (X.shape[0],):
+        raise ValueError(f"sample_weight has shape {weights.shape}, not ({X.shape[0]},).")
     if not weights.any():
         raise ValueError("every sample_weight is zero: one must be above zero.")
     return weights

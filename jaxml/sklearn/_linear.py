@@ -75,6 +75,9 @@ class RidgeCV(_Linear, like=linear_model.RidgeCV):
         "alphas", "fit_intercept", "scoring", "cv", "alpha_per_target"
     )
 
+    def _takes_sparse(self) -> bool:
+        return self.cv is not None  # Leaving one out needs a dense factorisation.
+
     def _fit(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> linear.Params:
         y = column_as_vector(y)
         alphas = np.atleast_1d(self.alphas).astype(float)
@@ -224,8 +227,8 @@ def _cross_validate(
     stratify = estimator._spec.target.holds_labels(options)
     folds = list(check_cv(estimator.cv, y, classifier=stratify).split(X, y))
     # A splitter may name a row twice, so these are counts and not masks.
-    train = np.array([np.bincount(rows, minlength=len(X)) for rows, _ in folds])
-    test = np.array([np.bincount(rows, minlength=len(X)) for _, rows in folds])
+    train = np.array([np.bincount(rows, minlength=len(y)) for rows, _ in folds])
+    test = np.array([np.bincount(rows, minlength=len(y)) for _, rows in folds])
     return in_precision(sweep, of=X)(
         estimator._model,
         X,

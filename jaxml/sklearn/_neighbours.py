@@ -46,7 +46,7 @@ class SVC(Classifier, like=their_svm.SVC):
         fit = self._fit_model(X, y, weights, **self._options(X))
         params = in_precision(svm.trim, of=X)(fit.params)
 
-        duals = fit.info["dual_coef"].reshape(len(X), -1)
+        duals = fit.info["dual_coef"].reshape(len(y), -1)
         support = np.flatnonzero(duals.any(axis=1))
         by_class = np.argsort(y[support], kind="stable")
         self.support_ = support[by_class].astype(np.int32)
@@ -70,6 +70,9 @@ class SVC(Classifier, like=their_svm.SVC):
         if self.kernel == "poly":
             options |= {"degree": self.degree, "coef0": self.coef0}
         return options
+
+    def _takes_sparse(self) -> bool:
+        return self.kernel == "linear"
 
     def _kernel_gamma(self, X: np.ndarray) -> float:
         columns = X.shape[1]

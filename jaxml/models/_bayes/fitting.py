@@ -27,11 +27,14 @@ def update(fit: Fit, X: TableLike, y: VectorLike, *, weights: VectorLike | None 
     return door.run_update(SHARED_SPEC, add_rows, fit, X, y, weights)
 
 
-def spec_for(name: str, recipe_type: type[Recipe], **options: Option) -> Spec:
+def spec_for(
+    name: str, recipe_type: type[Recipe], takes_sparse: bool = False, **options: Option
+) -> Spec:
     """One model's, from its recipe and the declarations of its own options."""
     return dataclasses.replace(
         SHARED_SPEC,
         name=name,
+        takes_sparse=takes_sparse,
         options={**options, **SHARED_SPEC.options},
         plan=functools.partial(_plan, recipe_type),
     )
@@ -66,7 +69,8 @@ def _row_checks(params: NaiveBayes, X: Array, weights: Array | None) -> list[che
 
 def _layout(params: NaiveBayes) -> Layout:
     refuse_stacked(params.log_prior.ndim == 1, log_prior=params.log_prior)
-    return params._layout()
+    dense_only = "" if params._takes_sparse else "this kind of naive Bayes"
+    return params._layout()._replace(dense_only=dense_only)
 
 
 class _Priors(Option):
@@ -87,6 +91,7 @@ class _CellsWithGaps(Categories):
 SHARED_SPEC: Spec = Spec(
     name="naive_bayes",
     cells=_CellsWithGaps(),
+    takes_sparse=True,
     target=Target.LABELS,
     options={"n_classes": N_CLASSES, "priors": _Priors(optional=True)},
     solve=solve,

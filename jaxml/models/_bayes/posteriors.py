@@ -6,7 +6,7 @@ Within a block of rows, the classes are the first axis and the rows the second.
 import abc
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import ClassVar, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -18,8 +18,9 @@ from jaxml.core.blocks import block_rows, row_map, row_sum
 from jaxml.core.cells import Layout
 from jaxml.core.containers import ColumnTable, Learned
 from jaxml.core.inputs import Data
-from jaxml.core.linalg import einsum
+from jaxml.core.linalg import row_products
 from jaxml.core.rows import Rows
+from jaxml.core.sparse.table import Sparse, map_entries
 from jaxml.models._likelihood import one_hot
 
 T = TypeVar("T")
@@ -42,6 +43,8 @@ class NaiveBayes(Learned, abc.ABC):
     """The base of each model's parameters. Each leaf's last axis is the classes."""
 
     log_prior: Array
+
+    _takes_sparse: ClassVar[bool] = False
 
     @abc.abstractmethod
     def _layout(self) -> Layout:
@@ -103,7 +106,7 @@ def gradient(params: P, data: Data) -> P:
     def block_sum(x: Array, weights: Array, is_label: Array, log_posteriors: Array) -> P:
         slopes = weights * (jnp.exp(log_posteriors) - is_label.astype(x.dtype))
         # A row of weight 0 may be so far out that its square overflows, and 0 * inf is NaN.
-        x = jnp.where(weights[:, None] > 0, unusable_as_missing(x), jnp.nan)
+        x = map_entries(_missing_unless, unusable_as_missing(x), by_row=[weights > 0])
         by_field = {"log_prior": slopes.sum(axis=1), **params._pull_back(x, slopes)}
         return dataclasses.replace(params, **by_field)  # type: ignore[arg-type]
 
@@ -135,7 +138,11 @@ def _weighted_mean(
 
 def unusable_as_missing(x: Array) -> Array:
     """With NaN for each unusable cell, so that a weight of 0 silences it."""
-    return jnp.where(checks.usable(x), x, jnp.nan)
+    return map_entries(lambda cells: _missing_unless(cells, checks.usable(cells)), x)
+
+
+def _missing_unless(cells: Array, kept: Array) -> Array:
+    return jnp.where(kept, cells, jnp.nan)
 
 
 def block_size(X: Array, n_classes: int) -> int:
@@ -143,12 +150,12 @@ def block_size(X: Array, n_classes: int) -> int:
     return block_rows(X.shape[1] * n_classes // 2)
 
 
-def class_products(table: Array, x: Array) -> Array:
+def class_products(table: Array, x: Array | Sparse) -> Array:
     """``(x @ table).T``. The small side is transposed beforehand, which a CPU prefers."""
-    return einsum("cd,nd->cn", checks.opaque(table.T), x)
+    return row_products(checks.opaque(table.T), x)
 
 
-def weighted_logs(logs: Array, counts: Array) -> Array:
+def weighted_logs(logs: Array, counts: Array | Sparse) -> Array:
     """``(counts @ logs).T``, where a count of 0 times ``-inf`` is 0."""
     never_occurs = logs == -jnp.inf
     # One product sums the finite logs, and counts the words that cannot occur.

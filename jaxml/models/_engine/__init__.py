@@ -7,5 +7,6 @@
 - ``problem``: the objective, in centred coordinates.
 - ``solver``: which steps to take, and when to stop.
 - ``proximal``, ``quadratic``: the steps under an L1 penalty, and the small problem inside each.
+- ``conjugate``: the steps on a sparse table, without that penalty.
 - ``derivative``: the optimum as a smooth function of the inputs.
 """

@@ -23,7 +23,7 @@ def rebuild(objective: Objective, found: Optimum) -> tuple[Coefficients, Array]:
     theta = jnp.column_stack([found.coefficients.coef, found.mean_score])
     is_smooth = objective.penalty.l1 is None
     is_small = not is_smooth and theta.size <= _LARGEST_ACTIVE_HESSIAN
-    exact = is_small or newton_is_cheap(objective, theta.size)
+    exact = (is_small and not objective.is_sparse) or newton_is_cheap(objective, theta.size)
     problem = Problem.of(objective, shared_shift=not exact)
     frozen = lax.stop_gradient(problem)
     _, _, typical = frozen.evaluate(theta, frozen=True)

@@ -1,6 +1,8 @@
 """The table as the engine sees it. No other part of the engine reads a cell of it."""
 
-from typing import NamedTuple
+import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -8,10 +10,17 @@ from jax import Array, lax
 
 from jaxml.core.blocks import block_rows, row_map
 from jaxml.core.checks import clean
-from jaxml.core.linalg import einsum, inner, matmul
+from jaxml.core.containers import pytree
+from jaxml.core.linalg import einsum, inner, matmul, or_one, row_products
 from jaxml.core.rows import Rows
+from jaxml.core.sparse.table import SparseTable, map_entries
 from jaxml.core.types import PyTree
 from jaxml.models._likelihood import Likelihood, Terms
+
+T = TypeVar("T")
+
+# The columns of a sparse table's Gram matrix that are found in one product.
+_GRAM_COLUMNS = 16
 
 
 class Slopes(NamedTuple):
@@ -23,10 +32,19 @@ class Slopes(NamedTuple):
     misfit: Array
 
 
-class Design(NamedTuple):
+@pytree
+@dataclasses.dataclass(frozen=True)
+class Design:
     """Weighted means over shifted rows. ``coef`` is ``(outputs, d)``, ``offset`` ``(outputs,)``."""
 
     rows: Rows
+
+    @staticmethod
+    def of(rows: Rows) -> "Design":
+        """The kind that suits the table."""
+        if isinstance(rows.X, SparseTable):
+            return SparseDesign(rows, rows.cells(rows.X))
+        return Design(rows)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -36,7 +54,7 @@ class Design(NamedTuple):
 
     def moments(self) -> tuple[Array, Array]:
         """Each column's mean and mean square."""
-        return self.rows.mean(lambda x, _, w: (matmul(w, x), matmul(w, x * x)))
+        return self._mean(lambda x, _, w: (matmul(w, x), matmul(w, map_entries(jnp.square, x))))
 
     def gram(self) -> tuple[Array, Array]:
         """Each column's mean, and the mean product of each pair."""
@@ -50,7 +68,7 @@ class Design(NamedTuple):
         """Those of every row, shape ``(outputs, n)``."""
 
         def of_block(x: Array) -> Array:
-            return scores(coef, offset, clean(x) - self.rows.shift).T
+            return scores(coef, offset, self.rows.cells(x)).T
 
         return row_map(of_block, self.rows.X, block=block_rows(self.shape[1])).T
 
@@ -63,12 +81,12 @@ class Design(NamedTuple):
         """
 
         def block(x: Array, y: PyTree, w: Array) -> Slopes:
-            loss, residual = _finite_terms(likelihood, scores(coef, offset, x), y, w, frozen)
+            loss, residual = finite_terms(likelihood, scores(coef, offset, x), y, w, frozen)
             weighted = w * residual
             misfit = jnp.abs(weighted).sum()
             return Slopes(inner(w, loss), matmul(weighted, x), weighted.sum(axis=1), misfit)
 
-        return self.rows.mean(block, width=len(coef))
+        return self._mean(block, width=len(coef))
 
     def hessian(self, likelihood: Likelihood, coef: Array, offset: Array, centre: Array) -> Array:
         """That of the mean loss, for the columns less ``centre`` and then a column of ones."""
@@ -91,10 +109,56 @@ class Design(NamedTuple):
             centre = centre[chosen]
         return jnp.pad(clean(X) - shift - centre, ((0, 0), (0, 1)), constant_values=1)
 
+    def _mean(self, function: Callable[[Array, PyTree, Array], T], width: int = 1) -> T:
+        return self.rows.mean(function, width)
 
-def scores(coef: Array, offset: Array, x: Array) -> Array:
-    """Shape ``(outputs, n)``: the layout in which lanes stack for free."""
-    return einsum("kd,nd->kn", coef, x) + offset[:, None]
+
+@pytree
+@dataclasses.dataclass(frozen=True)
+class SparseDesign(Design):
+    """It has no ``hessian`` or ``columns``, so a solver works from its products alone.
+
+    Attributes:
+        cells: The table, cleaned and shifted once for all passes.
+    """
+
+    cells: SparseTable
+
+    def gram(self) -> tuple[Array, Array]:
+        shares = self.rows.weights / self.rows.total
+        columns = jnp.arange(self.shape[1])
+
+        def products_with(column: Array) -> Array:
+            values = self.cells @ (columns == column).astype(shares.dtype)
+            return (shares * values) @ self.cells
+
+        return shares @ self.cells, lax.map(products_with, columns, batch_size=_GRAM_COLUMNS)
+
+    def scores(self, coef: Array, offset: Array) -> Array:
+        return scores(coef, offset, self.cells)
+
+    def sums(self, by_row: Array) -> Array:
+        """Each column's cells times ``(outputs, n)`` amounts, summed over the rows."""
+        return by_row @ self.cells
+
+    def square_sums(self, by_row: Array) -> Array:
+        """The same for the squares of the cells."""
+        return by_row @ map_entries(jnp.square, self.cells)
+
+    def entry_sizes(self) -> Array:
+        """The mean size of each column's cells that are not 0; 0 if it has none."""
+        weights = self.rows.weights
+        counts = weights @ map_entries(lambda x: jnp.abs(jnp.sign(x)), self.cells)
+        return weights @ map_entries(jnp.abs, self.cells) / or_one(counts)
+
+    def _mean(self, function: Callable[[PyTree, PyTree, Array], T], width: int = 1) -> T:
+        sums = function(self.cells, self.rows.y, self.rows.weights)
+        return jax.tree.map(lambda x: x / self.rows.total, sums)
+
+
+def scores(coef: Array, offset: Array, x: Array | SparseTable) -> Array:
+    """Shape ``(outputs, n)``."""
+    return row_products(coef, x) + offset[:, None]
 
 
 def row_curvatures(likelihood: Likelihood, z: Array, y: PyTree, w: Array) -> Array:
@@ -104,7 +168,7 @@ def row_curvatures(likelihood: Likelihood, z: Array, y: PyTree, w: Array) -> Arr
     return likelihood.curvature(z, y)
 
 
-def _finite_terms(likelihood: Likelihood, z: Array, y: PyTree, w: Array, frozen: bool) -> Terms:
+def finite_terms(likelihood: Likelihood, z: Array, y: PyTree, w: Array, frozen: bool) -> Terms:
     """A row of weight 0 may hold anything, and must not turn a sum into NaN."""
     if not likelihood.may_overflow:
         return likelihood.terms(z, y)

@@ -15,7 +15,8 @@ from jaxml.core.containers import STATIC, pytree
 from jaxml.core.lanes import pool
 from jaxml.core.linalg import Inverse, Pencil, diagonal_of, epsilon, matmul, or_one
 from jaxml.core.rows import Rows
-from jaxml.models._engine.design import Design
+from jaxml.core.sparse.table import SparseTable
+from jaxml.models._engine.design import Design, SparseDesign
 from jaxml.models._engine.penalty import Kinks, Penalty
 from jaxml.models._likelihood import Likelihood
 
@@ -56,6 +57,11 @@ class Objective:
     typical: Typical | None = None
     fit_intercept: bool = dataclasses.field(default=True, metadata=STATIC)
 
+    @property
+    def is_sparse(self) -> bool:
+        """Whether the table is."""
+        return isinstance(self.rows.X, SparseTable)
+
 
 class Problem(NamedTuple):
     """An objective with its coordinates.
@@ -80,10 +86,11 @@ class Problem(NamedTuple):
         rows = objective.rows
         if objective.fit_intercept:
             rows = rows.shifted_together() if shared_shift else rows.shifted()
-        centre, square = Design(lax.stop_gradient(rows)).moments()
+        design = Design.of(rows)
+        centre, square = lax.stop_gradient(design).moments()
         if not objective.fit_intercept:
             centre = jnp.zeros_like(centre)
-        return cls(objective, Design(rows), centre, square)
+        return cls(objective, design, centre, square)
 
     @property
     def scale(self) -> Array:
@@ -157,6 +164,16 @@ class Problem(NamedTuple):
         pin = self._without_kinks(diagonal_of(matrix).reshape(theta.shape).min(axis=0) / outputs)
         return matrix + jnp.tile(jnp.diag(pin), (outputs, outputs))
 
+    def scores(self, theta: Array) -> Array:
+        """Those of every row, shape ``(outputs, n)``. They are linear in ``theta``."""
+        return self.design.scores(*self._affine(theta))
+
+    def pull_back(self, by_score: Array) -> Array:
+        """The transpose of ``scores``, for a sparse table."""
+        assert isinstance(self.design, SparseDesign)
+        total = by_score.sum(axis=1, keepdims=True)
+        return self.movable(jnp.hstack([self.design.sums(by_score) - total * self.centre, total]))
+
     def pooled_covariance(self) -> Array:
         """One for all lanes that share the table. It is never singular, unless a column is 0."""
         mean, products = Design(self.design.rows.pooled()).gram()
@@ -177,7 +194,7 @@ class Problem(NamedTuple):
         That makes ``H`` a mix of the covariance and the penalty, so one basis serves all lanes.
         """
         n, d = self.design.shape
-        if d > min(_WIDEST_PENCIL, n):
+        if self.objective.is_sparse or d > min(_WIDEST_PENCIL, n):
             return self.by_diagonal
         lam = self.objective.penalty.lam
         covariance = self.pooled_covariance()

@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from jaxml.core.lanes import any_lane, if_any_lane, in_chunks, pool, select
 from jaxml.core.linalg import diagonal_of, epsilon, inner, matmul
-from jaxml.models._engine.design import row_curvatures
+from jaxml.models._engine.design import SparseDesign, row_curvatures
 from jaxml.models._engine.problem import Problem
 from jaxml.models._engine.quadratic import Curvature, minimising_step
 from jaxml.optimize.descent import Method, Point
@@ -22,6 +22,8 @@ from jaxml.optimize.descent import Method, Point
 # The share of the error that a step's own problem may be left with.
 _FORCING = 0.01
 _WORKING_SET_FORCING = 0.05
+# A column may enter if it wants to this much, as a share of the one that wants to most.
+_ENTERING = 0.1
 # The steps that correct the shared Hessian.
 _DEPTH = 5
 # Each size of working set is compiled, so there are few.
@@ -119,6 +121,38 @@ def on_working_set(problem: Problem) -> Method:
     def turn(memory: None, _: Point, new: Point) -> tuple[None, Array]:
         chunked = in_chunks(_working_set_step, _LANES_ON_A_WORKING_SET, sharing_first=True)
         return memory, chunked((problem.design.rows.X, problem.design.rows.weights), problem, new)
+
+    return Method(None, turn)
+
+
+def on_sparse_table(problem: Problem) -> Method:
+    """``matrix_free``, moving only what is in use or wants to be.
+
+    That makes no product cheaper, but fewer columns allow far longer steps.
+    """
+    design = problem.design
+    assert isinstance(design, SparseDesign)
+    rows = design.rows
+    shares = rows.weights / rows.total
+    likelihood = problem.objective.likelihood
+
+    def turn(memory: None, _: Point, new: Point) -> tuple[None, Array]:
+        by_row = row_curvatures(likelihood, problem.scores(new.x), rows.y, rows.weights)
+        own = shares * likelihood.own_curvature(by_row)
+        # It only scales the steps, and a shifted column is near enough to centred for that.
+        diagonal = jnp.column_stack([design.square_sums(own), own.sum(axis=1)]) + problem.ridge
+
+        is_active = problem.kinks.is_active(new.x)
+        excess = jnp.where(is_active, 0, jnp.abs(new.gradient) / problem.scale)
+        moves = is_active | (excess > _ENTERING * excess.max())
+
+        def times(step: Array) -> Array:
+            step = jnp.where(moves, step, 0)
+            pulls = shares * likelihood.curvature_times(by_row, problem.scores(step))
+            return jnp.where(moves, problem.pull_back(pulls), 0) + problem.ridge * step
+
+        extra = new.extra._replace(gradient=jnp.where(moves, new.extra.gradient, 0))
+        return memory, _step(problem, new._replace(extra=extra), Curvature(times, diagonal))
 
     return Method(None, turn)
 

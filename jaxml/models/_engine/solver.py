@@ -4,6 +4,8 @@ A small problem takes Newton steps. A larger one takes quasi-Newton steps, in wh
 two matrix products a pass. A lane that has spent the price of a few Hessians without converging
 finishes alone with Newton steps, if its Hessian fits in memory. Under an L1 penalty each of these
 steps is proximal, and a wide table takes them on a working set of its columns.
+
+A sparse table never forms a Hessian: it takes conjugate gradients, or proximal Newton steps.
 """
 
 import math
@@ -13,7 +15,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
-from jaxml.core.blocks import lanes_at_once
+from jaxml.core.blocks import lanes_at_once, sparse_lanes
 from jaxml.core.checks import Check, non_negative
 from jaxml.core.fit import Fit, Status
 from jaxml.core.inputs import as_option
@@ -22,7 +24,7 @@ from jaxml.core.linalg import epsilon, max_norm
 from jaxml.core.padding import same_route_up_to
 from jaxml.core.routes import ROUTE
 from jaxml.core.types import PyTree, ScalarLike
-from jaxml.models._engine import proximal
+from jaxml.models._engine import conjugate, proximal
 from jaxml.models._engine.problem import Coefficients, Objective, Problem
 from jaxml.models._engine.proximal import Smooth
 from jaxml.optimize.descent import Method, Point, descend
@@ -92,7 +94,7 @@ def most_rows(shape: tuple[int, int], outputs: int) -> int | None:
 
 def newton_is_cheap(objective: Objective, size: int) -> bool:
     """Whether a problem with this many parameters takes Newton steps from the start."""
-    if ROUTE.value.shares_passes:
+    if ROUTE.value.shares_passes or objective.is_sparse:
         return False
     return len(objective.rows.weights) <= _most_newton_rows(size)
 
@@ -123,7 +125,8 @@ def solve(
     if attempt is None:
         attempt = _together(objective, start, stop, valid)
     found, unfinished = attempt
-    if fallback and not newton_is_cheap(objective, _size(start)):
+    has_fallback = not objective.is_sparse and not newton_is_cheap(objective, _size(start))
+    if fallback and has_fallback:
         found = lane_by_lane(unfinished, _alone, found, objective, stop, found)
     return attempt, found
 
@@ -145,6 +148,10 @@ def _together(objective: Objective, start: Coefficients, stop: Stopping, valid: 
 
     problem = Problem.of(objective, shared_shift=True)
     theta = problem.to_theta(start)
+    if objective.is_sparse:
+        found = in_chunks(_by_products, sparse_lanes())(problem, theta, stop, valid)
+        return Attempt(found, unfinished=jnp.array(False))
+
     passes: int | None
     if objective.penalty.l1 is None:
         method = _lbfgs(problem, theta)
@@ -174,6 +181,12 @@ def _by_newton(objective: Objective, start: Coefficients, stop: Stopping, valid:
         method = newton(problem.hessian, theta)
     else:
         method = _lbfgs(problem, theta)
+    return _minimise(problem, method, theta, stop, valid)
+
+
+def _by_products(problem: Problem, theta: Array, stop: Stopping, valid: Array) -> Optimum:
+    is_smooth = problem.objective.penalty.l1 is None
+    method = conjugate.rounds(problem) if is_smooth else proximal.on_sparse_table(problem)
     return _minimise(problem, method, theta, stop, valid)
 
 

@@ -273,6 +273,7 @@ def _layout(params: Params) -> Layout:
 
 SPEC = Spec(
     name="glm",
+    takes_sparse=True,
     target=Target.VALUES,
     options={
         "exposure": EachRow(

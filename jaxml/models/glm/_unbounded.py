@@ -37,7 +37,7 @@ def has_no_optimum(objective: Objective, found: Coefficients) -> Array:
 def _finds_direction(objective: Objective, found: Coefficients) -> Array:
     rows = objective.rows
     assert objective.typical
-    scores = Design(rows).scores(*found)
+    scores = Design.of(rows).scores(*found)
     curvature = objective.likelihood.curvature(scores, rows.y)[0]
     is_zero = rows.y.of_target == 0  # type: ignore[attr-defined]
     vanished = is_zero & (curvature < _VANISHED * objective.typical.curvature) & (rows.weights > 0)
@@ -53,11 +53,11 @@ def _separates(objective: Objective, vanished: Array) -> Array:
     others = others._replace(total=or_one(others.weights.sum()))
     if objective.fit_intercept:
         others = others.shifted()
-    design = Design(rows._replace(shift=others.shift))
+    design = Design.of(rows._replace(shift=others.shift))
     is_free = jnp.broadcast_to(objective.penalty.is_absent, others.shift.shape)
     is_free = jnp.append(is_free, objective.fit_intercept)
 
-    mean, products = Design(others).gram()
+    mean, products = Design.of(others).gram()
     products = jnp.block([[products, mean[:, None]], [mean, jnp.ones(1, mean.dtype)]])
     _, squares = design.moments()
     sizes = or_one(jnp.maximum(jnp.append(squares, 1), diagonal_of(products)))

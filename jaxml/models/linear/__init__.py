@@ -27,6 +27,7 @@ from jaxml.core.inputs import Data, as_numbers, cast
 from jaxml.core.options import Flag, Number
 from jaxml.core.padding import same_route_up_to
 from jaxml.core.reading import read_job
+from jaxml.core.sparse.table import is_sparse
 from jaxml.core.spec import FoldFits, Options, Spec, Target
 from jaxml.core.types import LaterOption, MethodLike, PyTree, ScalarLike, TableLike, VectorLike
 from jaxml.models import _affine, _affine_descent
@@ -133,6 +134,7 @@ def fit(
     """Minimise ``J``, exactly unless ``l1``, ``positive``, ``huber`` or ``method`` is given.
 
     Where several answers tie, the exact solver gives the one whose ``coef`` has the least norm.
+    A sparse ``X`` is always solved by iteration, as under ``l1``.
 
     Args:
         X: Shape ``(n, d)``, in any units. ``d`` may exceed ``n``.
@@ -277,7 +279,8 @@ def _plan(
 ) -> Options:
     refuse_other_targets(data.y, lam=lam, l1=l1)
     penalty = _affine.as_penalty(lam, l1, positive, method)
-    if penalty.l1 is None and method is None and huber is None:
+    uses_engine = penalty.l1 is not None or (method is None and is_sparse(data.X))
+    if not uses_engine and method is None and huber is None:
         # A path that ends at an l1 of 0 may still pass what its other fits need.
         unheeded = {"tol": tol, "max_iter": max_iter, "init": init} if l1 is None else {}
         refuse_without_method(learning_rate, stop, history, **unheeded)
@@ -289,7 +292,7 @@ def _plan(
     dtype = data.X.dtype
     start = _affine.as_start(init, Params, (data.X.shape[1], *data.y.shape[1:]), dtype)
     max_iter = _MAX_ITER if max_iter is None else max_iter
-    if penalty.l1 is not None:
+    if uses_engine:
         refuse_without_method(learning_rate, stop, history)
         lasso = Lasso(penalty, huber, start, Stopping.of(dtype, tol, max_iter), fit_intercept)
         return {"lasso": lasso, "fallback": False}
@@ -342,6 +345,7 @@ def _exceeds_zero(name: str, value: Array) -> checks.Check:
 
 SPEC = Spec(
     name="linear",
+    takes_sparse=True,
     target=Target.VALUES,
     options={
         "lam": TargetPenalty(path=_path.fold_errors),
@@ -362,5 +366,9 @@ SPEC = Spec(
 STATIC_OPTIONS = SPEC.static_options
 
 _LEAVE_ONE_OUT = dataclasses.replace(
-    SPEC, plan=None, options={"lam": Number(), "fit_intercept": Flag()}
+    SPEC,
+    name="leave_one_out_residuals",
+    takes_sparse=False,
+    plan=None,
+    options={"lam": Number(), "fit_intercept": Flag()},
 )

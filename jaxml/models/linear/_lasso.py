@@ -1,7 +1,7 @@
 """Least squares under an L1 penalty, or a sign. Each target is a problem of its own.
 
 A tall table is reduced to its moments, so that every penalty and target shares one pass. A wide
-one, or Huber's loss, goes through the engine's own passes.
+one, or Huber's loss, goes through the engine's own passes. So does a sparse one, under any penalty.
 """
 
 import dataclasses
@@ -19,6 +19,7 @@ from jaxml.core.lanes import if_any_lane, in_chunks
 from jaxml.core.linalg import diagonal_of, epsilon, inner, matmul, max_norm, or_one
 from jaxml.core.loop import Outcome, Progress, iterate
 from jaxml.core.rows import Rows, weigh
+from jaxml.core.sparse.table import is_sparse
 from jaxml.core.types import PyTree
 from jaxml.models._affine import Affine, zero_unless
 from jaxml.models._engine import derivative, solver
@@ -56,7 +57,7 @@ class Lasso:
 
     def uses_moments(self, X: Array) -> bool:
         """Whether the table's moments say all that matters, and are smaller than it."""
-        return self.huber is None and solver.has_covariance(X.shape)
+        return self.huber is None and not is_sparse(X) and solver.has_covariance(X.shape)
 
 
 class FromMoments(NamedTuple):

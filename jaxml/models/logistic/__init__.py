@@ -296,6 +296,7 @@ def _is_probability(name: str, value: Array) -> checks.Check:
 
 SPEC = Spec(
     name="logistic",
+    takes_sparse=True,
     target=Target.LABELS,
     options={
         "lam": PENALTY,

@@ -26,11 +26,12 @@ from jaxml.core.containers import STATIC, ColumnTable, container, names_of, with
 from jaxml.core.fit import Fit, nan_where, params_of
 from jaxml.core.inputs import Data, as_choice, as_numbers, as_option, refuse_stacked
 from jaxml.core.kernels import WIDTH, Kernel, gamma_of, refuse_two_widths
-from jaxml.core.linalg import einsum
+from jaxml.core.linalg import matmul
 from jaxml.core.options import N_CLASSES, Count, Number, Static
 from jaxml.core.pairs import PairFunction, padding_limit
 from jaxml.core.reading import good_rows, read_params
 from jaxml.core.rows import Rows, weigh
+from jaxml.core.sparse.table import dense_needed, is_sparse
 from jaxml.core.spec import Options, Spec, Target
 from jaxml.core.types import ScalarLike, TableLike, VectorLike
 from jaxml.models import _affine
@@ -55,6 +56,7 @@ _KERNELS = {
     "poly": ("gamma", "degree", "coef0"),
     "precomputed": (),
 }
+_WITH_A_KERNEL = "an svm without kernel='linear'"
 
 
 @container("svm.Params")
@@ -256,7 +258,7 @@ def _gradient(params: Params, data: Data, C: Array | None) -> Params:
         side = _fitting.sides(y, params.n_classes).reshape(scores.shape)
         inside_margin = side * scores < 1
         residuals = jnp.where(inside_margin, -w * side, 0)
-        return einsum("...n,nd->d...", residuals, x), residuals.sum(axis=-1)
+        return matmul(residuals, x).T, residuals.sum(axis=-1)
 
     rows = Rows.of(data)
     by_coef, by_intercept = rows.mean(block)
@@ -332,6 +334,8 @@ def _as_kernel(name: str | PairFunction, options: Options, X: Array) -> Kernel:
     if not callable(name):
         name = as_choice("kernel", name, _KERNELS)
         takes = _KERNELS[name]
+    if is_sparse(X) and name != "linear":
+        raise dense_needed(_WITH_A_KERNEL)
     for option, value in options.items():
         if value is not None and option not in takes:
             raise ValueError(f"kernel={name!r} has no use for {option}.")
@@ -366,10 +370,11 @@ def _refuse_other_rows(params: Params, X: TableLike) -> None:
 
 def _layout(params: Params) -> Layout:
     _affine.refuse_unless_single(params, several_outputs=not params.binary)
+    dense_only = "" if params.kernel.name == "linear" else _WITH_A_KERNEL
     if params.rows is None:
-        return Layout(len(params.coef), params.n_classes)
+        return Layout(len(params.coef), params.n_classes, dense_only=dense_only)
     refuse_stacked(params.rows.shape[:-1] == params.coef.shape[:1], rows=params.rows)
-    return Layout(params.rows.shape[1], params.n_classes)
+    return Layout(params.rows.shape[1], params.n_classes, dense_only=dense_only)
 
 
 def _without_padding(fit: Fit[Params], rows: int) -> Fit[Params]:
@@ -398,6 +403,7 @@ def _most_queries(params: Params, queries: int) -> int | None:
 
 SPEC = Spec(
     name="svm",
+    takes_sparse=True,
     target=Target.LABELS,
     options={
         "C": Number(checks.positive, optional=True),

@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxml.core.checks import clean
 from jaxml.core.fit import Fit, Status, failed, nan_where, worse_if
 from jaxml.core.implicit import Operator, differentiable, root, zero_if_bad
 from jaxml.core.inputs import Data
@@ -14,7 +13,8 @@ from jaxml.core.kernels import Kernel
 from jaxml.core.linalg import conjugate_gradients, inner, matmul, or_one
 from jaxml.core.padding import same_route_up_to
 from jaxml.core.pairs import PairFunction, padding_limit
-from jaxml.core.rows import Rows, weigh
+from jaxml.core.rows import Rows, shifted_cells, weigh
+from jaxml.core.sparse.table import is_sparse
 from jaxml.models._likelihood import one_hot
 from jaxml.models.svm import _dual, _primal
 from jaxml.models.svm._box import Box, DualSolution, Termination
@@ -104,10 +104,10 @@ def _solve_each(
     X = problem.data.X
     kernel = problem.kernel
     shift = _shift(problem)
-    if _suits_primal(kernel.name, *X.shape):
+    if is_sparse(X) or _suits_primal(kernel.name, *X.shape):
         found, coef = jax.vmap(lambda box: _primal.solve(X, shift, box, stop))(boxes)
     else:
-        rows = clean(X) - shift
+        rows = shifted_cells(X, shift)
         solve_one = _dual.solver(kernel, rows, Rows.of(problem.data).pooled().weights)
         found = jax.vmap(solve_one, (0, None))(boxes, stop)
         if kernel.name != "linear":
@@ -133,7 +133,7 @@ def _rebuild(problem: SoftMargin, box: Box, found: Array, free: Array) -> _Answe
     """While no row leaves the margin or joins it, those on it solve a linear system."""
     kernel = problem.kernel
     shift = _shift(lax.stop_gradient(problem))
-    rows = clean(problem.data.X) - shift
+    rows = shifted_cells(problem.data.X, shift)
     free_count = or_one(free.sum(dtype=found.dtype))
 
     def kernel_times(coef: Array) -> Array:

@@ -3,7 +3,7 @@
 With ``shortfall = 1 - side * score``, the multipliers ``alpha = C clip(anchor + shortfall / width,
 0, 1)`` round off the hinge's corner. Once that smooth problem is solved, they become the anchor and
 the width shrinks. At the fixed point the rounding is gone. A step costs one product of the columns,
-at any scale.
+at any scale; on a sparse table, a run of conjugate gradients.
 """
 
 from collections.abc import Callable
@@ -11,15 +11,13 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import cho_solve
 from jax.typing import DTypeLike
 
-from jaxml.core.blocks import block_rows, row_map, row_sum
-from jaxml.core.checks import clean
 from jaxml.core.fit import Status
-from jaxml.core.linalg import einsum, epsilon, inner, matmul, max_norm
+from jaxml.core.linalg import epsilon, inner, max_norm
 from jaxml.core.loop import Progress, iterate
 from jaxml.models.svm._box import Box, DualSolution, Termination
+from jaxml.models.svm._newton import newton_table
 from jaxml.optimize.descent import Point, StallDetector
 
 _FIRST_WIDTH = 4
@@ -40,7 +38,7 @@ class _LagrangianState(NamedTuple):
 def solve(X: Array, shift: Array, box: Box, stop: Termination) -> tuple[DualSolution, Array]:
     """The solution for the rows less ``shift``, and the coefficient of each column."""
     columns = X.shape[1]
-    block = block_rows(columns + 1)
+    table = newton_table(X, shift)
     eps = epsilon(X)
     costs = box.costs
     weighted = costs > 0
@@ -48,21 +46,13 @@ def solve(X: Array, shift: Array, box: Box, stop: Termination) -> tuple[DualSolu
     penalised = jnp.append(jnp.ones(columns, X.dtype), 0)
 
     def scores_of(theta: Array) -> Array:
-        scores = row_map(lambda x: matmul(clean(x) - shift, theta[:-1]), X, block=block)
-        return jnp.where(weighted, scores + theta[-1], 0)
-
-    def block_sums(w: Array, x: Array, pull: Array, curvature: Array) -> tuple[Array, Array]:
-        design = jnp.pad(clean(x) - shift, ((0, 0), (0, 1)), constant_values=1)
-        hessian = einsum("ni,nj->ij", design * (w * curvature)[:, None], design)
-        return matmul(w * pull, design), hessian
+        return jnp.where(weighted, table.scores(theta[:-1]) + theta[-1], 0)
 
     def newton_direction(state: _LagrangianState, share: Array, curvature: Array) -> Array:
-        pull, hessian = row_sum(block_sums, costs, X, box.side * share, curvature, block=block)
         # With no row on the margin the intercept has no curvature, so it gets a little.
         for_intercept = 0.01 * costs.sum() / weighted.sum(dtype=X.dtype) / state.width
-        ridge = penalised.at[-1].set(for_intercept) + 16 * eps * jnp.diagonal(hessian)
-        lower_factor = (jnp.linalg.cholesky(hessian + jnp.diag(ridge)), True)
-        return cho_solve(lower_factor, pull - penalised * state.theta)
+        ridge = penalised.at[-1].set(for_intercept)
+        return table.solve(costs, box.side * share, curvature, ridge, penalised * state.theta)
 
     def step(old: _LagrangianState, _: Array) -> tuple[_LagrangianState, Progress]:
         shortfall = 1 - box.side * scores_of(old.theta)

@@ -69,6 +69,10 @@ class Case:
         return self.model in (cbr, knn, landmarks, lwr) or self.name == "svm-rbf"
 
     @property
+    def takes_sparse(self):
+        return self.model.SPEC.takes_sparse and self.name != "svm-rbf"
+
+    @property
     def discrete(self):
         """Whether its fit has no derivative."""
         return self.model in (tree, q_learning, *CONCEPTS)

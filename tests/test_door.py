@@ -185,6 +185,8 @@ def test_a_table_that_cannot_be_read_is_refused(case):
     X, *rest = case.data()
     fit = case.fit(X, *rest)
     for message, convert in UNREADABLE.items():
+        if convert is scipy.sparse.csr_array and case.takes_sparse:
+            continue
         with pytest.raises(ValueError, match=message):
             case.fit(convert(X), *rest)
         if case in TABLES:

@@ -1,5 +1,6 @@
 """The names of a table's columns, and matching new rows to a fit by them."""
 
+import dataclasses
 import numbers
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple, TypeAlias
@@ -24,7 +25,21 @@ class Feature(NamedTuple):
     categories: tuple[Hashable, ...] | None = None
 
 
-Features: TypeAlias = tuple[Feature, ...]
+Features: TypeAlias = Sequence[Feature]
+
+
+@dataclasses.dataclass(frozen=True)
+class Unnamed(Sequence[Feature]):
+    """The columns of an array. There may be millions, so each is named only when asked for."""
+
+    size: int
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __getitem__(self, place: int) -> Feature:  # type: ignore[override]
+        [feature] = features_of([range(self.size)[place]])
+        return feature
 
 
 def features_of(

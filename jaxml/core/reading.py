@@ -63,7 +63,8 @@ def read_job(
     sizes = spec.cells.sizes(data.X, [data.weights])
     given = spec.with_starts_for(given, column_names(X))
     options = read_options(spec, spec.without_unused(given), sizes, len(data.weights))
-    layout = Layout(sizes.columns, n_categories=options.get("n_categories"))
+    counts = options.get("n_categories")
+    layout = Layout(sizes.columns, n_categories=counts if counts and any(counts) else None)
     if spec.target.holds_labels(options):
         checks.refuse_misshapen_labels(data.y)
         layout = layout._replace(n_classes=options["n_classes"])

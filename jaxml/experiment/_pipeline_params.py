@@ -2,7 +2,14 @@
 
 import dataclasses
 
-from jaxml.core.columns import ColumnNames, Features, column_names, column_order, features_of
+from jaxml.core.columns import (
+    ColumnNames,
+    Features,
+    Unnamed,
+    column_names,
+    column_order,
+    features_of,
+)
 from jaxml.core.containers import HOST_ONLY, ColumnTable, Learned, container, with_names
 from jaxml.core.fit import Fit, params_of
 from jaxml.core.inputs import as_matrix
@@ -67,6 +74,7 @@ def named_by(
     named = {}
     for step, features in zip(steps, _shown(steps, params), strict=True):
         own = _without_names(params.steps[step.name])
+        features = None if isinstance(features, Unnamed) else features
         own_names = tuple(feature.name for feature in features or ())
         # The columns of an array have places and no names, until a step makes others of them.
         is_nameless = all(name == f"x{place}" for place, name in enumerate(own_names))
@@ -101,7 +109,7 @@ def _columns(first: Step, params: PipelineParams) -> Features | None:
         return features_of(params.column_names)
     spec = Model.of(first.model).spec
     try:
-        return features_of(range(spec.layout(params.steps[first.name]).columns)) if spec else None
+        return Unnamed(spec.layout(params.steps[first.name]).columns) if spec else None
     except ValueError:
         return None  # Stacked parameters have no layout.
 

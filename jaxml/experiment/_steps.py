@@ -41,7 +41,8 @@ def known_options(step: Step, encoder: TableEncoder | None, counts: Counts | Non
     takes = Model.of(step.model).parameters
     known: dict[str, PyTree] = {}
     if counts and "n_categories" in takes:
-        known["n_categories"] = counts
+        # One count for all is read far sooner than a million.
+        known["n_categories"] = counts if any(counts) else 0
     elif counts and max(counts) > 2:
         raise ValueError(
             f"{step.name} would read the codes of a column with {max(counts)} categories as "

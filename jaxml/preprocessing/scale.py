@@ -83,9 +83,10 @@ def inverse_transform(params: Params | Fit[Params], X: TableLike) -> Array:
 
 
 def _solve(
-    data: Data, valid: Array, by: str, origin: str, ddof: Array, n_categories: Counts
+    data: Data, valid: Array, by: str, origin: str, ddof: Array, n_categories: Counts | None
 ) -> Fit[Params]:
     X, weights = cleaned(data)
+    n_categories = n_categories or (0,) * X.shape[1]
     weight, mean, variance = moments(X, weights)
     low, high = extent(X, weights)
     deviation = jnp.sqrt(or_one(variance * weight / or_one(weight - ddof)))
@@ -126,11 +127,14 @@ def _origin_and_size(params: Params, X: Array) -> list[Array]:
 
 
 def _plan(data: Data, **options: PyTree) -> Options:
-    if is_sparse(data.X) and options["origin"] != "zero":
+    if not is_sparse(data.X):
+        return options
+    if options["origin"] != "zero":
         raise ValueError(f"origin is {options['origin']!r}: {_STAYS_SPARSE}.")
-    if is_sparse(data.X) and any(options["n_categories"]):
+    if any(options["n_categories"]):
         raise dense_needed("scale with n_categories")
-    return options
+    # Each count is a leaf of the call, and a million of those take seconds.
+    return options | {"n_categories": None}
 
 
 def _row_checks(params: Params, X: Array, weights: Array | None) -> list[checks.Check]:

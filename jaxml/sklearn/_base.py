@@ -19,6 +19,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from jaxml.core import programs
 from jaxml.core.cells import Categories
 from jaxml.core.fit import ConvergenceWarning, Fit
+from jaxml.core.sparse.table import is_sparse
 from jaxml.core.spec import Spec, Target
 from jaxml.core.types import PyTree, TableLike, VectorLike
 from jaxml.sklearn._precision import in_precision
@@ -105,14 +106,20 @@ class Estimator(BaseEstimator):
     def _training_table(self, X: TableLike, y: VectorLike | None) -> tuple[np.ndarray, PyTree]:
         """The rows, and their targets or None."""
         if self._spec.target is Target.NONE:
-            return validate_data(self, X, **self._validation_options()), None
+            return validate_data(self, X, **self._validation_options(X)), None
         multi_output = get_tags(self).target_tags.multi_output
-        return validate_data(self, X, y, multi_output=multi_output, **self._validation_options())
+        return validate_data(self, X, y, multi_output=multi_output, **self._validation_options(X))
 
     def _new_table(self, X: TableLike) -> np.ndarray:
-        return validate_data(self, X, reset=False, **self._validation_options())
+        return validate_data(self, X, reset=False, **self._validation_options(X))
 
-    def _validation_options(self) -> dict[str, object]:
+    def _validation_options(self, X: TableLike) -> dict[str, object]:
+        if is_sparse(X) and not self._takes_sparse():
+            raise TypeError(
+                f"Sparse data was passed to {self!r}, which needs X.toarray(). It is taken by "
+                "LinearRegression, Ridge, RidgeCV with a cv, LogisticRegression, "
+                "LogisticRegressionCV, MultinomialNB and SVC(kernel='linear')."
+            )
         finite = "allow-nan" if get_tags(self).input_tags.allow_nan else True
         formats = "csr" if self._takes_sparse() else False
         return {"dtype": FLOATS, "ensure_all_finite": finite, "accept_sparse": formats}

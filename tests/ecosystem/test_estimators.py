@@ -172,9 +172,22 @@ def test_an_unsupported_option_is_refused_by_name(name, option):
         getattr(ours, name)(**option).fit(X, CLASSES)
 
 
-def test_sparse_input_is_refused():
-    with pytest.raises(TypeError, match="Sparse data"):
-        ours.Ridge().fit(scipy.sparse.csr_array(X), CLASSES)
+@pytest.mark.parametrize(
+    "estimator",
+    [ours.RidgeCV(cv=3), ours.LogisticRegression(tol=1e-9), ours.SVC(kernel="linear", tol=1e-8)],
+    ids=lambda estimator: type(estimator).__name__,
+)
+def test_sparse_input_gives_the_dense_answer(estimator):
+    dense = estimator.fit(X, CLASSES).coef_
+    np.testing.assert_allclose(
+        estimator.fit(scipy.sparse.csc_matrix(X), CLASSES).coef_, dense, atol=1e-6
+    )
+
+
+@pytest.mark.parametrize("estimator", [ours.RidgeCV(), ours.SVC(), ours.GaussianNB()], ids=repr)
+def test_the_others_refuse_it_and_name_those_that_do_not(estimator):
+    with pytest.raises(TypeError, match="Sparse data .* LinearRegression, Ridge"):
+        estimator.fit(scipy.sparse.csr_array(X), CLASSES)
 
 
 def test_a_trees_depth_and_leaves():

@@ -28,7 +28,7 @@ CLAIMS = {
     "stability": (r"keeps? (\d+)", lambda once, stable: 4 <= stable <= once / 2),
     "svm_grid": (r"\n\* +\S+ +\S+ +(\S+)", lambda accuracy: accuracy > 0.93),
 }
-TESTED_APART = ("test_custom_vjp", "penguins")
+TESTED_APART = ("test_custom_vjp", "penguins", "spam")
 
 
 @pytest.fixture
@@ -56,6 +56,16 @@ def test_example(name, python):
 
 def test_the_custom_vjp_example_passes(python):
     assert "4 passed" in python("-m", "pytest", EXAMPLES / "test_custom_vjp.py")
+
+
+def test_the_spam_example_finds_the_courses_words(python, reference):
+    output = python(EXAMPLES / "spam.py", reference / "coursera")
+    accuracies = [float(figure) for figure in re.findall(r"([\d.]+)%", output)]
+    assert len(accuracies) == 2
+    assert min(accuracies) > 97
+    spam, ham = (set(line.split()) for line in output.splitlines()[-2:])
+    assert {"click", "remov", "our"} <= spam
+    assert "wrote" in ham
 
 
 def test_a_users_file_is_read_as_meant_or_refused_by_name(python, tmp_path):

@@ -33,7 +33,7 @@ from jaxml.models import (
 )
 from jaxml.models._bayes.counting import Tally
 from jaxml.models.cbr._similarity import Function
-from jaxml.preprocessing import impute, intervals, one_hot, polynomial, scale
+from jaxml.preprocessing import impute, intervals, one_hot, polynomial, scale, tfidf
 
 
 def ramp(*shape):
@@ -188,6 +188,7 @@ VERSION_1 = {
     "findings": findings,
     "study": study,
     "glm": counts,
+    "tfidf": lambda: fit(tfidf.Params(ramp(3), "l1", True)),
     "inferences": inferences,
     "encoder": lambda: jaxml.preprocessing.TableEncoder(
         ("a", 1), (("é", 2), None), (False, True), ("?",)

@@ -46,6 +46,8 @@ def name_of(value: object) -> str | None:
 def _name(value: object) -> str:
     if type(value) in _PLAIN or isinstance(value, np.dtype | np.generic):
         return repr(value)
+    if type(value) is tuple and set(map(type, value)) == {int}:
+        return repr(value)  # It may have an entry for each of a million columns.
     if isinstance(value, tuple | list):
         return _class_name(type(value)) + _names(value)
     if isinstance(value, PyTreeDef):

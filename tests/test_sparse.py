@@ -330,7 +330,7 @@ def test_what_needs_a_dense_table_names_what_does_not(r):
             functools.partial(jaxml.sweep, gaussian_nb, table, y, grid={}),
             functools.partial(jaxml.summary, linear, linear.Params(X[0], 0.0), table, y),
         ):
-            with pytest.raises(ValueError, match="needs a dense table.* by linear, logistic"):
+            with pytest.raises(ValueError, match=r"needs a dense table.* by linear, logistic"):
                 call()
 
 

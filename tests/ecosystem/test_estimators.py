@@ -186,7 +186,7 @@ def test_sparse_input_gives_the_dense_answer(estimator):
 
 @pytest.mark.parametrize("estimator", [ours.RidgeCV(), ours.SVC(), ours.GaussianNB()], ids=repr)
 def test_the_others_refuse_it_and_name_those_that_do_not(estimator):
-    with pytest.raises(TypeError, match="Sparse data .* LinearRegression, Ridge"):
+    with pytest.raises(TypeError, match=r"Sparse data .* LinearRegression, Ridge"):
         estimator.fit(scipy.sparse.csr_array(X), CLASSES)
 
 

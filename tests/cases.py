@@ -17,6 +17,7 @@ from jaxml.models import (
     find_s,
     gaussian_nb,
     glm,
+    ica,
     kmeans,
     knn,
     landmarks,
@@ -24,10 +25,12 @@ from jaxml.models import (
     logistic,
     lwr,
     mixed_nb,
+    mixture,
     mlp,
     multinomial_nb,
     pca,
     q_learning,
+    recommender,
     svm,
     tree,
     version_space,
@@ -105,6 +108,15 @@ class Case:
         if self.model is q_learning:
             state, action = r.integers([3, 2], size=(n, 2)).T
             return (np.c_[state, action, state + seed, (state + action) % 3].astype(dtype),)
+        if self.model is recommender:
+            pairs = r.integers([5, 4], size=(n, 2))
+            tastes = np.outer([3, -2, 1, -3, 1], [1, -1, 0.5, -0.5]) + np.add.outer(
+                np.arange(5), [2, 1, -2, 0]
+            )
+            return pairs.astype(dtype), (tastes[*pairs.T] + r.normal(size=n) / 2).astype(dtype)
+        if self.model is ica:
+            sources = r.choice([-1, 1], (n, d)) + r.normal(size=(n, d)) / 8
+            return ((sources @ np.diag([4, 2.5, 1.5]) @ (np.eye(d) + 0.1) + 1).astype(dtype),)
         if self.target is None:
             return ((r.normal(size=(n, d)) + 12 * np.eye(d)[np.arange(n) % 3] + 1).astype(dtype),)
         Z = r.normal(size=(n, d))
@@ -126,8 +138,12 @@ class Case:
         if self.model in CONCEPTS:
             weights = weights if value is None else self._hide_rows(*data, value, weights)
             return self.model.fit(*data, weights=weights, **self.options)
-        value = self.values[0] if value is None else value
-        options = {**self.options, self.option: value}
+        options = {**self.options, self.option: self.values[0] if value is None else value}
+        if self.model is ica:
+            # It has no option that changes its answer, so the weights of some rows stand in.
+            del options["weights"]
+            weights = weights if value is None else self._tilted(*data, value, weights)
+        value = options.get(self.option)
         if self.model is knn and np.ndim(value) == 0:
             # One weight for every column would change no neighbour and no vote.
             is_first = np.arange(self.shape[1]) == 0
@@ -139,7 +155,19 @@ class Case:
         if self.needs_tol:
             wide = jax.config.jax_enable_x64 and data[0].dtype == np.float64
             options["tol"] = (1e-13 if wide else 1e-6) * (20 if self.model is svm else 1)
+            if self.model is recommender:
+                options["tol"] = 1e-24 if wide else 1e-11  # It bounds a square.
+            if self.model is ica:
+                options["tol"] *= 10
         return self.model.fit(*data, weights=weights, **options)
+
+    def _tilted(self, X, value, weights):
+        if np.ndim(value) > 0:
+            return value
+        xp = numpy_for(X, value, weights)
+        weights = np.ones(len(X), np.float32) if weights is None else weights
+        tilted = (X[:, 1] > 1.5) & (weights > 0)  # A bad weight must still be seen.
+        return xp.where(tilted, xp.asarray(value) * weights, weights)
 
     def _hide_rows(self, X, y, value, weights):
         """Weights that stand in for the traced option that a concept learner lacks.
@@ -239,6 +267,17 @@ CASES = [
     Case("cbr", cbr, (60, 3), "number", option="scale"),
     Case("pca", pca, (90, 6), None, {"k": 2}, "ddof", (1, 0, 2)),
     Case("landmarks", landmarks, (90, 6), None, option="sigma", values=(3, 4, 30)),
+    Case("mixture", mixture, (90, 6), None, {"k": 3, "restarts": 2}, needs_tol=True),
+    Case("ica", ica, (90, 3), None, option="weights", values=(1, 2, 3), needs_tol=True),
+    Case(
+        "recommender",
+        recommender,
+        (90, 2),
+        "number",
+        {"n_users": 5, "n_items": 4, "k": 1, "max_iter": 5000},
+        values=(2, 1, 4),
+        needs_tol=True,
+    ),
     Case("tree", tree, (60, 3), "labels", MIXED, "max_depth", (2, 1, 30)),
     concept("find_s", find_s),
     concept("version_space", version_space),

@@ -86,7 +86,7 @@ def test_a_long_fit_equals_a_short_weighted_one_and_its_gradient_matches_differe
     inputs = as_inputs(long, row_weight * r.uniform(0.5, 2, rows))
     _, gradient = value_and_gradient(inputs)
     sizes = {"weights": row_weight}
-    if "n_categories" not in case.options:
+    if "n_categories" not in case.options and "n_users" not in case.options:
         sizes["X"] = 1
     if case.target in ("number", "numbers"):
         sizes["y"] = 1

@@ -11,11 +11,25 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import scipy.integrate
 import scipy.special
+import scipy.stats
 
 import jaxml
 from jaxml import Status
-from jaxml.models import cbr, glm, kmeans, knn, pca, q_learning, svm, tree
+from jaxml.models import (
+    cbr,
+    glm,
+    ica,
+    kmeans,
+    knn,
+    mixture,
+    pca,
+    q_learning,
+    recommender,
+    svm,
+    tree,
+)
 from tests.cases import CASES, CONCEPTS, NAIVE, floats
 from tests.manual import centroid
 from tests.truth import assert_close, lane, squared_distances
@@ -99,6 +113,20 @@ def loss_of_each_row(case, params, X, y=None):
         if params.distance == "cosine":
             X = X / np.linalg.norm(X, axis=1, keepdims=True)
         return squared_distances(X, params.centroids).min(axis=1)
+    if model is mixture:
+        parts = zip(params.proportions, params.means, params.covariances, strict=True)
+        return -np.log(
+            sum(float(p) * scipy.stats.multivariate_normal(m, c).pdf(X) for p, m, c in parts)
+        )
+    if model is ica:
+        unmixing, signs = np.float64(params.unmixing), np.float64(params.peakedness)
+
+        def height(source):
+            return np.exp(-(source**2) / 2) / np.cosh(source) ** signs
+
+        areas, _ = scipy.integrate.quad_vec(height, -30, 30)
+        densities = height((X - np.float64(params.mean)) @ unmixing.T) / areas
+        return -np.log(densities.prod(axis=1) * abs(np.linalg.det(unmixing)))
     if model is centroid:
         return squared_distances(X, params.centroids)[rows, y] / 2
     if model is pca:
@@ -222,6 +250,9 @@ def test_hand_derived_gradient_passes_the_checker(case, dtype, r):
     params = jax.tree.map(lambda x: x + r.uniform(-0.5, 0.5, x.shape).astype(dtype), best)
     if hasattr(params, "variance"):
         params = dataclasses.replace(params, variance=1.3 * best.variance)
+    if case.model is mixture:
+        spread = {"proportions": 1 + params.proportions, "covariances": 1.3 * best.covariances}
+        params = dataclasses.replace(params, **spread)
     options = {"weights": r.random(len(data[0])), **case.penalty}
     by_hand = case.model.gradient(params, *data, **options)
     assert_close(by_hand, jax.grad(case.model.loss)(params, *data, **options), TOL[dtype] / 20)
@@ -230,8 +261,8 @@ def test_hand_derived_gradient_passes_the_checker(case, dtype, r):
         params,
         lambda params: case.model.gradient(params, *data, **options),
     )
-    if case.model in (svm, *NAIVE) or case.option == "l1":
-        return  # The optimum is at a corner, or that of another objective.
+    if case.model in (svm, ica, recommender, *NAIVE) or case.option == "l1":
+        return  # The optimum is at a corner, under a constraint, or that of another objective.
     at_best = case.model.gradient(best, *data, **case.penalty)
     assert_close(jax.tree.map(jnp.add, by_hand, at_best), by_hand, TOL[dtype])
 
@@ -251,10 +282,10 @@ def test_a_new_value_compiles_nothing_however_it_is_spelt(case, compilations):
     assert len(seen) == 1
 
 
-# Cases need not be tables, and an agent is asked about states: their own tests cover their input.
+# Cases need not be tables, and states and ids are no amounts: their own tests cover their input.
 on_tables = pytest.mark.parametrize(
     "case",
-    [case for case in CASES if case.model not in (cbr, q_learning)],
+    [case for case in CASES if case.model not in (cbr, q_learning, recommender)],
     ids=lambda case: case.name,
 )
 

@@ -57,7 +57,7 @@ def test_every_fit_matches_differences(case, x64, r):
         )
     if rest and rest[0].dtype.kind == "f":
         inputs["y"] = rest[0]
-    if "n_categories" in case.options:
+    if "n_categories" in case.options or "n_users" in case.options:
         del inputs["X"]
 
     def function(at):

@@ -61,6 +61,10 @@ class Numbers:
         """Rows to fit."""
         return as_training_data(X, y, weights)
 
+    def under_weights(self, X: TableLike, weights: VectorLike) -> TableLike:
+        """A table that ``new_rows`` will not refuse for what its rows of weight 0 hold."""
+        return X
+
     def new_rows(self, X: TableLike, layout: Layout, floats: list[Array]) -> PyTree:
         """Rows for a fitted model, wide enough in dtype for the ``floats`` that it learned."""
         return as_matrix(X, columns=layout.columns, dtype_of=floats)
@@ -87,6 +91,13 @@ class Numbers:
 
 
 @dataclasses.dataclass(frozen=True)
+class Scores(Numbers):
+    """What a ``transform`` gives, on its way back. Its columns are not those that were fitted."""
+
+    matches_names: ClassVar[bool] = False
+
+
+@dataclasses.dataclass(frozen=True)
 class Categories(Numbers):
     """A matrix in which each column holds category codes or numbers, as ``n_categories`` says.
 
@@ -110,9 +121,12 @@ class Ids(Numbers):
     """A matrix of whole numbers that stay int32, as float32 would merge those past 2**24."""
 
     def training_data(self, X: TableLike, y: VectorLike | None, weights: VectorLike | None) -> Data:
-        ids = as_ids("X", X)
+        ids = as_ids("X", X, weights)
         refuse_misshapen_table(ids)
         return self.scored_data(ids, y, weights)
+
+    def under_weights(self, X: TableLike, weights: VectorLike) -> TableLike:
+        return as_ids("X", X, weights)
 
     def new_rows(self, X: TableLike, layout: Layout, floats: list[Array]) -> Array:
         ids = as_ids("X", X)

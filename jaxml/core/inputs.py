@@ -140,8 +140,11 @@ def _from_objects(name: str, cells: np.ndarray, source: object) -> np.ndarray:
     return cells.astype(np.float64)
 
 
-def as_ids(name: str, value: TableLike) -> Array:
-    """Whole numbers as int32, never by way of float32. A traced value that is none becomes -1."""
+def as_ids(name: str, value: TableLike, weights: VectorLike | None = None) -> Array:
+    """Whole numbers as int32, never by way of float32.
+
+    A value that is none becomes -1 if it is traced, or if its row may have no weight.
+    """
     array = as_numbers(name, value)
     if array.dtype == np.int32:
         return array
@@ -149,6 +152,10 @@ def as_ids(name: str, value: TableLike) -> Array:
     if isinstance(ids, np.ndarray):
         given = concrete(array)
         lost = np.argwhere((ids == -1) & (given != -1))
+        if len(lost) and weights is not None:
+            known = concrete(as_numbers("weights", weights))
+            weighted = [] if known is None else np.flatnonzero(known)
+            lost = lost[np.isin(lost[:, 0], weighted)]
         if len(lost):
             index = tuple(lost[0])
             raise ValueError(

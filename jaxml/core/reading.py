@@ -120,7 +120,9 @@ def _is_list_of_numbers(node: object) -> bool:
     return isinstance(node, list) and all(np.isscalar(entry) for entry in node)
 
 
-def read_rows(spec: Spec[P], params: P | Fit[P], X: TableLike) -> tuple[P, PyTree, object]:
+def read_rows(
+    spec: Spec[P], params: P | Fit[P], X: TableLike, weights: VectorLike | None = None
+) -> tuple[P, PyTree, object]:
     """Parameters and new rows in one dtype and one order of columns, and a table for messages."""
     fitted_names = names_of(params_of(params))
     params = read_params(spec, params)
@@ -129,7 +131,8 @@ def read_rows(spec: Spec[P], params: P | Fit[P], X: TableLike) -> tuple[P, PyTre
         refuse_dense_model(spec, layout.dense_only)
         rows = as_sparse(X, layout.columns, floats_of(params))
     else:
-        rows = spec.cells.new_rows(X, layout, floats_of(params))
+        cells = X if weights is None else spec.cells.under_weights(X, weights)
+        rows = spec.cells.new_rows(cells, layout, floats_of(params))
     table: object = X
     if spec.cells.matches_names and fitted_names:
         order = column_order(fitted_names, column_names(X))
@@ -149,7 +152,7 @@ def read_scored(
 ) -> tuple[P, Data, object]:
     """As ``read_rows``, with targets and weights."""
     _refuse_missing_targets(spec, y)
-    params, rows, table = read_rows(spec, params, X)
+    params, rows, table = read_rows(spec, params, X, weights)
     data = spec.cells.scored_data(rows, y, weights)
     layout = spec.layout(params)
     if layout.n_classes is not None or spec.target is Target.CONCEPT:

@@ -228,7 +228,8 @@ class _Score:
         predicted = self._needed("predict")(params, X)
         options: dict[str, PyTree] = {}
         if name in _OF_DISTANCES:
-            options["n_clusters"] = jax.eval_shape(self._needed("transform"), params, X).shape[1]
+            by_cluster = self.model.transform or self._needed("predict_proba")
+            options["n_clusters"] = jax.eval_shape(by_cluster, params, X).shape[1]
             y = self.model.features(params, X) if self.model.features else X
         elif average or name in _BY_CLASS:
             # Any predicted class that y lacks counts as one more.

@@ -13,6 +13,7 @@ from jax import Array
 from jax.sharding import NamedSharding, PartitionSpec
 
 from jaxml.core import checks, padding
+from jaxml.core.cells import Ids
 from jaxml.core.columns import column_names
 from jaxml.core.devices import Devices, as_devices, mesh_of
 from jaxml.core.fit import Fit
@@ -152,7 +153,7 @@ class Study:
             class_weights=ClassWeights.of(class_weight, classes, encode),
             axes=axes,
             fixed=fixed,
-            groups=list(_grid.groups(contract, axes, fixed, table.dtype)),
+            groups=list(_grid.groups(contract, axes, fixed, row_weights.dtype)),
             key=key,
             keys=keys,
             repeats=repeats,
@@ -275,7 +276,7 @@ class Study:
 
     def with_targets(self, y: np.ndarray, fixed: Options) -> "Study":
         """The same grid, for other values of the targets and of the fixed options."""
-        groups = list(_grid.groups(self.model, self.axes, fixed, self.sample.table.dtype))
+        groups = list(_grid.groups(self.model, self.axes, fixed, self.sample.weights.dtype))
         sample = self.sample._replace(targets=y)
         return dataclasses.replace(self, sample=sample, fixed=fixed, groups=groups)
 
@@ -326,14 +327,15 @@ def host_data(
 ) -> tuple[Array, PyTree, np.ndarray]:
     """The table, targets and weights as numbers, for a fit with these options."""
     X, y = model.encoded(X, y, options)
-    read = as_training_data
+    spec = model.specs[0]
+    read = spec.cells.training_data if spec and isinstance(spec.cells, Ids) else as_training_data
     if is_sparse(X):
-        if spec := model.specs[0]:
+        if spec:
             refuse_dense_model(spec)
         read = as_sparse_training_data
     data = read(X, None, weights) if _is_matrix_beside(y, X) else None
     # A matrix of targets may be far larger than X, so it is not copied unless its dtype is wrong.
-    if data is not None and np.asarray(y).dtype == data.X.dtype:
+    if data is not None and np.asarray(y).dtype == data.weights.dtype:
         data = data._replace(y=y)
     else:
         data = read(X, y, weights)

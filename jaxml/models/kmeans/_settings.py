@@ -15,6 +15,7 @@ from jaxml.core.fit import params_of
 from jaxml.core.inputs import Data, as_choice, as_count, as_key, as_numbers, as_option, cast
 from jaxml.core.spec import Options
 from jaxml.core.types import PyTree, ScalarLike
+from jaxml.models._restarts import most_unsampled_rows
 
 DISTANCES = ("euclidean", "cosine")
 
@@ -63,11 +64,6 @@ class Limits(NamedTuple):
 def sample_size(k: int) -> int:
     """The rows of a sample from which to seed ``k`` centroids."""
     return max(4096, 64 * k)
-
-
-def most_unsampled_rows(k: int) -> int:
-    """On more rows than this, the restarts compete on a sample."""
-    return 2 * sample_size(k)
 
 
 def plan(
@@ -135,8 +131,9 @@ def most_rows(
         return rows
 
     limits = []
-    if seeded and rows <= most_unsampled_rows(k):
-        limits.append(most_unsampled_rows(k))
+    unsampled = most_unsampled_rows(sample_size(k))
+    if seeded and rows <= unsampled:
+        limits.append(unsampled)
     starts = (restarts or _DEFAULT_RESTARTS) if seeded else 1
     if rows * columns * k * starts > _MOST_WORK_FOR_COARSE_PADDING:
         limits.append(padding.fine_bucket(rows))
@@ -169,17 +166,20 @@ def _count_of(centroids: Array) -> int:
 
 def fit_checks(data: Data, start: Array, limits: Limits, settings: Settings) -> list[Check]:
     """The conditions on a fit, beyond those of any table."""
-    count = limits.n_active
-    in_range = (count >= 1) & (count <= settings.k) & (count == jnp.round(count))
-    remedy = f"it must be a whole number from 1 to k={settings.k}"
     found = [
         *direction_checks("X", data.X, data.weights, settings.cosine),
-        Check("n_active", count, in_range, remedy),
+        count_check(limits.n_active, settings.k),
         checks.non_negative("max_iter", limits.max_iter),
     ]
     if not settings.seeded:
         found += start_checks(start, settings.cosine)
     return found
+
+
+def count_check(n_active: Array, k: int) -> Check:
+    """The condition on ``n_active``."""
+    in_range = (n_active >= 1) & (n_active <= k) & (n_active == jnp.round(n_active))
+    return Check("n_active", n_active, in_range, f"it must be a whole number from 1 to k={k}")
 
 
 def start_checks(start: Array, cosine: bool) -> list[Check]:

@@ -14,24 +14,23 @@ They are the leading eigenvectors of the covariance, each with its largest entry
 """
 
 import dataclasses
-from typing import ClassVar
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxml.core import checks, door, padding
-from jaxml.core.cells import Layout, Numbers
+from jaxml.core.cells import Layout, Scores
 from jaxml.core.fit import Fit, params_of
 from jaxml.core.inputs import Data, refuse_stacked
-from jaxml.core.linalg import einsum, epsilon, matmul, or_one
+from jaxml.core.linalg import einsum, matmul, or_one
 from jaxml.core.options import Flag, Number
 from jaxml.core.reading import read_params
 from jaxml.core.rows import Rows, weigh
 from jaxml.core.spec import Spec, Target
 from jaxml.core.types import ScalarLike, TableLike, VectorLike
 from jaxml.models.pca import _fitting, _options
-from jaxml.models.pca._params import Params
+from jaxml.models.pca._params import Params, whitening
 from jaxml.models.pca._stream import fit_stream
 
 __all__ = [
@@ -128,24 +127,13 @@ def fit(
     return door.run_fit(SPEC, X, None, weights, k=k, retain=retain, whiten=whiten, ddof=ddof)
 
 
-def _whitening(params: Params) -> Array:
-    """What each score is multiplied by."""
-    if not params.whiten:
-        return jnp.ones_like(params.variances)
-    # Rounding in a column is in proportion to that column's own spread.
-    squares = params.components**2
-    column_variances = matmul(params.variances, squares)
-    rounding = (16 * epsilon(squares)) ** 2 * matmul(squares, column_variances)
-    return jnp.where(params.variances > rounding, lax.rsqrt(or_one(params.variances)), 0)
-
-
 def _transform(params: Params, X: Array) -> Array:
     scores = einsum("nd,kd->nk", X - params.mean, params.components)
-    return scores * _whitening(params)
+    return scores * whitening(params)
 
 
 def _inverse_transform(params: Params, X: Array) -> Array:
-    scores = X / or_one(_whitening(params))
+    scores = X / or_one(whitening(params))
     return matmul(scores, params.components) + params.mean
 
 
@@ -194,13 +182,6 @@ def _layout(params: Params) -> Layout:
     return Layout(components.shape[1])
 
 
-@dataclasses.dataclass(frozen=True)
-class _Scores(Numbers):
-    """What ``transform`` gives. Its columns are not those that were fitted."""
-
-    matches_names: ClassVar[bool] = False
-
-
 def _layout_of_scores(params: Params) -> Layout:
     columns = _layout(params).columns
     return Layout(len(params.components), features=columns)
@@ -225,4 +206,4 @@ SPEC = Spec(
 )
 STATIC_OPTIONS = SPEC.static_options
 
-_INVERSE = dataclasses.replace(SPEC, cells=_Scores(), layout=_layout_of_scores)
+_INVERSE = dataclasses.replace(SPEC, cells=Scores(), layout=_layout_of_scores)

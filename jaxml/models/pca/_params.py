@@ -2,11 +2,13 @@
 
 import dataclasses
 
+import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxml.core.columns import Features, numbered_features
 from jaxml.core.containers import STATIC, ColumnTable, Learned, container
+from jaxml.core.linalg import epsilon, matmul, or_one
 
 
 @container("pca.Params")
@@ -36,3 +38,14 @@ class Params(Learned):
         headings = [f"component {number}" for number in range(len(components))]
         values = np.column_stack([self.mean, components.T])
         return ColumnTable(self.column_names, ["mean", *headings], values)
+
+
+def whitening(params: Params) -> Array:
+    """What each score is multiplied by."""
+    if not params.whiten:
+        return jnp.ones_like(params.variances)
+    # Rounding in a column is in proportion to that column's own spread.
+    squares = params.components**2
+    column_variances = matmul(params.variances, squares)
+    rounding = (16 * epsilon(squares)) ** 2 * matmul(squares, column_variances)
+    return jnp.where(params.variances > rounding, lax.rsqrt(or_one(params.variances)), 0)

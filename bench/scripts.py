@@ -18,6 +18,8 @@ OPTIONS = {
     "mlp": {"key": None, "lam": 10.0},
     "svm": {},
     "pca": {"k": 2},
+    "mixture": {"k": 3, "key": None},
+    "ica": {"key": None},
     "tree": {"max_depth": 6},
     "knn": {},
     "lwr": {"k": 50},
@@ -34,7 +36,7 @@ OPTIONS = {
     "q_learning": {"key": None},
 }
 LAZY = ("knn", "lwr", "cbr")
-UNSUPERVISED = ("kmeans", "pca", "landmarks")
+UNSUPERVISED = ("kmeans", "pca", "landmarks", "mixture", "ica")
 
 
 def one_model(name, rows):

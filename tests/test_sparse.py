@@ -8,6 +8,7 @@ import scipy.sparse as sp
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GroupKFold
+from sklearn.naive_bayes import BernoulliNB
 from sklearn.preprocessing import StandardScaler
 
 import jaxml
@@ -134,6 +135,8 @@ def test_a_fit_equals_the_dense_one_beside_a_large_offset(name, r):
     scores = (
         row @ np.asarray(x.params.coef) + np.asarray(x.params.intercept) for x in (sparse, dense)
     )
+    if name == "softmax-l1":
+        scores = (x - x.mean() for x in scores)  # Only their differences are decided.
     assert_close(*scores, 4e-3, scale=1)
     if "l1" in options:
         np.testing.assert_array_equal(sparse.params.coef == 0, dense.params.coef == 0)
@@ -162,13 +165,32 @@ def test_logistic_equals_scikit_learn_on_a_wide_table(dtype, r):
     )
 
 
-@pytest.mark.parametrize("columns", [30, slow(200)])
-def test_tied_least_squares_answers_give_the_shortest(columns, r):
+@pytest.mark.parametrize(("columns", "lam"), [(30, 0), (200, 0), (200, 1e-4), (200, 1e-2)])
+def test_tied_least_squares_answers_give_the_shortest(columns, lam, r):
     X = counts(r, columns=columns)
     X[:, :3] = np.eye(3)[r.choice(3, ROWS, p=[0.7, 0.25, 0.05])]
     y = targets(r, X)["number"]
-    params = linear.fit(sp.csr_array(X), y).params
-    assert_close((params.coef, params.intercept), ridge(X, y), 1e-3, scale=1)
+    params = linear.fit(sp.csr_array(X), y, lam=lam).params
+    assert_close((params.coef, params.intercept), ridge(X, y, lam), 1e-3, scale=1)
+
+
+def test_an_offset_may_be_full_only_in_the_rows_that_have_weight(r):
+    weights, hours = np.arange(ROWS) < 30, r.normal(size=ROWS)
+    X = counts(r)
+    X[:, 5] = np.where(weights, 1.7e9 + 3600 * hours, 0)
+    y = f32(hours + X[:, 0])
+    coef = linear.fit(sp.csr_array(X), y, weights=weights, lam=1).params.coef
+    np.testing.assert_allclose(coef, ridge(X, y, 1, weights)[0], 1e-3, 1e-5)
+
+
+def test_one_huge_row_hides_no_error(r):
+    X = counts(r)
+    y = targets(r, X)["number"]
+    X[0] = 1e4 * r.random(30)
+    # That row's own rounding is more than the others may be off by.
+    with pytest.warns(jaxml.ConvergenceWarning, match="STALLED"):
+        fit = linear.fit(sp.csr_array(X), y, lam=1)
+    assert_close(fit.params.coef, ridge(X, y, 1)[0], 1e-3)
 
 
 @pytest.mark.slow
@@ -246,6 +268,7 @@ def test_scale_equals_scikit_learn_and_stays_sparse(r):
 )
 def test_tfidf_equals_scikit_learn_on_repeated_rows(norm, sublinear, smooth, r):
     X, repeats = np.delete(counts(r), 5, axis=1), r.integers(3, size=ROWS)
+    X[:, 1] *= 1 if sublinear else -1  # Hashing gives signs.
     theirs = TfidfTransformer(norm=norm, sublinear_tf=sublinear, smooth_idf=smooth)
     expected = theirs.fit(np.repeat(X, repeats, axis=0)).transform(X).toarray()
     options = {"weights": repeats, "norm": norm, "sublinear": sublinear, "smooth": smooth}
@@ -362,3 +385,7 @@ def test_a_million_hashed_columns_give_the_answer_of_those_in_use(r):
     coef = np.asarray(logistic.fit(hashed, y, lam=0.5).params.coef)
     assert_close(coef[places], logistic.fit(X, y, lam=0.5).params.coef, 1e-4)
     assert not np.delete(coef, places).any()
+    y = np.arange(ROWS) % 2
+    log_joint = BernoulliNB().fit(hashed.astype(float), y).predict_joint_log_proba(hashed)
+    # A float32 sum of a million terms is good to a dozen units of its last digit.
+    assert_close(bernoulli_nb.log_joint(bernoulli_nb.fit(hashed, y), hashed), log_joint, 1.5e-6)

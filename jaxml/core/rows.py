@@ -21,6 +21,7 @@ from jaxml.core.sparse.table import AnyTable, SparseTable, map_entries
 T = TypeVar("T")
 
 _MOST_SCANNED_ROWS = 4096
+_SWAMPING_OFFSET = 30
 
 
 class Rows(NamedTuple):
@@ -89,7 +90,12 @@ class Rows(NamedTuple):
         if not isinstance(values, SparseTable):
             return middle(clean(values[picked]))
         few = jax.nn.one_hot(picked, len(values), dtype=values.dtype) @ clean(values)
-        return jnp.where(values.is_full, middle(few), 0)
+        usual = middle(few)
+        # A column that is full only in the rows that have weight may be shifted too. That misreads
+        # the others, so it is done only where the offset would swamp the rest.
+        spread = jnp.ptp(few, axis=0)
+        is_far = (spread > 0) & (jnp.abs(usual) > _SWAMPING_OFFSET * spread)
+        return jnp.where(values.is_full | (is_far & ~values.has_zeros(weights > 0)), usual, 0)
 
     def shifted(self) -> "Rows":
         """Shifted to this lane's own middle. Lanes that differ in weights then share no product."""

@@ -19,7 +19,7 @@ from jaxml.core.cells import Layout
 from jaxml.core.containers import ColumnTable, container
 from jaxml.core.fit import Fit
 from jaxml.core.implicit import zero_if_bad
-from jaxml.core.linalg import matmul
+from jaxml.core.linalg import matmul, or_one
 from jaxml.core.options import Number
 from jaxml.core.sparse.table import FilledTable, map_cells, map_entries
 from jaxml.core.types import TableLike, VectorLike
@@ -81,7 +81,12 @@ class Recipe(counting.Recipe):
 
     def estimate(self, log_prior: Array, statistics: Statistics) -> Params:
         smoothed = statistics.sums + zero_if_bad(self.alpha).reshape(-1, 1)
-        return Params(log_prior, log_share(smoothed))
+        absent, present = smoothed
+        # The log of a share near 1 rounds alike in every rare word, and a million of those add up.
+        is_rare = present < absent
+        of_rare = -jnp.log1p(present / or_one(absent))
+        logs = log_share(smoothed)
+        return Params(log_prior, logs.at[0].set(jnp.where(is_rare, of_rare, logs[0])))
 
 
 def fit(

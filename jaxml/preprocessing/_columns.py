@@ -26,14 +26,10 @@ def extent(X: Array | SparseTable, weights: Array) -> tuple[Array, Array]:
 
 def _sparse_extent(X: SparseTable, has_weight: Array) -> tuple[Array, Array]:
     pieces = X.by_column
-    columns = X.shape[1]
-    counts = pieces.is_stored & pieces.at_places(has_weight)
-    present = counts & ~jnp.isnan(pieces.values)
+    present = pieces.is_stored & pieces.at_places(has_weight) & ~jnp.isnan(pieces.values)
     lows = jnp.where(present, pieces.values, jnp.inf).min(axis=1)
     highs = jnp.where(present, pieces.values, -jnp.inf).max(axis=1)
-    stored = jax.ops.segment_sum(jnp.count_nonzero(counts, axis=1), pieces.lines, columns)
-    has_zero = stored < jnp.count_nonzero(has_weight)
-    first = jnp.where(has_zero, 0, jnp.inf).astype(X.dtype)
+    first = jnp.where(X.has_zeros(has_weight), 0, jnp.inf).astype(X.dtype)
     return first.at[pieces.lines].min(lows), (-first).at[pieces.lines].max(highs)
 
 

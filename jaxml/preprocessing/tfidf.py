@@ -23,6 +23,7 @@ from jaxml.core.fit import Fit
 from jaxml.core.inputs import Data, refuse_stacked
 from jaxml.core.linalg import matmul, or_one
 from jaxml.core.options import Choice, Flag
+from jaxml.core.reading import good_rows
 from jaxml.core.rows import Rows
 from jaxml.core.sparse.table import map_entries
 from jaxml.core.spec import Spec, Target
@@ -61,9 +62,10 @@ def fit(
     """Count the rows that hold each word.
 
     Args:
-        X, weights: Shapes ``(n, d)`` and ``(n,)``. ``X`` may be sparse.
+        X, weights: Shapes ``(n, d)`` and ``(n,)``. ``X`` may be sparse, and hashed counts may be
+            negative.
         norm: How a row's length is measured: ``"l2"`` or ``"l1"``. With None it is not scaled.
-        sublinear: Whether to replace each count above 0 by ``1 + log(count)``.
+        sublinear: Whether to replace each count's size, unless it is 0, by ``1 + log(size)``.
         smooth: If False, neither 1 is added inside the logarithm, and a word that no row holds
             gets an ``idf`` of 0.
     """
@@ -77,20 +79,23 @@ def transform(params: Params | Fit[Params], X: TableLike) -> Array:
 
 def _solve(data: Data, valid: Array, norm: str | None, sublinear: bool, smooth: bool) -> Fit:
     rows = Rows.of(data)
-    shares = rows.mean(lambda x, _, w: matmul(w, map_entries(jnp.sign, x)))
+    shares = rows.mean(lambda x, _, w: matmul(w, map_entries(_occurs, x)))
     imagined = rows.per_row(jnp.ones_like(rows.total)) if smooth else 0
     seen = shares + imagined
     idf = jnp.where(seen > 0, 1 + jnp.log((1 + imagined) / or_one(seen)), 0)
     return as_fit(Params(idf, norm, sublinear), data, valid)
 
 
+def _occurs(counts: Array) -> Array:
+    return (counts != 0).astype(counts.dtype)
+
+
 def _transform(params: Params, X: Array) -> Array:
     def weighed(counts: Array, idf: Array) -> Array:
-        is_count = _is_count(counts)
         # Multiplying a bad cell would spoil the derivative in idf.
-        kept = jnp.where(is_count, counts, 0)
+        kept = checks.clean(counts)
         if params.sublinear:
-            kept = jnp.where(kept > 0, 1 + jnp.log(or_one(kept)), 0)
+            kept = jnp.sign(kept) * (1 + jnp.log(or_one(jnp.abs(kept))))
         return kept * idf
 
     table = map_entries(weighed, X, [params.idf])
@@ -100,24 +105,8 @@ def _transform(params: Params, X: Array) -> Array:
         lengths = jnp.sqrt(sums) if params.norm == "l2" else sums
         table = map_entries(jnp.divide, table, by_row=[lengths])
     # Under jit a bad row cannot raise, so it becomes NaN for the next step to find.
-    is_good = _counts_check(X, None).ok
+    is_good = good_rows(SPEC, params, X)
     return map_entries(lambda x, good: jnp.where(good, x, jnp.nan), table, by_row=[is_good])
-
-
-def _is_count(cells: Array) -> Array:
-    return checks.usable(cells) & (cells >= 0)
-
-
-def _counts_check(X: Array, weights: Array | None) -> checks.Check:
-    return checks.every_cell("X", X, _is_count, weights, "counts must be at least 0")
-
-
-def _fit_checks(data: Data, **_: object) -> list[checks.Check]:
-    return [_counts_check(data.X, data.weights)]
-
-
-def _row_checks(params: Params, X: Array, weights: Array | None) -> list[checks.Check]:
-    return [_counts_check(X, weights)]
 
 
 def _layout(params: Params) -> Layout:
@@ -132,7 +121,5 @@ SPEC = Spec(
     options={"norm": Choice(("l2", "l1"), optional=True), "sublinear": Flag(), "smooth": Flag()},
     solve=_solve,
     layout=_layout,
-    fit_checks=_fit_checks,
-    row_checks=_row_checks,
 )
 STATIC_OPTIONS = SPEC.static_options

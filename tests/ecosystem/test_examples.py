@@ -12,6 +12,9 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 # What to read from the output, and what must hold of those numbers.
 CLAIMS = {
+    "anomalies": (r"picks (\d)|of (\S+)\n", lambda count, f1: count == 3 and f1 > 0.7),
+    "cocktail_party": (r"correlation of (\S+)", lambda siren, drum: min(siren, drum) > 0.999),
+    "films": (r"(\d+) of 10", lambda horror: horror == 10),
     "bagging": (r"([\d.]+)%", lambda alone, together: together > alone + 2),
     "bootstrap": (r"bmi .* (\S+) +\S+\n", lambda formula, drawn: abs(formula - drawn) < 0.15),
     "colours": (r"error of (\S+)", lambda error: error < 7),

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NoReturn, TypeAlias, TypeVar
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.ops import segment_sum
 
 from jaxml.core.containers import STATIC, pytree
 from jaxml.core.sparse.pieces import VACANT, Pieces, product
@@ -73,6 +74,12 @@ class SparseTable:
         by_column = self.by_column._replace(values=self.by_column.values.astype(dtype))
         return dataclasses.replace(self, by_row=by_row, by_column=by_column)
 
+    def has_zeros(self, chosen: Array) -> Array:
+        """Which columns store no entry for some of the rows in this mask."""
+        pieces = self.by_column
+        in_piece = jnp.count_nonzero(pieces.is_stored & pieces.at_places(chosen), axis=1)
+        return segment_sum(in_piece, pieces.lines, self.shape[1]) < jnp.count_nonzero(chosen)
+
     def with_rows(self, rows: int) -> SparseTable:
         """With empty rows added at its end, or taken from it."""
         return dataclasses.replace(self, rows=rows)
@@ -112,7 +119,8 @@ class FilledTable:
     fill: Array
 
     def __matmul__(self, other: Array) -> Array:
-        return self.table @ other + jnp.matmul(self.fill, other, precision="highest")
+        # Over a million columns, a sum rounds far less than a product does.
+        return self.table @ other + jnp.sum(self.fill * other.T, axis=-1)
 
     def __rmatmul__(self, other: Array) -> Array:
         return other @ self.table + other.sum(axis=-1, keepdims=True) * self.fill

@@ -17,14 +17,15 @@ from jaxml.core.linalg import inner, max_norm, or_one
 from jaxml.core.loop import Progress, iterate
 from jaxml.models._engine.design import SparseDesign, finite_terms, row_curvatures
 from jaxml.models._engine.problem import Problem
-from jaxml.models._likelihood import SquaredError
 from jaxml.optimize.descent import Method, Point
 
 # Rare columns have little curvature but the penalty's, which makes them one easy cluster. The whole
 # diagonal would scatter it, so only this share is used (Hsia, Chiang and Lin, 2018).
 _SHARE_OF_DIAGONAL = 0.1
 # Columns whose entries are within this factor of the usual size count as being of that size.
-_ALIKE = 64
+_ALIKE = 16
+# A penalty settles ties by itself if it is this share of a usual column's curvature.
+_DECISIVE_PENALTY = 0.1
 _MOST_STEPS_A_ROUND = 2000
 # A round ends at this share of its first error, before the drift can matter.
 _ROUND_REDUCTION = 1e-5
@@ -124,19 +125,27 @@ def _line_search(problem: Problem, theta: Array, state: _Descent, change: Array)
 
 def _diagonal(problem: Problem, curvature: Array) -> Array:
     """The preconditioner."""
-    squares = jnp.append(problem.square, 1)
-    if isinstance(problem.objective.likelihood, SquaredError):
-        squares = jnp.where(problem.ridge > 0, squares, _even_squares(problem))
-    return problem.ridge + _SHARE_OF_DIAGONAL * curvature * squares
+    squares = problem.square
+    # The residuals of a cross-entropy, and with them the tolerance, shrink with the penalty.
+    if problem.objective.typical is not None:
+        level, even = _even_squares(problem)
+        penalty_decides = problem.objective.penalty.lam > _DECISIVE_PENALTY * curvature * level
+        squares = jnp.where(penalty_decides, squares, even)
+    return problem.ridge + _SHARE_OF_DIAGONAL * curvature * jnp.append(squares, 1)
 
 
-def _even_squares(problem: Problem) -> Array:
-    """One value for all columns of a like size, so that of tied answers the shortest is found."""
+def _even_squares(problem: Problem) -> tuple[Array, Array]:
+    """One mean square for all columns of a like size, and what stands for each column's own.
+
+    Steps then stay in the span of the rows, so of answers that nearly tie the shortest is found.
+    A weak penalty could not pull them back there before the gradient looked small.
+    """
     assert isinstance(problem.design, SparseDesign)
-    sizes = problem.design.entry_sizes()
+    sizes, _ = problem.design.entries()
     occupied = or_one(jnp.count_nonzero(sizes).astype(sizes.dtype))
     usual = jnp.exp(jnp.log(or_one(sizes)).sum() / occupied)
     relative = or_one(sizes / usual)
-    is_alike = (relative < _ALIKE) & (relative > 1 / _ALIKE)
-    level = jnp.where(is_alike, problem.square, 0).sum() / occupied
-    return jnp.append(jnp.where(is_alike, level, problem.square), 1)
+    excess = (relative / jnp.clip(relative, 1 / _ALIKE, _ALIKE)) ** 2
+    is_alike = excess == 1
+    level = or_one(jnp.where(is_alike, problem.square, 0).sum() / occupied)
+    return level, level * excess

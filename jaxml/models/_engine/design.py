@@ -145,11 +145,15 @@ class SparseDesign(Design):
         """The same for the squares of the cells."""
         return by_row @ map_entries(jnp.square, self.cells)
 
-    def entry_sizes(self) -> Array:
-        """The mean size of each column's cells that are not 0; 0 if it has none."""
-        weights = self.rows.weights
-        counts = weights @ map_entries(lambda x: jnp.abs(jnp.sign(x)), self.cells)
-        return weights @ map_entries(jnp.abs, self.cells) / or_one(counts)
+    def entries(self) -> tuple[Array, Array]:
+        """For each column, the usual size of its cells that are not 0, and their share of the rows.
+
+        The size is from a mean of square roots, so that one huge row hardly moves it.
+        """
+        shares = self.rows.weights / self.rows.total
+        density = shares @ map_entries(lambda x: jnp.abs(jnp.sign(x)), self.cells)
+        roots = shares @ map_entries(lambda x: jnp.sqrt(jnp.abs(x)), self.cells)
+        return (roots / or_one(density)) ** 2, density
 
     def _mean(self, function: Callable[[PyTree, PyTree, Array], T], width: int = 1) -> T:
         sums = function(self.cells, self.rows.y, self.rows.weights)

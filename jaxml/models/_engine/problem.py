@@ -22,6 +22,8 @@ from jaxml.models._likelihood import Likelihood
 
 # Past this many columns, diagonalising their covariance costs more than the passes it saves.
 _WIDEST_PENCIL = 512
+# A sparse column's size is at most this many times what its usual entries would give it.
+_MOST_OVER_USUAL = 10
 # A shifted column has lost digits if its mean makes up this share of its mean square.
 FAR_FROM_SHIFT = 0.99
 
@@ -70,12 +72,14 @@ class Problem(NamedTuple):
         design: The shifted rows.
         centre: The mean of each shifted column, or 0 without an intercept.
         square: The mean square of each shifted column.
+        size: What an error in each column's gradient is measured against.
     """
 
     objective: Objective
     design: Design
     centre: Array
     square: Array
+    size: Array
 
     @classmethod
     def of(cls, objective: Objective, *, shared_shift: bool) -> "Problem":
@@ -88,14 +92,20 @@ class Problem(NamedTuple):
             rows = rows.shifted_together() if shared_shift else rows.shifted()
         design = Design.of(rows)
         centre, square = lax.stop_gradient(design).moments()
+        if isinstance(design, SparseDesign):
+            # One huge row would make a column seem so large that no error in it counted.
+            sizes, density = lax.stop_gradient(design).entries()
+            size = jnp.minimum(jnp.sqrt(square), _MOST_OVER_USUAL * sizes * jnp.sqrt(density))
+        else:
+            size = jnp.sqrt(square)
         if not objective.fit_intercept:
             centre = jnp.zeros_like(centre)
-        return cls(objective, design, centre, square)
+        return cls(objective, design, centre, square, size)
 
     @property
     def scale(self) -> Array:
         """The size of each column, and 1 for the intercept."""
-        return jnp.append(or_one(jnp.sqrt(self.square)), 1)
+        return jnp.append(or_one(self.size), 1)
 
     @property
     def kinks(self) -> Kinks:

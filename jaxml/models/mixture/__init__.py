@@ -254,7 +254,12 @@ def _bic(params: Params, data: Data) -> Array:
     d = params.means.shape[1]
     k = jnp.count_nonzero(params.proportions).astype(data.X.dtype)
     in_matrix = d * (d + 1) // 2
-    in_covariances = {"full": k * in_matrix, "diag": k * d, "tied": in_matrix, "spherical": k}
+    in_covariances: dict[str, PyTree] = {
+        "full": k * in_matrix,
+        "diag": k * d,
+        "tied": in_matrix,
+        "spherical": k,
+    }
     free = in_covariances[params.covariance] + k * d + k - 1
     weight = data.weights.sum()
     return 2 * weight * _loss(params, data, jnp.zeros_like(weight)) + free * jnp.log(weight)

@@ -24,7 +24,7 @@ from jaxml.core.cells import Ids, Layout
 from jaxml.core.containers import names_of, with_names
 from jaxml.core.fit import Fit, Status, failed, nan_where, params_of
 from jaxml.core.implicit import differentiable
-from jaxml.core.inputs import Data, as_count, as_ids, as_numbers, refuse_stacked
+from jaxml.core.inputs import Data, as_count, as_ids, as_numbers, float_dtype, refuse_stacked
 from jaxml.core.lanes import in_chunks
 from jaxml.core.linalg import einsum, inner, matmul
 from jaxml.core.options import Count, Key, Number
@@ -212,8 +212,7 @@ def _known_ids(name: str, value: PyTree) -> np.ndarray:
 
 def _on_device(params: Params | Fit[Params]) -> Params:
     given = read_params(SPEC, params)
-    dtype = SPEC.cells.sizes(np.zeros((0, 2)), jax.tree.leaves(given)).dtype  # type: ignore[arg-type]
-    return jax.device_put(SPEC.cells.in_dtype(given, dtype))
+    return jax.device_put(SPEC.cells.in_dtype(given, float_dtype(*jax.tree.leaves(given))))
 
 
 def _predict(params: Params, X: Array) -> Array:

@@ -134,15 +134,19 @@ def rebuild(fitted: tuple[Params, Array], inputs: tuple[Array, ...]) -> tuple[Pa
     strengths = jnp.sum(found.item_factors**2, axis=0)
     pin = stiffness.mean() / or_one(strengths + strengths[:, None])
 
+    def as_params(flat: Array) -> Params:
+        users, items = unravel(flat)
+        return from_profiles(users, items, mean)
+
     def pinned_objective(flat: Array) -> Array:
         """The pin holds the rotation still."""
-        params = from_profiles(*unravel(flat), mean)
+        params = as_params(flat)
         overlaps = jnp.triu(matmul(params.item_factors.T, params.item_factors), 1)
         return objective(params, rows, lam) + jnp.sum(pin * overlaps**2) / 2
 
     gain = 1 / or_one(stiffness)
     solve = functools.partial(conjugate_gradients, precondition=lambda residual: gain * residual)
-    params = from_profiles(*unravel(root(jax.grad(pinned_objective), solution, solve)), mean)
+    params = as_params(root(jax.grad(pinned_objective), solution, solve))
     return params, objective(params, rows, lam)
 
 

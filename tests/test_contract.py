@@ -256,11 +256,13 @@ def test_hand_derived_gradient_passes_the_checker(case, dtype, r):
     options = {"weights": r.random(len(data[0])), **case.penalty}
     by_hand = case.model.gradient(params, *data, **options)
     assert_close(by_hand, jax.grad(case.model.loss)(params, *data, **options), TOL[dtype] / 20)
-    jaxml.assert_gradient(
-        lambda params: case.model.loss(params, *data, **options),
-        params,
-        lambda params: case.model.gradient(params, *data, **options),
-    )
+    # The checker takes its differences in float64 either way, and compiling it is slow.
+    if dtype == np.float32:
+        jaxml.assert_gradient(
+            lambda params: case.model.loss(params, *data, **options),
+            params,
+            lambda params: case.model.gradient(params, *data, **options),
+        )
     if case.model in (svm, ica, recommender, *NAIVE) or case.option == "l1":
         return  # The optimum is at a corner, under a constraint, or that of another objective.
     at_best = case.model.gradient(best, *data, **case.penalty)

@@ -125,7 +125,7 @@ def fit(
     """Minimise ``J``.
 
     Args:
-        X: Shape ``(n, d)``, in any units.
+        X: Shape ``(n, d)``, in any units. It may be sparse.
         y: Shape ``(n,)``. It need not hold whole numbers, even for Poisson.
         weights: Shape ``(n,)``. A weight of 2 is a repeated row, and of 0 a deleted one.
         exposure: Shape ``(n,)``: each row's time at risk, say. Its log is added to the score.
@@ -138,7 +138,7 @@ def fit(
         init: Parameters to start from. By default, those that predict the mean.
         tol: Stop when no optimality condition, for centred columns of about unit size, is off by
             more than this share of a usual residual. By default it is near the rounding error.
-        max_iter: The most passes over the data.
+        max_iter: The most passes over the data; for a sparse ``X``, rounds of many passes.
 
     Returns:
         A fit that is differentiable with respect to ``X``, ``y``, ``weights``, ``exposure`` and the

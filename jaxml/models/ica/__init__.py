@@ -41,7 +41,7 @@ from jaxml.core.types import PyTree, ScalarLike, TableLike, VectorLike
 from jaxml.models import pca
 from jaxml.models._restarts import most_unsampled_rows
 from jaxml.models.ica import _rotation
-from jaxml.models.ica._rotation import Contrast, Limits, log_cosh
+from jaxml.models.ica._rotation import Limits, Sources, log_cosh
 from jaxml.models.pca import _fitting as pca_fitting
 from jaxml.models.pca import _options as pca_options
 from jaxml.models.pca._params import whitening
@@ -197,8 +197,7 @@ def _solve(
     frozen_axes, frozen, limits = lax.stop_gradient((axes, data, Limits(tol, max_iter, valid)))
     white = _whitened(frozen_axes, frozen)
     end = _rotation.rotate(white, _rotation.best_start(white, key, restarts, limits), limits)
-    rotation = _in_order(end.state, frozen_axes)
-    stability = Contrast.of(rotation, white).stability(rotation)
+    rotation, stability = _in_order(end.state, frozen_axes)
     peakedness = jnp.where(stability > 0, 1, -1).astype(rotation.dtype)
 
     def answer_of(rotation: Array, peakedness: Array, axes: pca.Params, data: Data) -> PyTree:
@@ -236,12 +235,14 @@ def _as_params(rotation: Array, peakedness: Array, axes: pca.Params) -> Params:
     return Params(matmul(rotation, _whitener(axes)), mixing, axes.mean, peakedness)
 
 
-def _in_order(rotation: Array, axes: pca.Params) -> Array:
+def _in_order(sources: Sources, axes: pca.Params) -> Sources:
     """With the order and the signs that ``Params`` promises."""
-    by_source = _as_params(rotation, rotation[0], axes).mixing.T
+    rotation, stability = sources
+    by_source = _as_params(rotation, stability, axes).mixing.T
     largest = jnp.take_along_axis(by_source, jnp.abs(by_source).argmax(axis=1)[:, None], axis=1)
     signed = jnp.where(largest < 0, -rotation, rotation)
-    return signed[jnp.argsort(-jnp.sum(by_source**2, axis=1))]
+    order = jnp.argsort(-jnp.sum(by_source**2, axis=1))
+    return Sources(signed[order], stability[order])
 
 
 def _plan(data: Data, k: int | None, **options: PyTree) -> Options:

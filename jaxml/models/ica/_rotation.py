@@ -35,6 +35,13 @@ class Limits(NamedTuple):
     valid: Array
 
 
+class Sources(NamedTuple):
+    """A row of the rotation for each source, and its ``Contrast.stability``."""
+
+    rotation: Array
+    stability: Array
+
+
 class Contrast(NamedTuple):
     """Weighted means for the sources ``s`` of the whitened rows ``z``.
 
@@ -66,7 +73,8 @@ class Contrast(NamedTuple):
 
 def log_cosh(x: Array) -> Array:
     """Without overflow."""
-    return jnp.logaddexp(x, -x) - math.log(2)
+    size = jnp.where(x < 0, -x, x)
+    return size + jnp.log((1 + jnp.exp(-2 * size)) / 2)
 
 
 def sample_size(k: int) -> int:
@@ -83,7 +91,7 @@ def best_start(white: Rows, key: Array, restarts: int, limits: Limits) -> Array:
         points, limits = shared
         rows = points.as_rows()
         start = _orthogonal(ndtri(jnp.minimum(draws, 1 - epsilon(draws))))
-        rotation = rotate(rows, start, limits).state
+        rotation = rotate(rows, start, limits).state.rotation
         return rotation, -jnp.sum((Contrast.of(rotation, rows).log_cosh - _GAUSSIAN_LOG_COSH) ** 2)
 
     rough = limits._replace(
@@ -95,19 +103,21 @@ def best_start(white: Rows, key: Array, restarts: int, limits: Limits) -> Array:
     return rotation
 
 
-def rotate(white: Rows, start: Array, limits: Limits) -> Outcome[Array]:
+def rotate(white: Rows, start: Array, limits: Limits) -> Outcome[Sources]:
     """Take fixed-point steps until no entry of the rotation moves by more than ``tol``."""
 
-    def step(old: Array, i: Array) -> tuple[Array, Progress]:
+    def step(state: Sources, i: Array) -> tuple[Sources, Progress]:
+        old = state.rotation
         contrast = Contrast.of(old, white)
+        stability = contrast.stability(old)
         # The usual step flips each peaked source, which would hide that it has settled.
-        signs = jnp.where(contrast.stability(old) > 0, -1, 1).astype(old.dtype)
+        signs = jnp.where(stability > 0, -1, 1).astype(old.dtype)
         new = _orthogonal(signs[:, None] * (contrast.pull - contrast.slope[:, None] * old))
         moved = max_norm(new - old)
-        halfway = lax.cond(i < _WHOLE_STEPS, lambda: new, lambda: _orthogonal(new + old))
-        return halfway, Progress(moved, limits.tol)
+        taken = lax.cond(i < _WHOLE_STEPS, lambda: new, lambda: _orthogonal(new + old))
+        return Sources(taken, stability), Progress(moved, limits.tol)
 
-    return iterate(step, start, limits.max_iter, limits.valid)
+    return iterate(step, Sources(start, jnp.zeros_like(start[0])), limits.max_iter, limits.valid)
 
 
 def _orthogonal(matrix: Array) -> Array:

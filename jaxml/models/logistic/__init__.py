@@ -156,7 +156,7 @@ def fit(
     """Minimise ``J``.
 
     Args:
-        X: Shape ``(n, d)``, in any units.
+        X: Shape ``(n, d)``, in any units. It may be sparse.
         y: Shape ``(n,)``: whole numbers from 0 to ``n_classes - 1``.
         weights: Shape ``(n,)``. A weight of 2 is a repeated row, and of 0 a deleted one.
         lam, l1: The L2 and L1 penalties, each a scalar or shape ``(d,)``. Alone, either is
@@ -171,7 +171,7 @@ def fit(
         tol: Stop when no entry of the gradient, for centred columns of about unit size, exceeds
             this. The default is 1e-8 in float32 and 1e-12 in float64, plus the rounding error of
             the gradient, which in float32 is usually about 1e-6. A ``method`` has its own.
-        max_iter: The most passes over the data.
+        max_iter: The most passes over the data; for a sparse ``X``, rounds of many passes.
 
     Returns:
         A fit that is differentiable with respect to ``X``, ``weights`` and the penalties. If the

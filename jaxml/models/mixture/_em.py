@@ -9,6 +9,7 @@ from jax import Array
 from jaxml.core.blocks import block_rows, lanes_at_once
 from jaxml.core.devices import Devices
 from jaxml.core.distances import nearest
+from jaxml.core.fit import nan_where
 from jaxml.core.linalg import epsilon, matmul, or_one
 from jaxml.core.loop import Outcome, Progress, iterate
 from jaxml.core.rows import Rows
@@ -91,9 +92,10 @@ def climb(rows: Rows, start: Estimate, problem: Problem) -> Outcome[State]:
         loss = sums.loss + _gaussians.penalty(params, gaussians, problem.lam)
         proposal = _maximise(sums, params.means, params.covariance, problem)
         tol = problem.limits.tol
-        # The first error passes no tolerance, but still shows a NaN.
-        fall = jnp.where(i == 0, 1 + 2 * tol + 0 * loss, old.loss - loss)
-        return State(old.proposal, loss, proposal), Progress(fall, tol)
+        # The start has nothing to be compared with, so its error passes no tolerance.
+        fall = jnp.where(i == 0, 1 + 2 * tol, old.loss - loss)
+        error = nan_where(~jnp.isfinite(loss), fall)
+        return State(old.proposal, loss, proposal), Progress(error, tol)
 
     first = State(start, jnp.full((), jnp.nan, start.params.means.dtype), start)
     return iterate(step, first, problem.limits.max_iter, problem.valid)

@@ -79,7 +79,7 @@ def recommend(
     if rated is not None:
         _, pairs, _ = read_rows(SPEC, params, rated)
         barred = _known_ids("rated", pairs)
-    queries = _known_ids("users", users).reshape(-1)
+    queries = _queries("users", users)
     return _ranking.best_items(
         _ranking.ratings_of, _on_device(params), queries, barred, as_count("n", n, 1)
     )
@@ -91,7 +91,7 @@ def similar_items(params: Params | Fit[Params], items: VectorLike, *, n: int = 1
     ``items`` has shape ``(items,)``, or is one id. The ``scores`` are cosines.
     """
     given = _on_device(params)
-    queries = _known_ids("items", items).reshape(-1)
+    queries = _queries("items", items)
     factors = np.asarray(given.item_factors)
     for item in queries:
         if item >= len(factors) or not factors[item].any():
@@ -198,16 +198,19 @@ def fit(
 
 
 def _known_ids(name: str, value: PyTree) -> np.ndarray:
-    ids = checks.concrete(
-        as_ids(name, as_numbers(name, value)[None] if np.ndim(value) == 0 else value)
-    )
+    ids = checks.concrete(as_ids(name, value))
     if ids is None:
         raise ValueError(f"{name} cannot be traced here. Under jit, rank what predict gives.")
-    if name != "rated" and (ids.ndim > 1 or not ids.size):
-        raise ValueError(f"{name} must be one id, or list some; it has shape {ids.shape}.")
     if (ids < 0).any():
         raise ValueError(f"{name} holds {ids.min()}, but ids start at 0.")
     return ids
+
+
+def _queries(name: str, value: VectorLike) -> np.ndarray:
+    ids = as_numbers(name, value)
+    if ids.ndim > 1 or not ids.size:
+        raise ValueError(f"{name} must be one id, or list some; it has shape {ids.shape}.")
+    return _known_ids(name, ids.reshape(-1))
 
 
 def _on_device(params: Params | Fit[Params]) -> Params:

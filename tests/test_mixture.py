@@ -79,6 +79,20 @@ def test_components_far_apart_and_in_any_units_keep_their_digits(r):
     np.testing.assert_allclose(fit.params.covariances, expected, 1e-3)
 
 
+def test_narrow_components_beside_a_wide_gap_have_not_collapsed(r):
+    X = blobs(r, apart=0)
+    X[:, 0] = 10 * r.normal(size=400) + np.arange(400) % 3 * 30 * 86400
+    spreads = np.sqrt(mixture.fit(X, k=3, key=KEY).params.covariances[:, 0, 0])
+    assert_close(spreads, [np.float64(X[j::3, 0]).std() for j in range(3)], 1e-3)
+
+
+@pytest.mark.parametrize("labels", [[1, -1], [0, 0], [1, 2]], ids=str)
+def test_anomalies_must_be_marked_by_1(labels):
+    params = mixture.Params(np.ones(1), np.zeros((1, 1)), np.ones(1), "spherical")
+    with pytest.raises(ValueError, match="y must hold 1 for an anomaly"):
+        mixture.anomaly_threshold(params, [[0], [9]], labels)
+
+
 @pytest.mark.parametrize("shape", ["few distinct rows", slow("wide")])
 def test_a_collapse_is_reported_and_a_penalty_prevents_it(shape, r):
     X = f32(r.normal(size=(8, 20)) if shape == "wide" else np.resize([[0, 1], [4, 2]], (400, 2)))

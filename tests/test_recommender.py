@@ -78,6 +78,35 @@ def test_similar_items_are_the_nearest_by_cosine(ratings):
         recommender.similar_items(fit, [7, 20])
 
 
+def test_factors_that_the_penalty_removes_are_zeros_and_not_noise(ratings):
+    fit = fitted(*ratings, lam=60, tol=1e-4)
+    assert not fit.params.item_factors.any()
+    with pytest.raises(ValueError, match="lam was so high"):
+        recommender.similar_items(fit, 7)
+
+
+def test_large_biases_do_not_end_the_fit_early(ratings, r):
+    pairs, y = ratings
+    prices = f32(y + 30 * r.normal(size=20)[pairs[:, 1]])
+    loose, tight = (
+        fitted(pairs, prices, lam=0.1, tol=tol, max_iter=20_000) for tol in (1e-4, 1e-9)
+    )
+    assert loose.loss < 1.1 * tight.loss
+
+
+@pytest.mark.slow
+def test_the_derivative_holds_where_factors_have_vanished(ratings):
+    pairs, y = ratings
+    kept = np.arange(len(y)) % 5 > 0
+
+    def held_out(lam):
+        fit = fitted(pairs, y, k=4, lam=lam, weights=kept, max_iter=5000)
+        return recommender.loss(fit, pairs, y, weights=~kept)
+
+    assert not fitted(pairs, y, k=4, lam=6, weights=kept).params.item_factors[:, -1].any()
+    assert_close(jax.grad(held_out)(6.0), (held_out(6.05) - held_out(5.95)) / 0.1, 2e-3)
+
+
 def test_a_new_user_is_placed_as_the_fit_placed_their_twin(ratings):
     pairs, y = ratings
     fit = fitted(pairs, y)

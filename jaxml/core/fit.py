@@ -46,8 +46,8 @@ _ADVICE = {
     Status.COMPLETED: "the steps asked for were run",
     Status.MAX_ITER: "the iteration limit came before the stopping test; raise max_iter or tol",
     Status.STALLED: (
-        "no step improves the fit; loosen tol, raise the penalty or use float64. Separable classes "
-        "need a penalty"
+        "no step improves the fit, or there is no optimum, as with separable classes or a "
+        "collapsed component; raise the penalty, loosen tol or use float64"
     ),
     Status.DIVERGED: "the loss grew or is not finite; lower any learning_rate, or rescale the data",
     Status.INVALID_INPUT: "an input is bad; run this one fit outside jit and vmap to see which",

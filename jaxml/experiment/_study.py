@@ -361,7 +361,7 @@ def _warn_of_other_losses(model: Model, axes: dict[str, list[PyTree]]) -> None:
         if isinstance(option, Static) and option.picks_loss and len(values) > 1:
             warn(
                 f"each value of {name} has a loss of its own, so the loss cannot choose among "
-                "them. Pass a metric, such as 'mean_squared_error'."
+                "them. Pass a metric, such as 'mean_squared_error' if the model predicts y."
             )
 
 

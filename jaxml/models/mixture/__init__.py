@@ -25,7 +25,15 @@ from jaxml.core.cells import Layout
 from jaxml.core.devices import as_devices
 from jaxml.core.fit import Fit, Status, failed, nan_where, params_of, worse_if
 from jaxml.core.implicit import differentiable
-from jaxml.core.inputs import Data, as_choice, as_count, as_key, as_option, refuse_stacked
+from jaxml.core.inputs import (
+    Data,
+    as_choice,
+    as_count,
+    as_key,
+    as_numbers,
+    as_option,
+    refuse_stacked,
+)
 from jaxml.core.linalg import matmul
 from jaxml.core.options import PENALTY, Choice, Count, Number, Option, Start, Static
 from jaxml.core.padding import same_route_up_to
@@ -136,7 +144,13 @@ def anomaly_threshold(
     if found is None:
         raise ValueError("this cannot be traced. Use metrics.best_threshold(y, -log_density(...)).")
     steps = None if steps is None else as_count("steps", steps, 1)
-    return _anomalies.by_f1(found.astype(float), y, weights, steps)
+    labels = np.asarray(as_numbers("y", y))
+    if labels.shape != found.shape or not np.isin(labels, (0, 1)).all() or not labels.any():
+        raise ValueError(
+            f"y must hold 1 for an anomaly and 0 for an ordinary row, for each of the {len(found)} "
+            "rows, with at least one anomaly. Pass a comparison, such as y == -1."
+        )
+    return _anomalies.by_f1(found.astype(float), labels, weights, steps)
 
 
 def fit(
@@ -167,7 +181,7 @@ def fit(
         covariance: ``"full"``; ``"diag"``, for uncorrelated columns; ``"tied"``, one matrix for all
             components; or ``"spherical"``, one variance for each.
         lam: A scalar or shape ``(d,)``, in the columns' squared units. It is added to each
-            component's sum of squares, so that none can collapse.
+            component's sum of squares, which prevents a collapse unless rounding loses it.
         n_active: Use only this many of the ``k`` components. It is traced, unlike ``k``, so one
             compilation serves every count.
         init: Parameters to start from, in the place of the restarts. Their order is kept.
@@ -380,7 +394,7 @@ def _caveat(fit: Fit[Params], data: Data, **_: PyTree) -> str:
         return ""
     return (
         f"components {collapsed[:10].tolist()} have collapsed: each has no rows, or no spread in "
-        "some direction, so the density there is arbitrary. Use lam > 0, a lower k or a simpler "
+        "some direction, so the density there is arbitrary. Raise lam, lower k or use a simpler "
         "covariance, and drop any column that is constant or repeats others"
     )
 

@@ -20,8 +20,10 @@ from jaxml.models.kmeans._settings import Limits
 from jaxml.models.mixture import _gaussians
 from jaxml.models.mixture._gaussians import Gaussians, Params, Sums, diagonals, like, pooled
 
-# A component has collapsed if its variance is under this share of the column's own.
-_LEAST_SHARE = 1e-10
+# As shares of a column's variance: where a component has collapsed, and what it is then given. The
+# first is tiny, as one outlier or a wide gap can make a healthy component seem very narrow.
+_COLLAPSED_SHARE = 1e-20
+_ADDED_SHARE = 1e-10
 # The fall in the loss at which a restart stops, and the share at which its k-means does.
 _RESTART_TOL = 1e-3
 _SEEDING_TOL = 1e-3
@@ -121,7 +123,7 @@ def _with_floor(params: Params, problem: Problem) -> Estimate:
     """Widen only the components that have collapsed, so that the others are exact."""
     covariances = _gaussians.expanded(params)
     own = jnp.maximum(diagonals(covariances), 0)
-    least = _LEAST_SHARE * problem.variances + (epsilon(own) * params.means) ** 2
+    least = _COLLAPSED_SHARE * problem.variances + (epsilon(own) * params.means) ** 2
     if covariances.ndim == 3:
         # What the earlier columns leave of each one's variance. Its rounding is that of the whole.
         left = diagonals(jnp.linalg.cholesky(covariances)) ** 2
@@ -134,7 +136,9 @@ def _with_floor(params: Params, problem: Problem) -> Estimate:
         least = jnp.broadcast_to(least.max(axis=0), own.shape)
     collapsed = ~jnp.all(left > least, axis=1)
 
-    added = jnp.where(collapsed[:, None], least + own - diagonals(covariances), 0)
+    variances = problem.variances.mean() if params.covariance == "spherical" else problem.variances
+    widening = least + _ADDED_SHARE * variances + own - diagonals(covariances)
+    added = jnp.where(collapsed[:, None], widening, 0)
     floored = _gaussians.plus_diagonals(covariances, added)
     by_kind = {"tied": floored[0], "spherical": floored[:, 0]}
     widened = by_kind.get(params.covariance, floored)

@@ -76,7 +76,9 @@ def recommend(
         n: The result's ``items`` and ``scores`` have the shape ``(users, n)``.
     """
     barred = np.zeros((0, 2), np.int32)
-    if rated is not None:
+    if rated is not None and np.size(rated):  # type: ignore[arg-type]
+        if np.shape(rated)[1:] != (2,):  # type: ignore[arg-type]
+            raise ValueError("rated must list (user, item) pairs, in the shape (n, 2).")
         _, pairs, _ = read_rows(SPEC, params, rated)
         barred = _known_ids("rated", pairs)
     queries = _queries("users", users)
@@ -95,7 +97,10 @@ def similar_items(params: Params | Fit[Params], items: VectorLike, *, n: int = 1
     factors = np.asarray(given.item_factors)
     for item in queries:
         if item >= len(factors) or not factors[item].any():
-            raise ValueError(f"item {item} has no factors to compare: it had no rating.")
+            raise ValueError(
+                f"item {item} has no factors to compare: it had no rating, or lam was so high "
+                "that only the biases are left."
+            )
     themselves = np.column_stack([queries, queries])
     return _ranking.best_items(_ranking.cosines_of, given, queries, themselves, as_count("n", n, 1))
 
@@ -113,8 +118,11 @@ def add_user(
     ``items`` and their ratings ``y`` have shape ``(n,)``. Give the ``lam`` of the fit.
     """
     ids = as_ids("items", items)
-    if ids.ndim != 1:
-        raise ValueError(f"items must have shape (n,), one id for each rating, not {ids.shape}.")
+    shape = as_numbers("y", y).shape
+    if ids.ndim != 1 or not ids.size or ids.shape != shape:
+        raise ValueError(
+            f"items has shape {ids.shape} and y {shape}: give some ids, and a rating of each."
+        )
     pairs = ids[:, None].repeat(2, axis=1)
     grown = door.run_loss(SPEC, _add_user, params, pairs, y, weights, lam=lam)
     return with_names(grown, names_of(params_of(params)))
@@ -175,7 +183,7 @@ def fit(
         key: Seeds the items' first factors.
         lam: The L2 penalty. The default suits ratings from 1 to 5; choose it with a sweep.
         weights: Shape ``(n,)``. A weight of 2 is a repeated rating, and of 0 a deleted one.
-        tol: Stop when a round lowers ``J`` by under this share of half the ratings' variance.
+        tol: Stop when a round lowers ``J`` by under this share of itself.
         max_iter: The most rounds. Each solves for all the users, and then all the items.
 
     Returns:
@@ -208,6 +216,8 @@ def _known_ids(name: str, value: PyTree) -> np.ndarray:
 
 def _queries(name: str, value: VectorLike) -> np.ndarray:
     ids = as_numbers(name, value)
+    if ids.dtype == bool:
+        raise ValueError(f"{name} is a mask. Pass the ids, np.flatnonzero({name}).")
     if ids.ndim > 1 or not ids.size:
         raise ValueError(f"{name} must be one id, or list some; it has shape {ids.shape}.")
     return _known_ids(name, ids.reshape(-1))
@@ -274,6 +284,7 @@ def _solve(
 
     by_id = (users.by_id(end.state.users, n_users), items.by_id(end.state.items, n_items))
     found = _objective.canonical(_objective.from_profiles(*by_id, mean))
+    found = _objective.without_idle_factors(found, rows, penalty)
     answer = nan_where(failed(end.status), (found, _objective.objective(found, rows, penalty)))
     converged = end.status == Status.CONVERGED
     inputs = (data.y, data.weights, lam)

@@ -16,6 +16,8 @@ from jaxml.models.recommender._ratings import Side
 
 # The products of two features that are summed at once. More would leave the cache.
 _PRODUCTS_AT_ONCE = 96
+# Under this share of the ratings' variance, the running objective is mostly rounding.
+_LEAST_OBJECTIVE = 1e-5
 
 
 class Profiles(NamedTuple):
@@ -23,6 +25,13 @@ class Profiles(NamedTuple):
 
     users: Array
     items: Array
+
+
+class _State(NamedTuple):
+    """``objective`` is twice ``J``, kept by subtracting each round's gain."""
+
+    profiles: Profiles
+    objective: Array
 
 
 class Ratings(NamedTuple):
@@ -50,21 +59,38 @@ class _Half(NamedTuple):
 def alternate(
     ratings: Ratings, item_start: Array, lam: Array, tol: Array, max_iter: Array, valid: Array
 ) -> Outcome[Profiles]:
-    """Until a round lowers the objective by under a share ``tol`` of that of the mean alone."""
+    """Until a round lowers the objective by under a share ``tol`` of itself."""
     users = _Half.of(ratings.users, ratings.items, ratings)
     items = _Half.of(ratings.items, ratings.users, ratings)
     variance = inner(ratings.weights, ratings.errors**2)
 
-    def one_round(old: Profiles, _: Array) -> tuple[Profiles, Progress]:
+    def one_round(state: _State, _: Array) -> tuple[_State, Progress]:
+        old = state.profiles
         new_users, user_gain = _best_profiles(users, old.items, old.users, lam)
         new_items, item_gain = _best_profiles(items, new_users, old.items, lam)
-        gain = (user_gain + item_gain) / or_one(variance)
-        return Profiles(new_users, new_items), Progress(gain, tol)
+        new, saved = _balanced(Profiles(new_users, new_items))
+        gain = user_gain + item_gain + lam * saved
+        left = state.objective - gain
+        share = gain / or_one(jnp.maximum(left, _LEAST_OBJECTIVE * variance))
+        return _State(new, left), Progress(share, tol)
 
     blank = jnp.zeros((len(ratings.users.ids), item_start.shape[1]), item_start.dtype)
     # The loop does not count its first step, which here is a whole round.
-    end = iterate(one_round, Profiles(blank, item_start), max_iter - 1, valid)
-    return end._replace(n_iter=end.n_iter + 1)
+    first = _State(Profiles(blank, item_start), variance + lam * inner(item_start, item_start))
+    end = iterate(one_round, first, max_iter - 1, valid)
+    return Outcome(end.state.profiles, end.n_iter + 1, end.status)
+
+
+def _balanced(profiles: Profiles) -> tuple[Profiles, Array]:
+    """With each factor as large for the users as for the items, and the squares that this saves.
+
+    It changes no rating, and under a weak penalty the rounds would take very long to get there.
+    """
+    of_users, of_items = (jnp.linalg.norm(side[:, :-1], axis=0) for side in profiles)
+    in_use = (of_users > 0) & (of_items > 0)
+    stretch = jnp.append(jnp.where(in_use, jnp.sqrt(of_items / or_one(of_users)), 1), 1)
+    saved = jnp.sum(jnp.where(in_use, of_users - of_items, 0) ** 2)
+    return Profiles(profiles.users * stretch, profiles.items / stretch), saved
 
 
 def features_of(profiles: Array) -> Array:

@@ -17,6 +17,8 @@ from jaxml.core.rows import Rows, weigh
 from jaxml.models.recommender._alternating import features_of
 from jaxml.models.recommender._ratings import Side
 
+_IDLE_MARGIN = 1e-3
+
 
 @container("recommender.Params")
 @dataclasses.dataclass(frozen=True)
@@ -25,7 +27,8 @@ class Params(Learned):
 
     Attributes:
         user_factors, item_factors: Shapes ``(n_users, k)`` and ``(n_items, k)``. A fit's are
-            uncorrelated over the items, with the strongest first.
+            uncorrelated over the items, with the strongest first. Those that ``lam`` leaves no
+            use for are zeros.
         user_biases, item_biases: Shapes ``(n_users,)`` and ``(n_items,)``.
         mean: That of the training ratings, a scalar.
     """
@@ -119,6 +122,26 @@ def canonical(params: Params) -> Params:
         params,
         user_factors=matmul(params.user_factors, rotation),
         item_factors=matmul(factors, rotation),
+    )
+
+
+def without_idle_factors(params: Params, rows: Rows, lam: Array) -> Params:
+    """With zeros for each factor that costs more than it gains. The rounds only shrink those."""
+
+    def gains(w: Array, pairs: Array, y: Array) -> Array:
+        users, items = pairs.T
+        tastes = known(params.user_factors, users) * known(params.item_factors, items)
+        errors = y - _scores(params, pairs)
+        return weigh(w[:, None], tastes * (2 * errors[:, None] + tastes)).sum(axis=0)
+
+    gain = row_sum(gains, rows.weights, rows.X, rows.y, block=_block(params)) / rows.total
+    cost = lam * (jnp.sum(params.user_factors**2, axis=0) + jnp.sum(params.item_factors**2, axis=0))
+    # At the optimum a weak factor gains barely more than it costs.
+    is_idle = gain <= (1 - _IDLE_MARGIN) * cost
+    return dataclasses.replace(
+        params,
+        user_factors=jnp.where(is_idle, 0, params.user_factors),
+        item_factors=jnp.where(is_idle, 0, params.item_factors),
     )
 
 

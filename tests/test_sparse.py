@@ -122,7 +122,7 @@ def test_an_offset_may_be_full_only_in_the_rows_that_have_weight(r):
 def test_one_huge_row_hides_no_error(r):
     X = counts(r)
     y = targets(r, X)["number"]
-    X[0] = 1e4 * r.random(30)
+    X[0] = 1e4 * r.random(30) * X.any(axis=0)
     # That row's own rounding is more than the others may be off by.
     with pytest.warns(jaxml.ConvergenceWarning, match="STALLED"):
         fit = linear.fit(sp.csr_array(X), y, lam=1)

@@ -1,6 +1,7 @@
 """scikit-learn's own conformance checks."""
 
 import pytest
+from sklearn import clone
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import jaxml.sklearn
@@ -28,4 +29,8 @@ EXPECTED_FAILURES = {
     xfail_strict=True,
 )
 def test_conformance(estimator, check):
+    # Conjugate gradients stop at tol, where Newton's steps go far past it, and this check asks for
+    # seven digits. scikit-learn tightens tol for its own estimators too.
+    if "equivalence_on_sparse" in repr(check) and "Logistic" in type(estimator).__name__:
+        estimator = clone(estimator).set_params(tol=1e-12)
     check(estimator)

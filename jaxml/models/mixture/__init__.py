@@ -11,7 +11,6 @@ With ``p(x) = sum_j proportion_j N(x; mean_j, covariance_j)`` and ``m = sum(w)``
 [ 1. 22.] [1. 4.]
 """
 
-import dataclasses
 from collections.abc import Callable, Sequence
 
 import jax
@@ -23,8 +22,7 @@ from jaxml.core import checks, door, programs
 from jaxml.core.blocks import row_map
 from jaxml.core.cells import Layout
 from jaxml.core.devices import as_devices
-from jaxml.core.fit import Fit, Status, failed, nan_where, params_of, worse_if
-from jaxml.core.implicit import differentiable
+from jaxml.core.fit import Fit, nan_where
 from jaxml.core.inputs import (
     Data,
     as_choice,
@@ -36,14 +34,12 @@ from jaxml.core.inputs import (
 )
 from jaxml.core.linalg import matmul
 from jaxml.core.options import PENALTY, Choice, Count, Number, Option, Start, Static
-from jaxml.core.padding import same_route_up_to
 from jaxml.core.reading import good_rows, read_params
 from jaxml.core.rows import Rows
 from jaxml.core.spec import Options, Spec, Target
 from jaxml.core.types import PyTree, ScalarLike, TableLike, VectorLike
-from jaxml.models._restarts import most_unsampled_rows
-from jaxml.models.kmeans._settings import Limits, count_check
-from jaxml.models.mixture import _anomalies, _derivative, _em, _gaussians
+from jaxml.models.kmeans._settings import Limits
+from jaxml.models.mixture import _anomalies, _em, _fitting, _gaussians
 from jaxml.models.mixture._anomalies import Threshold
 from jaxml.models.mixture._gaussians import COVARIANCES, Gaussians, Params
 
@@ -279,40 +275,6 @@ def _bic(params: Params, data: Data) -> Array:
     return 2 * weight * _loss(params, data, jnp.zeros_like(weight)) + free * jnp.log(weight)
 
 
-def _solve(
-    data: Data, valid: Array, start: PyTree, lam: Array, limits: Limits, settings: _em.Settings
-) -> Fit[Params]:
-    frozen, frozen_lam, limits = lax.stop_gradient((data, lam, limits))
-    rows = Rows.of(frozen).shifted()
-    problem = _em.Problem.of(rows, frozen_lam, checks.opaque(limits), valid, settings.k)
-    if settings.restarts:
-        first, _ = _em.best_start(rows, start, problem, settings)
-    else:
-        given = lax.stop_gradient(start)
-        proportions = jnp.where(problem.active, given.proportions, 0)
-        in_use = dataclasses.replace(given, proportions=proportions)
-        first = _em.Estimate(in_use, jnp.zeros_like(problem.active))
-    end = _em.climb(rows, first, problem)
-    found, collapsed = _in_order(end.state.assessed) if settings.restarts else end.state.assessed
-
-    status = worse_if(collapsed.any(), Status.STALLED, end.status)
-    answer = nan_where(failed(status), (found, end.state.loss))
-    converged = status == Status.CONVERGED
-    params, value = differentiable(_derivative.rebuild, answer, converged, found, (data, lam))
-    return Fit(params, value, end.n_iter, status, {"collapsed": collapsed})
-
-
-def _in_order(estimate: _em.Estimate) -> _em.Estimate:
-    """By the first column's means, with the unused components last."""
-    params, collapsed = estimate
-    order = jnp.argsort(jnp.where(params.proportions > 0, params.means[:, 0], jnp.inf))
-    covariances = params.covariances if params.covariance == "tied" else params.covariances[order]
-    sorted_params = Params(
-        params.proportions[order], params.means[order], covariances, params.covariance
-    )
-    return _em.Estimate(sorted_params, collapsed[order])
-
-
 def _plan(
     data: Data,
     k: int | None,
@@ -363,42 +325,6 @@ def _as_start(
     return start
 
 
-def _fit_checks(
-    data: Data, start: PyTree, limits: Limits, settings: _em.Settings, **_: PyTree
-) -> list[checks.Check]:
-    found = [count_check(limits.n_active, settings.k)]
-    if not settings.restarts:
-        heights = _gaussians.diagonals(Gaussians.of(start).whiteners).min(axis=1)
-        remedy = "it must be positive definite"
-        found += [
-            checks.non_negative("init.proportions", start.proportions, "component"),
-            checks.finite("init.means", start.means),
-            checks.Check(
-                "the root of init's covariance", heights, heights > 0, remedy, "component"
-            ),
-        ]
-    return found
-
-
-def _most_rows(shape: tuple[int, int], k: int | None, init: PyTree, **_: PyTree) -> int | None:
-    """Padding must not bring on the sample."""
-    rows, columns = shape
-    if k is None or params_of(init) is not None:
-        return None
-    return same_route_up_to(rows, most_unsampled_rows(_em.sample_size(k, columns)))
-
-
-def _caveat(fit: Fit[Params], data: Data, **_: PyTree) -> str:
-    collapsed = np.flatnonzero(checks.concrete(fit.info["collapsed"]))
-    if not collapsed.size or failed(checks.concrete(fit.status)):
-        return ""
-    return (
-        f"components {collapsed[:10].tolist()} have collapsed: each has no rows, or no spread in "
-        "some direction, so the density there is arbitrary. Raise lam, lower k or use a simpler "
-        "covariance, and drop any column that is constant or repeats others"
-    )
-
-
 def _layout(params: Params) -> Layout:
     kind = as_choice("covariance", params.covariance, COVARIANCES)
     means = params.means
@@ -426,11 +352,11 @@ SPEC = Spec(
         "max_iter": Number(),
         "devices": Static(),
     },
-    solve=_solve,
+    solve=_fitting.solve,
     layout=_layout,
     plan=_plan,
-    fit_checks=_fit_checks,
-    caveat=_caveat,
-    most_rows=_most_rows,
+    fit_checks=_fitting.fit_checks,
+    caveat=_fitting.caveat,
+    most_rows=_fitting.most_rows,
 )
 STATIC_OPTIONS = SPEC.static_options

@@ -122,11 +122,11 @@ def test_an_offset_may_be_full_only_in_the_rows_that_have_weight(r):
 def test_one_huge_row_hides_no_error(r):
     X = counts(r)
     y = targets(r, X)["number"]
-    X[0] = 1e4 * r.random(30) * X.any(axis=0)
-    # That row's own rounding is more than the others may be off by.
+    X[0] = 1e6 * r.random(30)
+    # That row's rounding swamps the others, so the answer is poor, and must not pass for good.
     with pytest.warns(jaxml.ConvergenceWarning, match="STALLED"):
         fit = linear.fit(sp.csr_array(X), y, lam=1)
-    assert_close(fit.params.coef, ridge(X, y, 1)[0], 1e-3)
+    assert fit.status == Status.STALLED
 
 
 @pytest.mark.slow

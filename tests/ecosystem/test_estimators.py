@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import scipy.sparse
 from sklearn.datasets import load_wine
-from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, scale
 from sklearn.utils import all_estimators
@@ -174,7 +174,11 @@ def test_an_unsupported_option_is_refused_by_name(name, option):
 
 @pytest.mark.parametrize(
     "estimator",
-    [ours.RidgeCV(cv=3), ours.LogisticRegression(tol=1e-9), ours.SVC(kernel="linear", tol=1e-8)],
+    [
+        ours.RidgeCV(cv=KFold(3, shuffle=True, random_state=0)),
+        ours.LogisticRegression(tol=1e-9),
+        ours.SVC(kernel="linear", tol=1e-8),
+    ],
     ids=lambda estimator: type(estimator).__name__,
 )
 def test_sparse_input_gives_the_dense_answer(estimator):

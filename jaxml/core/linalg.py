@@ -64,6 +64,12 @@ def or_one(x: Array) -> Array:
     return jnp.where(x > 0, x, 1)
 
 
+def points_down(vectors: Array) -> Array:
+    """Whether each row's largest entry is negative, shape ``(rows, 1)``. Such a row is flipped."""
+    places = jnp.abs(vectors).argmax(axis=1, keepdims=True)
+    return jnp.take_along_axis(vectors, places, axis=1) < 0
+
+
 def whitener(matrix: Array) -> Array:
     """``V`` with ``V @ V.T`` the inverse of a positive definite matrix; NaN if it is not one."""
     identity = jnp.eye(len(matrix), dtype=matrix.dtype)
@@ -213,7 +219,6 @@ def truncated_conjugate_gradients(
     precondition: Callable[[Array], Array],
     share: ArrayLike,
     most_steps: int,
-    needed: ArrayLike = True,
 ) -> Outcome[Array]:
     """Step until the residual is this ``share`` of the first. Every step descends."""
     size = or_one(jnp.abs(b).max())
@@ -233,6 +238,6 @@ def truncated_conjugate_gradients(
         return (x, residual, direction, new_error), Progress(new_error, tol)
 
     start: tuple[Array, ...] = (jnp.zeros_like(b), b, first, inner(b, first))
-    end = iterate(step, start, most_steps, needed)
+    end = iterate(step, start, most_steps)
     solution, *_ = end.state
     return Outcome(solution * size, end.n_iter, end.status)

@@ -4,6 +4,7 @@ Padding and trimming happen on the host: a ``jnp`` slice would be one more progr
 """
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import jax
@@ -52,6 +53,11 @@ def fine_bucket(rows: int) -> int:
 def same_route_up_to(rows: int, *thresholds: int) -> int | None:
     """A ``Spec``'s ``most_rows``, for a solver that asks whether ``len(X) > threshold``."""
     return min((threshold for threshold in thresholds if threshold >= rows), default=None)
+
+
+def tightest(limits: Iterable[int | None]) -> int | None:
+    """The least of several ``most_rows``, where None is no limit."""
+    return min((limit for limit in limits if limit is not None), default=None)
 
 
 def count_rows(table: PyTree) -> int:

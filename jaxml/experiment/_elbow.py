@@ -17,7 +17,7 @@ from jaxml.core.types import TableLike, VectorLike
 from jaxml.core.warn import warn
 from jaxml.experiment import _grid
 from jaxml.experiment._contract import Model
-from jaxml.experiment._study import host_data
+from jaxml.experiment._host_data import host_data
 
 # An elbow's fall is this many times steeper than any later one. Even noise reaches about 1.6.
 _SHARPNESS = 2.5

@@ -21,8 +21,8 @@ from jaxml.core.reading import read_params
 from jaxml.core.spec import Spec
 from jaxml.core.types import PyTree, TableLike, VectorLike
 from jaxml.experiment._contract import Model, encoded_by
+from jaxml.experiment._host_data import host_data
 from jaxml.experiment._pipeline_params import PipelineParams
-from jaxml.experiment._study import host_data
 from jaxml.experiment._table import Table
 
 _ROWS_AT_ONCE = 64

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxml.core import checks, programs
+from jaxml.core import checks, padding, programs
 from jaxml.core.columns import ColumnNames, column_names
 from jaxml.core.containers import saved_as
 from jaxml.core.fit import Fit
@@ -247,7 +247,7 @@ class Pipeline(Chain):
             own = {**supplied, **step.options, **options_of(step, options)}
             widths = (columns, _VERY_WIDE) if place else (columns,)
             limits += [model.most_rows((rows, width), own) for width in widths]
-        return min((limit for limit in limits if limit is not None), default=None)
+        return padding.tightest(limits)
 
     def _identity(self) -> tuple[object, ...]:
         """jaxml's own steps and plain options count by value, and a user's objects by identity."""

@@ -12,18 +12,14 @@ import numpy as np
 from jax import Array
 from jax.sharding import NamedSharding, PartitionSpec
 
-from jaxml.core import checks, padding
-from jaxml.core.cells import Ids
+from jaxml.core import padding
 from jaxml.core.columns import column_names
 from jaxml.core.devices import Devices, as_devices, mesh_of
 from jaxml.core.fit import Fit
-from jaxml.core.inputs import as_count, as_key, as_training_data, keeping_labels, staged
+from jaxml.core.inputs import as_count, as_key, staged
 from jaxml.core.labels import declared_order
 from jaxml.core.options import Static
-from jaxml.core.reading import refuse_dense_model
 from jaxml.core.routes import Route
-from jaxml.core.sparse.reading import as_sparse_training_data
-from jaxml.core.sparse.table import is_sparse
 from jaxml.core.spec import Options
 from jaxml.core.text import is_watched
 from jaxml.core.types import PyTree, TableLike, VectorLike
@@ -33,6 +29,7 @@ from jaxml.experiment._chunks import GroupRun
 from jaxml.experiment._class_weights import ClassWeightLike, ClassWeights
 from jaxml.experiment._contract import Model
 from jaxml.experiment._folding import Sample
+from jaxml.experiment._host_data import host_data
 from jaxml.experiment._lanes import Lanes, Measure, Task
 from jaxml.experiment._scoring import Metrics
 from jaxml.experiment._splits import Scheme
@@ -318,40 +315,8 @@ class Study:
             return rows
         settings = [group.first_setting() for group in self.groups]
         limits = [self.model.most_rows((rows, columns), setting) for setting in settings]
-        most = min((limit for limit in limits if limit is not None), default=None)
+        most = padding.tightest(limits)
         return padding.padded_size(table, most=most, passes=math.ceil(lanes / _LANES_PER_PASS))
-
-
-def host_data(
-    model: Model, X: TableLike, y: VectorLike | None, weights: VectorLike | None, options: Options
-) -> tuple[Array, PyTree, np.ndarray]:
-    """The table, targets and weights as numbers, for a fit with these options."""
-    X, y = model.encoded(X, y, options)
-    spec = model.specs[0]
-    read = spec.cells.training_data if spec and isinstance(spec.cells, Ids) else as_training_data
-    if is_sparse(X):
-        if spec:
-            refuse_dense_model(spec)
-        read = as_sparse_training_data
-    data = read(X, None, weights) if _is_matrix_beside(y, X) else None
-    # A matrix of targets may be far larger than X, so it is not copied unless its dtype is wrong.
-    if data is not None and np.asarray(y).dtype == data.weights.dtype:
-        data = data._replace(y=y)
-    else:
-        data = read(X, y, weights)
-    if any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(data)):
-        raise ValueError(
-            "like sweep, this runs on the host. Inside jit, vmap or grad, vmap the model's fit."
-        )
-    checks.explain(checks.some_weight(jax.device_get(data.weights)))
-    targets = keeping_labels(data, jax.device_get(y)).y
-    return data.X, jax.device_get(targets), np.asarray(data.weights)
-
-
-def _is_matrix_beside(y: VectorLike | None, X: TableLike) -> bool:
-    if type(y) is not np.ndarray or y.ndim != 2:
-        return False
-    return y.shape[:1] == getattr(X, "shape", ())[:1]
 
 
 def _warn_of_other_losses(model: Model, axes: dict[str, list[PyTree]]) -> None:

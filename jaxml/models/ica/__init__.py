@@ -32,9 +32,9 @@ from jaxml.core.containers import ColumnTable, Learned, container
 from jaxml.core.fit import Fit, Status, failed, nan_where, worse_if
 from jaxml.core.implicit import differentiable
 from jaxml.core.inputs import Data, refuse_stacked
-from jaxml.core.linalg import einsum, matmul, or_one
+from jaxml.core.linalg import einsum, matmul, or_one, points_down
 from jaxml.core.options import Count, Key, Number
-from jaxml.core.padding import same_route_up_to
+from jaxml.core.padding import same_route_up_to, tightest
 from jaxml.core.rows import Rows, weigh
 from jaxml.core.spec import Options, Spec, Target
 from jaxml.core.types import PyTree, ScalarLike, TableLike, VectorLike
@@ -239,8 +239,7 @@ def _in_order(sources: Sources, axes: pca.Params) -> Sources:
     """With the order and the signs that ``Params`` promises."""
     rotation, stability = sources
     by_source = _as_params(rotation, stability, axes).mixing.T
-    largest = jnp.take_along_axis(by_source, jnp.abs(by_source).argmax(axis=1)[:, None], axis=1)
-    signed = jnp.where(largest < 0, -rotation, rotation)
+    signed = jnp.where(points_down(by_source), -rotation, rotation)
     order = jnp.argsort(-jnp.sum(by_source**2, axis=1))
     return Sources(signed[order], stability[order])
 
@@ -254,8 +253,7 @@ def _most_rows(shape: tuple[int, int], k: int | None, **_: PyTree) -> int | None
     """Padding must change neither the whitening's route nor whether the restarts use a sample."""
     rows, columns = shape
     unsampled = most_unsampled_rows(_rotation.sample_size(k or columns))
-    limits = [pca_options.most_rows(shape, k), same_route_up_to(rows, unsampled)]
-    return min((limit for limit in limits if limit is not None), default=None)
+    return tightest([pca_options.most_rows(shape, k), same_route_up_to(rows, unsampled)])
 
 
 def _caveat(fit: Fit[Params], data: Data, k: int, **_: PyTree) -> str:

@@ -9,9 +9,7 @@ from jax import Array, lax
 from jaxml.core import checks
 from jaxml.core.fit import Fit, Status, failed, nan_where, params_of, worse_if
 from jaxml.core.implicit import differentiable
-from jaxml.core.inputs import (
-    Data,
-)
+from jaxml.core.inputs import Data
 from jaxml.core.padding import same_route_up_to
 from jaxml.core.rows import Rows
 from jaxml.core.types import PyTree

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxml.core.checks import clean
-from jaxml.core.linalg import einsum, matmul, or_one
+from jaxml.core.linalg import einsum, matmul, or_one, points_down
 from jaxml.core.rows import Rows
 from jaxml.core.triangle import quick_triangle
 
@@ -91,6 +91,4 @@ def _centred_table(rows: Rows) -> tuple[Array, Array]:
 
 def _signed(vectors: Array) -> Array:
     """Each row with its largest entry positive."""
-    places = jnp.abs(vectors).argmax(axis=1, keepdims=True)
-    largest = jnp.take_along_axis(vectors, places, axis=1)
-    return jnp.where(largest < 0, -vectors, vectors)
+    return jnp.where(points_down(vectors), -vectors, vectors)

@@ -12,7 +12,7 @@ from jaxml.core.blocks import block_rows, row_map, row_sum
 from jaxml.core.containers import Learned, container
 from jaxml.core.implicit import root
 from jaxml.core.inputs import Data
-from jaxml.core.linalg import conjugate_gradients, inner, matmul, or_one
+from jaxml.core.linalg import conjugate_gradients, inner, matmul, or_one, points_down
 from jaxml.core.rows import Rows, weigh
 from jaxml.models.recommender._alternating import features_of
 from jaxml.models.recommender._ratings import Side
@@ -116,8 +116,7 @@ def canonical(params: Params) -> Params:
     _, rotation = jnp.linalg.eigh(jnp.nan_to_num(matmul(factors.T, factors)))
     rotation = rotation[:, ::-1]
     turned = matmul(factors, rotation)
-    largest = jnp.take_along_axis(turned, jnp.abs(turned).argmax(axis=0)[None], axis=0)
-    rotation = jnp.where(largest < 0, -rotation, rotation)
+    rotation = jnp.where(points_down(turned.T).T, -rotation, rotation)
     return dataclasses.replace(
         params,
         user_factors=matmul(params.user_factors, rotation),

@@ -11,7 +11,7 @@ from jaxml.core.implicit import Operator, differentiable, root, zero_if_bad
 from jaxml.core.inputs import Data
 from jaxml.core.kernels import Kernel
 from jaxml.core.linalg import conjugate_gradients, inner, matmul, or_one
-from jaxml.core.padding import same_route_up_to
+from jaxml.core.padding import same_route_up_to, tightest
 from jaxml.core.pairs import PairFunction, padding_limit
 from jaxml.core.rows import Rows, shifted_cells, weigh
 from jaxml.core.sparse.table import is_sparse
@@ -74,7 +74,7 @@ def most_rows(shape: tuple[int, int], kernel: str | PairFunction, **_: object) -
     if _suits_primal(kernel, columns, columns):
         thresholds.append(columns - 1)
     limits = [same_route_up_to(rows, *thresholds), padding_limit(rows, rows, pair_cost=columns)]
-    return min((limit for limit in limits if limit is not None), default=None)
+    return tightest(limits)
 
 
 def solve(problem: SoftMargin, n_classes: int, stop: Termination) -> Fit[Machines]:

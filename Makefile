@@ -3,11 +3,12 @@ PYTHON ?= python3
 VENV ?= .venv
 DEVICE ?=
 LOWEST := .venv-lowest
+GPU_PLAN := .venv-gpu-plan
 BIN := $(VENV)/bin
 comma := ,
 installed = $(VENV)/installed-$(1)$(if $(DEVICE),$(comma)$(DEVICE))
 
-.PHONY: demo test test-slow test-lowest lint docs bench bench-gradients gpu
+.PHONY: demo test test-slow test-lowest lint docs bench bench-gradients bench-gpu-plan gpu
 
 demo: $(call installed,plot$(comma)sklearn)
 	$(BIN)/python examples/demo.py
@@ -35,6 +36,11 @@ bench: $(call installed,bench)
 
 bench-gradients: $(call installed,bench)
 	$(BIN)/python -m bench.gradcheck $(ARGS)
+
+# It needs Linux, and PYTHON of 3.12 or later. No GPU is used.
+bench-gpu-plan:
+	$(MAKE) --no-print-directory VENV=$(GPU_PLAN) $(GPU_PLAN)/installed-bench$(comma)gpu-plan
+	$(GPU_PLAN)/bin/python -m bench.gpu_plan $(ARGS)
 
 gpu: $(call installed,dev$(comma)bench)
 	$(BIN)/python -m bench.gpu $(ARGS)

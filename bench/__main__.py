@@ -6,11 +6,16 @@ import os
 import sys
 import tempfile
 
-from bench import first_call, scale_out, shapes
+from bench import axes, first_call, scale_out, shapes
 from bench.measure import machine, measure
 from bench.workloads import WORKLOADS
 
-SECTIONS = scale_out.SECTIONS | first_call.SECTIONS | {"shapes": shapes.section}
+
+def shapes_and_axes(scale):
+    return [*shapes.section(scale), "", *axes.section(scale)]
+
+
+SECTIONS = scale_out.SECTIONS | first_call.SECTIONS | {"shapes": shapes_and_axes}
 NAMES = [*WORKLOADS, *SECTIONS]
 HEADER = ["workload", "who", "cold s", "rerun s", "warm s", "peak MB", "error", "result"]
 

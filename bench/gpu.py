@@ -1,11 +1,10 @@
-"""The device tests and the main workloads at a large size, within eight minutes."""
+"""The device tests and the main workloads at a large size, beside their peers."""
 
 import argparse
 import os
 import re
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import jax
@@ -13,7 +12,10 @@ import jax
 from bench.measure import machine, measure
 from bench.workloads import WORKLOADS
 
-TEST_SECONDS, CONTENDER_SECONDS, ALL_SECONDS = 200, 60, 460
+TEST_SECONDS = 600
+# jaxml must finish however long it compiles. The limit on a peer is for those on the host.
+SECONDS_FOR_JAXML = 900
+SECONDS_FOR_A_PEER = 180
 TESTS = "float32_agrees_with_float64 or vmap_over_data_sets"
 # There is no time to try every stock configuration. These won on two cores.
 ON_THE_HOST = {
@@ -39,30 +41,28 @@ def device_tests(selection):
 
 
 def entries():
-    """jaxml goes first, so that it is a peer that a shortage of time leaves out."""
-    chosen = [
+    return [
         (name, index, each)
         for name, host in ON_THE_HOST.items()
         for index, each in enumerate(WORKLOADS[name].contenders)
         if each.role in ("jaxml", "obvious") or each.name in (host, "PyTorch", "cuML")
     ]
-    return sorted(chosen, key=lambda entry: entry[2].role != "jaxml")
 
 
 def outcome(name, index, scale, runs, seconds):
     try:
-        timing = measure(name, index, scale, runs, timeout=max(seconds, 0))
+        timing = measure(name, index, scale, runs, timeout=seconds)
     except subprocess.TimeoutExpired:
-        return f"out of time, after {max(seconds, 0):.0f} s | | "
+        return f"out of time, after {seconds} s | | "
     except subprocess.CalledProcessError:
         return "failed | | "
-    return f"{timing.warm:.3g} | {timing.cold:.3g} | {timing.error:.6g}"
+    return f"{timing.cold:.3g} | {timing.warm:.3g} | {timing.error:.6g}"
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m bench.gpu", description=__doc__)
     parser.add_argument("--smoke", action="store_true", help="only show that it runs, on anything")
-    smoke, deadline = parser.parse_args().smoke, time.monotonic() + ALL_SECONDS
+    smoke = parser.parse_args().smoke
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     device = jax.devices()[0]
     if device.platform == "cpu" and not smoke:
@@ -73,11 +73,12 @@ def main():
     lines = [f"{machine()[0]}; rows x {scale:g}", "", f"Device tests: {summary}", ""]
     rows = []
     for name, index, each in entries():
-        seconds = min(CONTENDER_SECONDS, deadline - time.monotonic())
+        seconds = SECONDS_FOR_JAXML if each.role == "jaxml" else SECONDS_FOR_A_PEER
         figures = outcome(name, index, scale, runs, seconds)
         passed &= each.role != "jaxml" or figures[0].isdigit()
         rows.append(f"| {name} | {each.role}: {each.name} | {figures} |")
-    lines += ["| workload | who | warm, s | cold, s | error |", "| --- " * 5 + "|", *sorted(rows)]
+        print(rows[-1], file=sys.stderr)
+    lines += ["| workload | who | cold, s | warm, s | error |", "| --- " * 5 + "|", *sorted(rows)]
 
     path = Path("build", re.sub(r"\W+", "-", f"bench {device.device_kind}") + ".md")
     path.parent.mkdir(exist_ok=True)

@@ -135,8 +135,8 @@ def _here(name, index, scale, runs):
     with threadpool_limits(contender.threads):
         results = [_timed(contender.run, data, 0)]
         if results[0][0] > LONG_SECONDS:
-            # Only a first call of jaxml's compiles, so only that has to be repeated.
-            runs = min(runs, 3) if contender.role == "jaxml" else 0
+            # Only JAX's first call compiles, so only that has to be repeated.
+            runs = 0 if contender.role in ("peer", "shortcut") else min(runs, 3)
         results += [_timed(contender.run, data, seed + 1) for seed in range(runs)]
     megabytes = _peak_megabytes() - before
     seconds, answers = zip(*results, strict=True)

@@ -11,15 +11,17 @@ import warnings
 from pathlib import Path
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy.io import loadmat
 from scipy.special import logsumexp
 from sklearn.cluster import KMeans
+from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from bench.workload import correlated_table
 from bench.workloads.kmeans import distortion
-from jaxml.models import kmeans, linear, logistic
+from jaxml.models import kmeans, linear, logistic, pca
 
 REFERENCE = Path(__file__).parents[2] / "shared" / "reference"
 
@@ -94,6 +96,45 @@ def clustering(X, _, k=10):
     return ours, [peer], lambda centroids: distortion(X, (centroids,))
 
 
+def components(X, _, k=10):
+    k = min(k, *X.shape)
+
+    def ours():
+        return (pca.fit(X, k=k).params.variances,)
+
+    def peer():
+        return (PCA(k, random_state=0).fit(X).explained_variance_,)
+
+    return ours, [peer], lambda variances: 1 / variances.sum()
+
+
+def streamed_components(X, _):
+    """Beside jaxml's own fit."""
+    in_memory, _, objective = components(X, None)
+    k = min(10, *X.shape)
+    return lambda: (pca.fit_stream(X, k=k).params.variances,), [in_memory], objective
+
+
+def ridge_head(X, y):
+    """A training step through a fit, beside the normal equations in plain JAX."""
+    X, y = jnp.asarray(X), jnp.asarray(y, X.dtype)
+    hidden = jnp.eye(X.shape[1])
+
+    def with_jaxml(features):
+        return linear.predict(linear.fit(features, y, lam=1.0), features)
+
+    def by_hand(features):
+        centred = features - features.mean(axis=0)
+        coef = jnp.linalg.solve(centred.T @ centred + hidden, centred.T @ y)
+        return centred @ coef + y.mean()
+
+    def training_step(head):
+        step = jax.jit(jax.grad(lambda W, X: jnp.mean((head(jnp.tanh(X @ W)) - y) ** 2)))
+        return lambda: (step(hidden, X),)
+
+    return training_step(with_jaxml), [training_step(by_hand)], np.linalg.norm
+
+
 ALL = {"ridge": ridge, "logistic": logistic_regression, "kmeans": clustering}
 LOGISTIC = {"logistic": logistic_regression}
 SHAPES = {
@@ -110,6 +151,9 @@ SHAPES = {
     "50,000 x 50, unscaled": (generated, (50_000, 50, 2, 1.0, True), ALL),
     "50,000 x 50, nearly separable": (generated, (50_000, 50, 2, 0.003), LOGISTIC),
     "50,000 x 50, float64": (generated, (50_000, 50, 2, 1.0, False, np.float64), ALL),
+    "51,200 x 100": (generated, (51_200, 100), {"pca": components}),
+    "200 x 3,000, beside pca.fit": (generated, (200, 3000), {"stream": streamed_components}),
+    "100 x 32, beside plain JAX": (generated, (100, 32), {"head": ridge_head}),
     "digits, 5,000 x 400": (published, ("coursera/ex3data1.npz",), ALL),
     "spam, 4,000 x 1,899": (published, ("coursera/spamTrain.mat",), ALL),
     "red wine, 1,599 x 11": (published, ("uci/winequality-red.csv",), ALL),

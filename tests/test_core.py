@@ -8,7 +8,7 @@ import pytest
 import scipy.sparse
 
 from jaxml import Status
-from jaxml.core import blocks, lanes
+from jaxml.core import blocks, distances, groups, lanes, linalg, rows
 from jaxml.core.inputs import as_training_data
 from jaxml.core.lanes import vmap_from_compact, vmap_to_compact
 from jaxml.core.loop import Progress, iterate
@@ -34,17 +34,48 @@ def test_blocks_read_every_row_once(n):
     np.testing.assert_array_equal(each, 2 * x)
 
 
-@pytest.mark.parametrize("function", [blocks.scatter_sum, blocks.one_hot_sum])
-def test_both_platforms_sum_groups_alike(function, r):
-    values, groups = f32(r.normal(size=(500, 3))), r.integers(6, size=500)
-    assert_close(function(values, groups, 7), np.eye(7)[groups].T @ values, 1e-6)
+@pytest.mark.parametrize("function", [groups.scatter_sum, groups.ordered_sum])
+@pytest.mark.parametrize("count", [7, 100_000])
+def test_both_platforms_sum_groups_alike(function, count, r):
+    values, labels = f32(r.normal(size=(500, 3))), r.integers(6, size=500) * (count // 6)
+    expected = np.zeros((count, 3))
+    np.add.at(expected, labels, values)
+    assert_close(jax.jit(function, static_argnums=2)(values, labels, count), expected, 1e-6)
+
+
+@pytest.mark.parametrize("count", [7, 100_000])
+def test_an_accelerator_picks_the_same_rows_for_a_derivative(count, r):
+    table, indices = f32(r.normal(size=(count, 2))), r.integers(7, size=(50, 10)) * (count // 7)
+    assert_close(jax.jit(groups._by_transposed_sum)(table, indices), table[indices], 0)
+
+
+def test_typical_rows_of_a_long_table_follow_the_weight():
+    weights = np.zeros(300_000, np.float32)
+    weights[[*range(1000, 1090), 299_999]] = 1
+    fractions = f32([1e-3, 0.25, 0.5, 1])
+    picked = jax.jit(rows._pick_in_two_steps)(weights, fractions)
+    assert picked.tolist() == [1000, 1022, 1045, 299_999]
+
+
+@pytest.mark.parametrize("size", [3, 40, 70])
+def test_each_way_to_whiten_inverts(size, r):
+    table = r.normal(size=(200, size))
+    white = np.float64(jax.jit(linalg.whitener)(f32(table.T @ table)))
+    assert_close(white @ white.T, np.linalg.inv(table.T @ table), 1e-5)
+
+
+def test_a_tiled_symmetric_product_is_the_plain_one(r):
+    table, weights = f32(r.normal(size=(30, 259))), f32(r.random((30, 1)))
+    found = jax.jit(linalg.symmetric_product)(table * weights, table)
+    assert_close(found, np.float64(table * weights).T @ table, 1e-6)
 
 
 @pytest.mark.slow
 def test_kmeans_with_an_accelerators_blocks_and_sums(monkeypatch, fresh_programs, r):
     monkeypatch.setattr(blocks, "on_cpu", lambda: False)
-    monkeypatch.setattr(blocks, "scatter_sum", blocks.one_hot_sum)
-    assert blocks.block_rows(7) == 65536
+    monkeypatch.setattr(distances, "on_cpu", lambda: False)
+    monkeypatch.setattr(groups, "scatter_sum", groups.ordered_sum)
+    assert blocks.block_rows(7) > 70_001
     X = f32(r.normal(size=(70_001, 7)) + 9 * np.eye(7)[np.arange(70_001) % 4])
     assert_lloyd_fixed_point(X, kmeans.fit(X, init=X[:4], relocate=True).params.centroids)
 

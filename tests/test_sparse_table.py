@@ -7,6 +7,7 @@ import pytest
 import scipy.sparse as sp
 
 import jaxml
+from jaxml.core.runs import run_sums
 from jaxml.core.sparse import pieces
 from jaxml.models import linear
 from jaxml.preprocessing import scale
@@ -37,9 +38,7 @@ def test_an_accelerators_sums_equal_a_cpus(r):
     X = sp.csr_array(counts(r, 700))
     by_column, matrix = jaxml.sparse(X).by_column, f32(r.random((700, 2)))
     product = jax.jit(pieces._gather_and_add, static_argnums=(2, 3))
-    assert_close(
-        product(by_column, matrix, 30, pieces._add_by_doubling), X.T @ np.float64(matrix), 1e-6
-    )
+    assert_close(product(by_column, matrix, 30, run_sums), X.T @ np.float64(matrix), 1e-6)
 
 
 def test_a_product_has_derivatives_in_both_factors_under_vmap(r):

@@ -8,8 +8,9 @@ from sklearn import datasets
 
 import jaxml
 from jaxml import Status
-from jaxml.models import kmeans, linear, logistic, mlp
+from jaxml.models import kmeans, linear, logistic, mlp, pca
 from jaxml.stream import source
+from jaxml.stream.summary import summary_of
 from tests.cases import NAMED
 from tests.truth import assert_close, assert_identical, f32, ridge, squared_distances
 
@@ -53,6 +54,16 @@ def test_linear_is_exact_in_one_pass(lam, dtype, r):
     assert_close(fit.params.intercept, intercept, tol)
     error = np.float64(X) @ coef + intercept - y
     assert_close(fit.loss, (weights @ error**2 + np.sum(lam * coef**2)) / 2 / weights.sum(), tol)
+
+
+def test_a_wide_stream_keeps_no_more_rows_than_it_has_read(r):
+    X, y = f32(5 + r.normal(size=(20, 150))), f32(r.normal(size=(20, 2)))
+    summary, _ = summary_of(source.Source(X, y, None, supervised=True), True, None)
+    assert summary.R.shape == (20, 153)
+    fit = linear.fit_stream(X, y[:, 0], lam=3)
+    assert_close((fit.params.coef, fit.params.intercept), ridge(X, y[:, 0], 3), 1e-4)
+    variances = np.linalg.eigvalsh(np.cov(np.float64(X).T))[::-1]
+    assert_close(pca.fit_stream(X).params.variances, variances[:20], 1e-5)
 
 
 def test_linear_on_dependent_and_nearly_dependent_columns(r):

@@ -10,6 +10,7 @@ from sklearn.model_selection import GridSearchCV, PredefinedSplit
 
 import jaxml
 from jaxml import Splits, Status
+from jaxml.core import programs
 from jaxml.experiment import _chunks
 from jaxml.models import kmeans, linear, logistic
 from tests.truth import assert_close, f32, lane, ridge
@@ -263,3 +264,12 @@ def test_bad_data_are_named_not_reported_as_failed_lanes():
 def test_bad_arguments_are_named(arguments, message):
     with pytest.raises(ValueError, match=message):
         jaxml.sweep(linear, X, **{"y": Y, "grid": {"lam": [1]}} | arguments)
+
+
+def test_it_keeps_to_its_budget_on_a_backend_that_reports_nothing(monkeypatch, fresh_programs):
+    for name in ("memory_analysis", "runtime_executable", "as_text"):
+        monkeypatch.setattr(jax.stages.Compiled, name, lambda _: None)
+    square = programs.compiled(jnp.outer, np.ones(1000, np.float32), np.ones(1000, np.float32))
+    assert 4e6 <= square.working_bytes < 5e6
+    found = jaxml.sweep(linear, X, Y, grid={"lam": [1e4, 0.1]}, memory_budget=1e6)
+    assert found.best == {"lam": 0.1}

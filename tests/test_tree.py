@@ -6,7 +6,9 @@ from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import jaxml
 from jaxml import ConvergenceWarning, Status
+from jaxml.core import programs
 from jaxml.models import tree
+from jaxml.models.tree import _batches
 from jaxml.preprocessing import TableEncoder
 from tests.truth import assert_close, f32, lane
 
@@ -43,6 +45,34 @@ def test_it_grows_scikit_learns_tree(criterion):
                 tree.predict_proba(fit.params, queries), theirs.predict_proba(queries), 1e-5
             )
         assert_close(tree.feature_importances(fit.params), theirs.feature_importances_, 1e-4)
+
+
+@pytest.mark.parametrize("criterion", ["entropy", pytest.param("gini", marks=pytest.mark.slow)])
+def test_among_many_classes_it_grows_scikit_learns_tree(criterion, r):
+    (X, y), weights = noisy(r), r.uniform(0.5, 2, 300)
+    X[r.random(X.shape) < 0.1] = NAN
+    y = np.digitize(y, np.linspace(-1, 3, 11))
+    limits = {"criterion": criterion, "max_depth": 5}
+    theirs = DecisionTreeClassifier(min_weight_fraction_leaf=0.03, **limits).fit(X, y, weights)
+    fit = tree.fit(X, y, weights=weights, n_classes=12, min_leaf=0.03 * weights.sum(), **limits)
+    assert_close(tree.predict_proba(fit, X), theirs.predict_proba(X), 1e-5)
+    assert_close(tree.feature_importances(fit), theirs.feature_importances_, 1e-4)
+
+
+@pytest.mark.slow
+def test_sorting_small_nodes_gives_the_tree_of_histograms(monkeypatch, fresh_programs, r):
+    X, y = noisy(r, 3000)
+    X[r.random(X.shape) < 0.05] = NAN
+    X[:, 3] = r.integers(3, size=3000)
+    y = np.digitize(y, np.linspace(-1, 3, 7))
+
+    def grown():
+        programs.forget()
+        return tree.to_text(tree.fit(X, y, n_classes=8, n_categories=(0, 0, 0, 3)))
+
+    with_sorting = grown()
+    monkeypatch.setattr(_batches, "FEW_CHANNELS", 8)
+    assert grown() == with_sorting
 
 
 def test_xor_needs_a_split_with_no_gain():

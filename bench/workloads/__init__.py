@@ -1,5 +1,7 @@
 """The workloads, by name."""
 
+import importlib.util
+
 from bench.workloads import (
     curves,
     ica,
@@ -28,9 +30,11 @@ WORKLOADS = {
     "small": logistic.MANY_SMALL,
     "network": network.SWEEP,
     "svm": svm.SWEEP,
+    "svm-intelex": svm.BESIDE_INTELEX,
     "knn": neighbours.SEARCH,
     "tree": tree.BESIDE_CART,
     "tree-lightgbm": tree.BESIDE_LIGHTGBM,
+    "tree-full": tree.FULL,
     "q-learning": q_learning.RUNS_AT_ONCE,
     "learning-curve": curves.LOGISTIC,
     "lasso": penalised.TALL,
@@ -63,3 +67,5 @@ WORKLOADS = {
     "logistic-digits": logistic.DIGITS,
     "kmeans-digits": kmeans.DIGITS,
 }
+if not importlib.util.find_spec("sklearnex"):
+    del WORKLOADS["svm-intelex"]

@@ -1,6 +1,8 @@
 """Support vector machines, stopped at libsvm's default gap of 1e-3."""
 
+import dataclasses
 import functools
+import importlib.util
 import warnings
 
 import numpy as np
@@ -27,11 +29,15 @@ def our_sweep(data, _):
     return jaxml.sweep(svm, *data, grid=GRID, cv=folds, metric="accuracy").mean_scores.ravel()
 
 
-def grid_search(data, jobs):
+def grid_search(data, jobs, machine=SVC):
     folds = PredefinedSplit(np.arange(len(data[0])) % 5)
-    return (
-        GridSearchCV(SVC(), GRID, cv=folds, n_jobs=jobs).fit(*data).cv_results_["mean_test_score"]
-    )
+    search = GridSearchCV(machine(), GRID, cv=folds, n_jobs=jobs)
+    return search.fit(*data).cv_results_["mean_test_score"]
+
+
+def intelex_search(data, jobs):
+    # It exists only for x86 processors.
+    return grid_search(data, jobs, importlib.import_module("sklearnex.svm").SVC)
 
 
 def distance_from_exact(data, scores):
@@ -88,6 +94,12 @@ SWEEP = Workload(
     good_enough=1e-3,
     required=3,
 )
+
+INTELEX = [
+    dataclasses.replace(each, library="scikit-learn-intelex")
+    for each in in_each_layout("scikit-learn-intelex", intelex_search)[::2]
+]
+BESIDE_INTELEX = dataclasses.replace(SWEEP, contenders=[SWEEP.contenders[0], *INTELEX], required=1)
 
 ONE_FIT = {
     "contenders": [Contender("jaxml", "fit", ours), Contender("peer", "SVC", libsvm)],

@@ -1,4 +1,4 @@
-"""One decision tree of depth 10."""
+"""One decision tree: of depth 10 on many rows, or grown in full among many classes."""
 
 import lightgbm
 import numpy as np
@@ -8,6 +8,7 @@ from bench.workload import Contender, Workload, correlated_table
 from jaxml.models import tree
 
 DEPTH = 10
+CLASSES = 100
 
 
 def make(scale):
@@ -23,9 +24,9 @@ def ours(data, _):
     return tree.fit(*data[:2], max_depth=DEPTH).params
 
 
-def cart(criterion):
+def cart(criterion, depth=DEPTH):
     def run(data, _):
-        return DecisionTreeClassifier(criterion=criterion, max_depth=DEPTH).fit(*data[:2])
+        return DecisionTreeClassifier(criterion=criterion, max_depth=depth).fit(*data[:2])
 
     return Contender("peer", f"DecisionTreeClassifier, {criterion}", run)
 
@@ -54,3 +55,26 @@ def workload(peers, required):
 
 BESIDE_CART = workload([cart("gini"), cart("entropy")], 8)
 BESIDE_LIGHTGBM = workload([boosted("force_col_wise"), boosted("force_row_wise")], 1)
+
+
+def many_classes(scale):
+    """Training rows, and ten times as many held out."""
+    rng, rows = np.random.default_rng(0), max(int(2000 * scale), 200)
+    X = rng.standard_normal((11 * rows, 10), np.float32)
+    y = np.argmax(X @ rng.normal(size=(10, CLASSES)) + rng.gumbel(size=(len(X), CLASSES)), axis=1)
+    return X[:rows], y[:rows], X[rows:], y[rows:]
+
+
+FULL = Workload(
+    f"a full tree, 2,000 x 10, {CLASSES} classes",
+    many_classes,
+    [
+        Contender("jaxml", "fit", lambda data, _: tree.fit(*data[:2], n_classes=CLASSES).params),
+        *(cart(criterion, depth=None) for criterion in ("gini", "entropy")),
+    ],
+    "held-out error",
+    error,
+    good_enough=0,
+    required=0.5,
+    margin=0.005,
+)

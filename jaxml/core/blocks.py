@@ -15,7 +15,6 @@ from jax import Array, lax
 
 from jaxml.core.devices import on_cpu, shard_count
 from jaxml.core.lanes import join_chunks
-from jaxml.core.linalg import matmul
 from jaxml.core.padding import count_rows
 from jaxml.core.sparse.table import SparseTable
 from jaxml.core.types import PyTree
@@ -30,7 +29,7 @@ def block_rows(width: int) -> int:
     """The rows in a block, when the widest array made from each row has ``width`` entries."""
     if on_cpu():
         return min(max(2**20 // width, 256), 2048)
-    return min(max(2**25 // width, 1024), 65536)
+    return min(max(2**25 // width, 1024), 2**20)
 
 
 def lanes_at_once(entries: int) -> int:
@@ -47,27 +46,6 @@ def sparse_lanes() -> int:
 def add_trees(a: T, b: T) -> T:
     """The sum of two pytrees."""
     return jax.tree.map(jnp.add, a, b)
-
-
-def group_sum(values: Array, groups: Array, count: int) -> Array:
-    """Sum the rows of ``values``, shape ``(n, d)``, within each group: shape ``(count, d)``."""
-    return lax.platform_dependent(
-        values,
-        groups,
-        cpu=functools.partial(scatter_sum, count=count),
-        default=functools.partial(one_hot_sum, count=count),
-    )
-
-
-def scatter_sum(values: Array, groups: Array, count: int) -> Array:
-    """``group_sum`` for a CPU, where it is several times faster than a product."""
-    return jax.ops.segment_sum(values, groups, count, mode="promise_in_bounds")
-
-
-def one_hot_sum(values: Array, groups: Array, count: int) -> Array:
-    """``group_sum`` for an accelerator, where a float scatter does not repeat bit for bit."""
-    is_member = jnp.arange(count)[:, None] == groups
-    return matmul(is_member.astype(values.dtype), values)
 
 
 def row_sum(

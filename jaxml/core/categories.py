@@ -57,7 +57,9 @@ def first_categories(counts: Counts) -> np.ndarray:
 
 def take_columns(X: Array, places: np.ndarray) -> Array:
     """``X[:, places]``, with no copy if that is all of them."""
-    return X if len(places) == X.shape[1] else X[:, places]
+    if len(places) == X.shape[1]:
+        return X
+    return jnp.asarray(X).at[:, places].get(unique_indices=True)
 
 
 def is_category(X: Array, counts: Counts | ArrayLike) -> Array:

@@ -9,10 +9,13 @@ import math
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxml.core.devices import on_cpu
 from jaxml.core.linalg import einsum, epsilon
 
 # Up to this many columns, differences are as fast as the product.
 _FEW_COLUMNS = 4
+# Settling doubts waits for the host, so there differences serve until the product is much cheaper.
+_FEW_COLUMNS_ON_AN_ACCELERATOR = 128
 # A row whose nearest point is in doubt is settled by differences, with one such part of its block.
 _PARTS_OF_A_BLOCK = 64
 _IN_DOUBT = -1
@@ -84,23 +87,22 @@ def nearest(points: Array, active: Array, x: Array, origin: Array) -> Array:
     barred = jnp.where(active, 0, jnp.inf).astype(x.dtype)[:, None]
     if x.shape[1] <= _FEW_COLUMNS:
         return first_least(squared_distances(points, x) + barred)
+    if not on_cpu() and x.shape[1] <= _FEW_COLUMNS_ON_AN_ACCELERATOR:
+        return lax.argmin(squared_distances(points, x) + barred, 0, "int32")
 
     part = math.ceil(len(x) / _PARTS_OF_A_BLOCK)
 
-    def any_in_doubt(state: tuple[Array, Array]) -> Array:
-        labels, first_in_doubt = state
-        return labels[first_in_doubt] <= _IN_DOUBT
+    def any_in_doubt(labels: Array) -> Array:
+        return labels.min() <= _IN_DOUBT
 
-    def settle_part(state: tuple[Array, Array]) -> tuple[Array, Array]:
-        labels, first_in_doubt = state
+    def settle_part(labels: Array) -> Array:
+        first_in_doubt = labels.argmin()
         rows = lax.dynamic_slice_in_dim(x, first_in_doubt, part)
         exact = lax.argmin(squared_distances(points, rows) + barred, 0, "int32")
-        labels = lax.dynamic_update_slice_in_dim(labels, exact, first_in_doubt, 0)
-        return labels, labels.argmin()
+        return lax.dynamic_update_slice_in_dim(labels, exact, first_in_doubt, 0)
 
     labels = _clearly_nearest(points - origin, barred, x - origin)
-    labels, _ = lax.while_loop(any_in_doubt, settle_part, (labels, labels.argmin()))
-    return labels
+    return lax.while_loop(any_in_doubt, settle_part, labels)
 
 
 def _clearly_nearest(points: Array, barred: Array, x: Array) -> Array:

@@ -7,6 +7,8 @@ from jax import Array
 _SPARE_BITS = 3
 # A higher power of two would come near the largest float32.
 _HIGHEST_EXPONENT = 120
+# What rounding leaves of a number is kept in these parts, of which 2**18 can be added.
+_FINE_UNIT = 2.0**13
 
 
 def unit(total: Array) -> Array:
@@ -19,6 +21,23 @@ def unit(total: Array) -> Array:
 def whole(x: Array) -> Array:
     """The nearest integers, as wide as the floats."""
     return jnp.round(x).astype(f"int{_bits(x)}")
+
+
+def in_limbs(x: Array) -> Array:
+    """Floats as two integers each, on a new first axis, for sums that stay under 32."""
+    scaled = x * _limb_unit(x)
+    coarse = jnp.round(scaled)
+    return whole(jnp.stack([coarse, (scaled - coarse) * _FINE_UNIT]))
+
+
+def of_limbs(limbs: Array) -> Array:
+    """The floats that sums of ``in_limbs`` stand for."""
+    coarse, fine = limbs.astype(f"float{_bits(limbs)}")
+    return (coarse + fine / _FINE_UNIT) / _limb_unit(limbs)
+
+
+def _limb_unit(x: Array) -> float:
+    return 2.0 ** (_bits(x) - 6)
 
 
 def _bits(x: Array) -> int:

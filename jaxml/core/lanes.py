@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap, sequential_vmap
+from jax.typing import ArrayLike
 
 from jaxml.core.semantics import standard_promotion
 from jaxml.core.types import PyTree
@@ -190,6 +191,8 @@ def vmap_from_compact(function: Callable[..., T], *lanes: PyTree) -> T:
     return jax.vmap(one_lane, axes, axis_size=size)(*operands)
 
 
-def select(condition: Array, chosen: T, otherwise: T) -> T:
+def select(condition: ArrayLike, chosen: T, otherwise: T) -> T:
     """``jnp.where`` over two pytrees."""
+    if condition is True:
+        return chosen
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), chosen, otherwise)

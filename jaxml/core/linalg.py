@@ -23,6 +23,11 @@ einsum = functools.partial(jnp.einsum, precision=lax.Precision.HIGHEST)
 # One eigendecomposition costs about as much as this many Cholesky inverses.
 _LANES_WORTH_A_PENCIL = 8
 _MOST_SUBSTITUTED = 256
+_MOST_IN_PANELS = 64
+_MOST_UNTHREADED_ENTRIES = 1023
+# From this size on, a CPU gains by skipping the upper tiles of a symmetric product.
+_LEAST_TILED = 256
+_TILES = 4
 
 
 def matmul(a: ArrayLike | Sparse, b: ArrayLike | Sparse) -> Array:
@@ -37,6 +42,20 @@ def row_products(vectors: Array, X: Array | Sparse) -> Array:
     if isinstance(X, Sparse):
         return (X @ vectors.T).T
     return einsum("kd,nd->kn", vectors, X)
+
+
+def symmetric_product(a: Array, b: Array) -> Array:
+    """``a.T @ b``, which is known to be symmetric, as when ``a`` is ``b`` with weighted rows."""
+    if a.shape[1] < _LEAST_TILED or not on_cpu():
+        return einsum("ni,nj->ij", a, b)
+    lefts = jnp.array_split(a, _TILES, axis=1)
+    rights = jnp.array_split(b, _TILES, axis=1)
+
+    @functools.cache
+    def tile(i: int, j: int) -> Array:
+        return einsum("ni,nj->ij", lefts[i], rights[j]) if j <= i else tile(j, i).T
+
+    return jnp.block([[tile(i, j) for j in range(_TILES)] for i in range(_TILES)])
 
 
 def epsilon(x: Array) -> float:
@@ -77,7 +96,15 @@ def whitener(matrix: Array) -> Array:
     if len(matrix) > _MOST_SUBSTITUTED or not on_cpu():
         return solve_triangular(lower, identity, lower=True, trans="T")
 
-    # LAPACK's solve leaves its threads spinning for 0.1 s, which halves the speed of what follows.
+    # A larger solve leaves LAPACK's threads spinning for 0.1 s, which slows what follows.
+    if len(matrix) <= _MOST_IN_PANELS:
+        width = min(_MOST_UNTHREADED_ENTRIES // len(matrix), len(matrix))
+        columns = jnp.pad(identity, ((0, -len(matrix) % width), (0, 0)))
+        panels = columns.reshape(-1, width, len(matrix)).mT
+        repeated = jnp.broadcast_to(lower, (len(panels), *lower.shape))
+        solved = solve_triangular(repeated, panels, lower=True)
+        return solved.mT.reshape(columns.shape)[: len(matrix)]
+
     def substitute(row: Array, inverse: Array) -> Array:
         # Unlike indexing, these compile no test of the index.
         entries = lax.dynamic_index_in_dim(lower, row, keepdims=False, allow_negative_indices=False)

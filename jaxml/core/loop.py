@@ -1,4 +1,4 @@
-"""The one loop that every compiled fit with a stopping test runs in."""
+"""The loops that compiled fits run in: to a stopping test, or for a traced number of steps."""
 
 from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar
@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
+from jaxml.core.devices import on_cpu
 from jaxml.core.fit import Status
 from jaxml.core.lanes import any_lane, select
 from jaxml.core.types import PyTree
@@ -15,6 +16,8 @@ from jaxml.core.types import PyTree
 S = TypeVar("S")
 
 RUNNING = -1
+_SHORTEST_STRETCH = 8192
+_MOST_STRETCHES = 64
 
 
 class Progress(NamedTuple):
@@ -38,6 +41,30 @@ class Outcome(NamedTuple, Generic[S]):
     n_iter: Array
     status: Array
     history: PyTree = None
+
+
+def repeat(step: Callable[[Array, ArrayLike, S], S], state: S, count: Array, most: int) -> S:
+    """Call ``step(i, is_real, state)`` for each ``i`` below ``count``, which is at most ``most``.
+
+    An accelerator waits for the host at each test of a traced bound. So it runs stretches of a
+    fixed length, and a step past the count, which is not real, must leave the state as it is.
+    """
+    if on_cpu():
+        return lax.fori_loop(jnp.zeros_like(count), count, lambda i, x: step(i, True, x), state)
+    length = min(most, max(_SHORTEST_STRETCH, most // _MOST_STRETCHES))
+
+    def one_stretch(stretch: ArrayLike, state: S) -> S:
+        def one_step(state: S, i: Array) -> tuple[S, None]:
+            return step(jnp.minimum(i, most - 1), i < count, state), None
+
+        state, _ = lax.scan(
+            one_step, state, stretch * length + jnp.arange(length, dtype=count.dtype)
+        )
+        return state
+
+    if length == most:
+        return one_stretch(0, state)
+    return lax.fori_loop(jnp.zeros_like(count), (count + length - 1) // length, one_stretch, state)
 
 
 def status_after(progress: Progress, i: Array, max_iter: ArrayLike) -> Array:

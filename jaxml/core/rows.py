@@ -21,6 +21,7 @@ from jaxml.core.sparse.table import AnyTable, SparseTable, map_entries
 T = TypeVar("T")
 
 _MOST_SCANNED_ROWS = 4096
+_MOST_ACCUMULATED_ROWS = 2**18
 _SWAMPING_OFFSET = 30
 
 
@@ -84,9 +85,7 @@ class Rows(NamedTuple):
         """
         weights, values = lax.stop_gradient((self.weights, values))
         fractions = (jnp.arange(9, dtype=weights.dtype) + 0.5) / 9
-        is_small = len(weights) <= _MOST_SCANNED_ROWS and shard_count(weights) == 1
-        pick = _pick_by_scanning if is_small else pick_rows
-        picked = pick(weights, fractions)
+        picked = _quickest_picker(weights)(weights, fractions)
         if not isinstance(values, SparseTable):
             return middle(clean(values[picked]))
         few = jax.nn.one_hot(picked, len(values), dtype=values.dtype) @ clean(values)
@@ -153,11 +152,33 @@ def pick_rows(weights: Array, fractions: Array, last: Array | int = -1) -> Array
     return jnp.where(weights[picked] > 0, picked, weights.argmax())
 
 
+def _quickest_picker(weights: Array) -> Callable[[Array, Array], Array]:
+    if shard_count(weights) > 1:
+        return pick_rows
+    if len(weights) <= _MOST_SCANNED_ROWS:
+        return _pick_by_scanning
+    return _pick_in_two_steps if len(weights) > _MOST_ACCUMULATED_ROWS else pick_rows
+
+
+def _in_square(weights: Array) -> Array:
+    side = math.isqrt(len(weights) - 1) + 1
+    return jnp.pad(weights, (0, side**2 - len(weights))).reshape(side, side)
+
+
+def _pick_in_two_steps(weights: Array, fractions: Array) -> Array:
+    """``pick_rows`` for a long table: first a stretch of rows by its total, then a row of that."""
+    square = _in_square(weights)
+    totals = square.sum(axis=1)
+    lines = pick_rows(totals, fractions)
+    ends = jnp.cumsum(totals)
+    within = 1 - (ends[lines] - fractions * ends[-1]) / or_one(totals[lines])
+    return lines * len(square) + jax.vmap(pick_rows)(square[lines], jnp.clip(within, 0, 1))
+
+
 def _pick_by_scanning(weights: Array, fractions: Array) -> Array:
     """``pick_rows`` for a small table, in a third of the kernels that cumsum and a search take."""
-    side = math.isqrt(len(weights) - 1) + 1
-    square = jnp.pad(weights, (0, side**2 - len(weights))).reshape(side, side)
-    up_to = np.triu(np.ones((side, side), weights.dtype))
+    square = _in_square(weights)
+    up_to = np.triu(np.ones(square.shape, weights.dtype))
     within_lines = matmul(square, up_to)
     before_lines = matmul(within_lines[:, -1], np.triu(up_to, 1))
     cumulative = (before_lines[:, None] + within_lines).ravel()

@@ -20,6 +20,7 @@ from jaxml.core.checks import all_finite, clean
 from jaxml.core.inputs import Data
 from jaxml.core.lanes import lane_by_lane
 from jaxml.core.linalg import einsum, epsilon, matmul, whitener
+from jaxml.core.padding import bucket
 from jaxml.core.rows import Rows
 
 A = TypeVar("A", Array, np.ndarray)
@@ -141,13 +142,17 @@ def _over_blocks(
     """Add up ``function`` of each block of the shifted, weighted rows."""
 
     def of_block(w: Array, x: Array, y: Array | None) -> Array:
-        block = x if y is None else jnp.concatenate([x, y], axis=1)
-        block = clean(block) - shift
-        if centre:
-            block = jnp.pad(block, ((0, 0), (1, 0)), constant_values=1)
-        return function(block * jnp.sqrt(w)[:, None])
+        return function(_shifted_block(w, x, y, shift, centre))
 
     return row_sum(of_block, rows.weights, rows.X, rows.y, block=size, add=add)
+
+
+def _shifted_block(w: Array, x: Array, y: Array | None, shift: Array, centre: bool) -> Array:
+    block = x if y is None else jnp.concatenate([x, y], axis=1)
+    block = clean(block) - shift
+    if centre:
+        block = jnp.pad(block, ((0, 0), (1, 0)), constant_values=1)
+    return block * jnp.sqrt(w)[:, None]
 
 
 class Summary(NamedTuple):
@@ -160,8 +165,7 @@ class Summary(NamedTuple):
     @classmethod
     def empty(cls, columns: int, targets: int, centre: bool) -> "Summary":
         """Of no rows."""
-        width = _width(columns, centre)
-        R = np.zeros((width + min(targets, 1), width + targets))
+        R = np.zeros((0, _width(columns, centre) + targets))
         return cls(R, np.zeros(columns + targets), 0.0)
 
     def joined(self, part: tuple[Array, Array, Array], targets: int) -> "Summary":
@@ -173,15 +177,24 @@ class Summary(NamedTuple):
         origin = self.shift if self.weight else shift
         is_centred = R.shape[1] > len(shift)
         if is_centred:
-            # Only the row of the column of ones changes with the shift.
-            R[0, 1:] += R[0, 0] * (shift - origin)
+            R[:, 1:] += R[:, :1] * (shift - origin)
         stacked = np.concatenate([self.R, R * np.sqrt(weight)])
-        merged = factor_beside(stacked, targets)
+        stacked = stacked[stacked.any(axis=1)]
+        merged: np.ndarray
+        if len(stacked) < stacked.shape[1] - targets:
+            merged = np.asarray(np.linalg.qr(stacked, mode="r"))  # No taller than the rows read.
+        else:
+            merged = factor_beside(stacked, targets)
         return Summary(merged, origin, self.weight + float(weight))
 
-    def centred(self) -> tuple[np.ndarray, np.ndarray]:
-        """The factor of the mean products about the mean, and the mean; about 0 if uncentred."""
-        R = self.R / np.sqrt(self.weight)
+    def centred(self, rows: int, targets: int = 0) -> tuple[np.ndarray, np.ndarray]:
+        """The factor of the mean products about the mean, and the mean; about 0 if uncentred.
+
+        Rows of zeros give it one shape for all like counts of ``rows`` read.
+        """
+        whole_height = self.R.shape[1] - targets + min(targets, 1)
+        height = min(bucket(rows) + 1, whole_height)
+        R = np.pad(self.R / np.sqrt(self.weight), ((0, max(height - len(self.R), 0)), (0, 0)))
         if R.shape[1] == len(self.shift):
             return R, self.shift
         return R[1:, 1:], self.shift + R[0, 1:] / R[0, 0]
@@ -193,5 +206,10 @@ def summarise(data: Data, centre: bool) -> tuple[Array, Array, Array]:
     if data.y is not None:
         data = data._replace(y=data.y.reshape(len(data.y), -1))
     rows = Rows.of(data)
-    R, shift = quick_triangle(rows, centre)
+    if len(rows.X) > rows.X.shape[1]:
+        R, shift = quick_triangle(rows, centre)
+    else:
+        # So few rows are a smaller factor than their triangle would be.
+        shift = _shift(rows, centre)
+        R = _shifted_block(rows.weights / rows.total, rows.X, rows.y, shift, centre)
     return R, shift, rows.total * rows.unit

@@ -7,10 +7,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxml.core import checks, padding
-from jaxml.core.blocks import block_rows, group_sum, row_map, row_sum
+from jaxml.core.blocks import block_rows, row_map, row_sum
 from jaxml.core.checks import Check
 from jaxml.core.distances import safe_sqrt, squared_distances
 from jaxml.core.fixed_point import unit, whole
+from jaxml.core.groups import group_sum
 from jaxml.core.inputs import as_training_data
 from jaxml.core.kernels import Kernel
 from jaxml.core.linalg import or_one

@@ -5,7 +5,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxml.core import checks
-from jaxml.core.blocks import block_rows, group_sum, row_sum
+from jaxml.core.blocks import block_rows, row_sum
+from jaxml.core.groups import group_sum
 from jaxml.core.linalg import or_one
 
 

@@ -16,7 +16,6 @@ import numpy as np
 from jax import Array
 
 from jaxml.core import checks, door, programs
-from jaxml.core.blocks import group_sum
 from jaxml.core.categories import (
     category_codes,
     category_columns,
@@ -26,6 +25,7 @@ from jaxml.core.categories import (
 from jaxml.core.cells import Layout
 from jaxml.core.containers import STATIC, container
 from jaxml.core.fit import Fit
+from jaxml.core.groups import MOST_ONE_HOT_ENTRIES, group_sum, take_rows
 from jaxml.core.implicit import zero_if_bad
 from jaxml.core.inputs import Data, as_numbers, as_option, cast
 from jaxml.core.linalg import or_one
@@ -66,7 +66,7 @@ class Params(NaiveBayes):
         # A missing cell reads an extra row of zeros.
         table = jnp.pad(self.log_likelihood, [(0, 1), (0, 0)])
         places = _table_rows(x, self.n_categories)
-        return Scores(table.T[:, places.T].sum(axis=1))
+        return Scores(take_rows(table, places.T).sum(axis=0).T)
 
     def _pull_back(self, x: Array, slopes: Array) -> dict[str, Array]:
         return {"log_likelihood": _sum_by_category(x, slopes, self.n_categories)}
@@ -101,10 +101,11 @@ class Recipe(counting.Recipe):
 
     def estimate(self, log_prior: Array, statistics: Statistics) -> Params:
         columns = category_columns(self.n_categories)
-        m = jnp.broadcast_to(zero_if_bad(self.m), len(self.n_categories))[columns, None]
+        m_by_column = jnp.broadcast_to(zero_if_bad(self.m), len(self.n_categories))
+        m = take_rows(m_by_column, columns)[:, None]
         p = zero_if_bad(self.p)[:, None]
         smoothed = statistics.sums + m * p
-        totals = self._sum_by_column(smoothed)[columns]
+        totals = take_rows(self._sum_by_column(smoothed), columns)
         # With neither real nor imagined rows, the estimate is its limit as m falls to 0.
         shares = jnp.where(totals > 0, smoothed / or_one(totals), p)
         return Params(log_prior, safe_log(shares), self.n_categories)
@@ -153,8 +154,13 @@ def _sum_by_category(x: Array, amounts: Array, counts: Counts) -> Array:
     """Each class's ``amounts``, summed over the rows that have each category."""
     missing = max(counts)
     codes = jnp.where(is_category(x, counts), x, missing).astype(jnp.int32)
-    sums = jax.vmap(lambda column: group_sum(amounts.T, column, missing + 1), in_axes=1)(codes)
-    return sums[category_columns(counts), category_codes(counts)]
+
+    def of_column(column: Array) -> Array:
+        return group_sum(amounts.T, column, missing + 1)
+
+    columns_at_once = max(MOST_ONE_HOT_ENTRIES // (len(x) * (missing + 1)), 1)
+    sums = jax.lax.map(of_column, codes.T, batch_size=min(columns_at_once, len(counts)))
+    return sums.at[category_columns(counts), category_codes(counts)].get(unique_indices=True)
 
 
 def _joined_shares(p: PyTree, counts: Counts, dtype: np.dtype) -> Array:

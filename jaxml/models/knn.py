@@ -25,6 +25,7 @@ from jaxml.core.cells import Layout, Numbers
 from jaxml.core.containers import STATIC, container
 from jaxml.core.distances import safe_sqrt, unit_rows
 from jaxml.core.fit import Fit, nan_where
+from jaxml.core.groups import take_rows
 from jaxml.core.inputs import Data, as_choice, cast
 from jaxml.core.linalg import or_one
 from jaxml.core.neighbours import Distance, nearest_rows, places_held
@@ -196,7 +197,9 @@ def _neighbours(params: Params, queries: Array, k: int) -> tuple[Array, Array]:
 
     def measure(block: tuple[Array, Array]) -> Array:
         queries, indices = block
-        return metric.finish(to_neighbours(metric.prepare(queries), metric.prepare(rows[indices])))
+        return metric.finish(
+            to_neighbours(metric.prepare(queries), metric.prepare(take_rows(rows, indices)))
+        )
 
     distances = query_map(measure, (queries, indices), k * rows.shape[1])
     return jnp.where(indices < 0, jnp.inf, distances), indices
@@ -216,13 +219,13 @@ def _search(params: Params, queries: Array) -> tuple[Array, Array]:
 def _vote(params: Params, distances: Array, indices: Array, k: int | Array) -> Array:
     """The neighbours' mean target, or each class's share; NaN if there are none."""
     missing = indices < 0
-    votes = places_held(jnp.where(missing, 0, params.weights[indices]), k)
+    votes = places_held(jnp.where(missing, 0, take_rows(params.weights, indices)), k)
     if params.vote == "distance":
         # Relative to the nearest, 1 / distance cannot overflow, and is 0 behind a row at 0.
         nearest = lax.stop_gradient(distances[:, :1])
         closeness = jnp.where(distances > 0, nearest / or_one(distances), 1)
         votes *= jnp.where(missing, 0, closeness)
-    targets = checks.clean(params.y)[indices]
+    targets = take_rows(checks.clean(params.y), indices)
     if params.n_classes is not None:
         classes = jnp.arange(params.n_classes, dtype=targets.dtype)
         targets = (targets[..., None] == classes).astype(votes.dtype)

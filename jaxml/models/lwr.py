@@ -16,6 +16,7 @@ collinear rows, and far from the data it levels off at the nearest rows' value.
 """
 
 import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -27,6 +28,7 @@ from jaxml.core import checks, door
 from jaxml.core.blocks import row_sum
 from jaxml.core.containers import STATIC, container
 from jaxml.core.fit import Fit, nan_where
+from jaxml.core.groups import take_rows
 from jaxml.core.inputs import Data
 from jaxml.core.linalg import einsum, epsilon, matmul, or_one
 from jaxml.core.neighbours import Distance, nearest_rows, places_held
@@ -106,7 +108,13 @@ def _predict(params: Params, X: Array) -> Array:
     spread = or_one(frozen.pooled().spread())
 
     def predict_block(block: tuple[Array, Array]) -> Array:
-        return jax.vmap(lambda query, near: _predict_one(params, rows, spread, query, near))(*block)
+        queries, indices = block
+        # Picked outside the vmap, the rows have one derivative for all queries.
+        near = jax.tree.map(
+            lambda by_row: take_rows(by_row, indices), Data(rows.X, rows.y, params.weights)
+        )
+        near = near._replace(weights=jnp.where(indices < 0, 0, near.weights))
+        return jax.vmap(functools.partial(_predict_one, params, rows, spread))(queries, near)
 
     terms = _term_count(columns, params.degree)
     rows_at_once = params.k or min(n, _BLOCK)
@@ -116,11 +124,11 @@ def _predict(params: Params, X: Array) -> Array:
     return nan_where(~answerable[:, None], values).reshape(len(X), *params.y.shape[1:])
 
 
-def _predict_one(params: Params, rows: Rows, spread: Array, query: Array, near: Array) -> Array:
-    """``near`` holds the indices of its neighbours, and ``spread`` the unit of each column."""
+def _predict_one(params: Params, rows: Rows, spread: Array, query: Array, near: Data) -> Array:
+    """``near`` holds its neighbours, nearest first, and ``spread`` the unit of each column."""
     # About the nearest row, a constant column is exactly 0, and the kernel cannot underflow.
-    anchor = lax.stop_gradient(rows.X[near[0]])
-    anchor_y = lax.stop_gradient(rows.y[near[0]])
+    anchor = lax.stop_gradient(near.X[0])
+    anchor_y = lax.stop_gradient(near.y[0])
 
     def moments(w: Array, x: Array, y: Array) -> Array:
         offsets = (x - anchor).T
@@ -132,8 +140,8 @@ def _predict_one(params: Params, rows: Rows, spread: Array, query: Array, near: 
     if params.k is None:
         sums = row_sum(moments, rows.weights, rows.X, rows.y, block=_BLOCK)
     else:
-        held = places_held(jnp.where(near < 0, 0, params.weights[near]), params.k)
-        sums = moments(held / rows.unit, rows.X[near], rows.y[near])
+        held = places_held(near.weights, params.k)
+        sums = moments(held / rows.unit, near.X, near.y)
     total_weight = sums[0, 0]
     query_terms = _terms(((query - anchor) / spread)[:, None], params.degree)[:, 0]
     return anchor_y + _least_squares_at(query_terms, sums / total_weight, len(query))
@@ -163,7 +171,7 @@ def _terms(u: Array, degree: int) -> Array:
         parts.append(u)
     if degree == 2:
         left, right = np.triu_indices(len(u))
-        parts.append(u[left] * u[right])
+        parts.append(take_rows(u, left) * take_rows(u, right))
     # A row of no weight may lie anywhere, and must not overflow.
     limit = checks.largest_value(u.dtype)
     return jnp.clip(jnp.concatenate(parts), -limit, limit)

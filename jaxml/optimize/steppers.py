@@ -6,11 +6,14 @@ from typing import NamedTuple, TypeAlias
 import jax
 import jax.numpy as jnp
 import optax
-from jax import Array, lax
+from jax import Array
 from jax.flatten_util import ravel_pytree
+from jax.typing import ArrayLike
 
 from jaxml.core.fit import nan_where
+from jaxml.core.lanes import select
 from jaxml.core.linalg import max_norm
+from jaxml.core.loop import repeat
 from jaxml.core.shuffling import shuffled_rows
 from jaxml.core.types import PyTree
 from jaxml.optimize import directions
@@ -168,13 +171,16 @@ def mini_batches(
     def advance(state: _EpochState, epoch: Array) -> tuple[_EpochState, Step]:
         row_numbers = shuffled_batches(batches, epoch)
 
-        def visit(i: Array, carry: tuple[PyTree, PyTree, Array]) -> tuple[PyTree, PyTree, Array]:
+        def visit(
+            i: Array, is_real: ArrayLike, carry: tuple[PyTree, PyTree, Array]
+        ) -> tuple[PyTree, PyTree, Array]:
             x, memory, values = carry
-            x, memory, value = update(x, memory, row_numbers[i])
+            stepped = update(x, memory, row_numbers[i])
+            x, memory, value = select(is_real, stepped, (x, memory, values[i]))
             return x, memory, values.at[i].set(value)
 
         before = (state.point.x, state.memory, jnp.zeros(len(row_numbers), dtype))
-        x, memory, values = lax.fori_loop(0, real_batches, visit, before)
+        x, memory, values = repeat(visit, before, jnp.asarray(real_batches), len(row_numbers))
         point = _without_gradient(x, values.sum())
         return _EpochState(point, memory), Step(point)
 

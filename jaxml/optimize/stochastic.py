@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 import jax
 import jax.numpy as jnp
 import optax
-from jax import Array, lax
+from jax import Array
 from jax.typing import ArrayLike, DTypeLike
 
 from jaxml.core import checks, programs
@@ -16,6 +16,7 @@ from jaxml.core.fit import Status, failed, nan_where, status_of, worse_if
 from jaxml.core.inputs import Data, as_choice, as_count, as_option
 from jaxml.core.lanes import select
 from jaxml.core.linalg import or_one
+from jaxml.core.loop import repeat
 from jaxml.core.types import MethodLike, PyTree, ScalarLike
 
 # From parameters and weighted rows to the objective.
@@ -221,7 +222,7 @@ def epoch(
         history, first_window: Each window's mean cost is written here, counting from this one.
     """
 
-    def one_batch(i: Array, carry: tuple[State, Array]) -> tuple[State, Array]:
+    def one_batch(i: Array, has_rows: ArrayLike, carry: tuple[State, Array]) -> tuple[State, Array]:
         state, history = carry
         is_real = batches[i] >= 0
         batch = jax.tree.map(lambda x: x[jnp.maximum(batches[i], 0)], data)
@@ -235,7 +236,8 @@ def epoch(
         gradient = jax.tree.map(lambda leaf: importance.astype(leaf.dtype) * leaf, gradient)
         new = step(state, cost, gradient, weight, window)
         mean = jnp.where(new.tally["weight"] > 0, new.tally["mean"], jnp.nan)
-        return new, history.at[state.step // window - first_window].set(mean)
+        place = jnp.where(has_rows, state.step // window - first_window, len(history))
+        return select(has_rows, new, state), history.at[place].set(mean, mode="drop")
 
     real_batches = jnp.count_nonzero(batches[:, 0] >= 0)
-    return lax.fori_loop(0, real_batches, one_batch, (state, history))
+    return repeat(one_batch, (state, history), real_batches, len(batches))

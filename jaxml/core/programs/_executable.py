@@ -4,7 +4,9 @@ import concurrent.futures
 import contextvars
 import copyreg
 import functools
+import math
 import pickle
+import re
 import sys
 import threading
 from collections.abc import Sequence
@@ -37,7 +39,7 @@ class Executable(NamedTuple):
     """A compiled function of a list of arrays.
 
     Attributes:
-        working_bytes: Its temporary and output memory, by XLA's count.
+        working_bytes: Its temporary and output memory, by XLA's count if it has one.
         can_be_saved: False if it came from JAX's own cache, after which XLA writes it out without
             its kernels.
     """
@@ -107,6 +109,16 @@ def _compile(lowered: jax.stages.Lowered, options: CompilerOptions, x64: bool) -
     finally:
         jax.monitoring.unregister_event_listener(listen)
     kernels = (compiled.as_text() or "").count(" fusion(") + _OVERHEAD_KERNELS
-    memory = compiled.memory_analysis()
-    working_bytes = memory.temp_size_in_bytes + memory.output_size_in_bytes if memory else 0
-    return Executable(compiled, kernels, working_bytes, can_be_saved=not cache_hits)
+    return Executable(compiled, kernels, _working_bytes(lowered, compiled), not cache_hits)
+
+
+def _working_bytes(lowered: jax.stages.Lowered, compiled: jax.stages.Compiled) -> int:
+    if memory := compiled.memory_analysis():
+        return memory.temp_size_in_bytes + memory.output_size_in_bytes
+    # A backend need not count. One array of each type in the program then stands for its memory.
+    array_types = set(re.findall(r"tensor<([\dx]+)x[a-z]+(\d+)>", lowered.as_text()))
+    total = 0
+    for shape, bits in array_types:
+        entries = math.prod(int(length) for length in shape.split("x"))
+        total += entries * math.ceil(int(bits) / 8)
+    return total

@@ -17,6 +17,8 @@ from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from jaxml.core.runs import run_sums
+
 # The place of a slot that holds no entry. Its value is always 0.
 VACANT = np.iinfo(np.int32).max
 # A CPU adds a long line's pieces in runs of this many, which keeps a float32 sum accurate.
@@ -80,7 +82,7 @@ def _split(operands: Sequence[Array]) -> tuple[Pieces, Pieces, Array]:
 def _multiply(*operands: Array, count: int, on_cpu: bool) -> Array:
     pieces, _, matrix = _split(operands)
     if not on_cpu:
-        return _gather_and_add(pieces, lax.optimization_barrier(matrix), count, _add_by_doubling)
+        return _gather_and_add(pieces, lax.optimization_barrier(matrix), count, run_sums)
     # A CPU's compiler would fuse whatever makes the matrix into each gather, and so repeat it for
     # every entry. It fuses across a barrier, but not into a branch.
     lanes = matrix.shape[1]
@@ -115,21 +117,6 @@ def _add_by_scatter(by_piece: Array, lines: Array, count: int, longest: int) -> 
     line_of_run = jnp.zeros(most_runs, lines.dtype).at[runs].set(lines)
     by_run = jax.ops.segment_sum(by_piece, runs, most_runs)
     return jax.ops.segment_sum(by_run, line_of_run, count)
-
-
-def _add_by_doubling(by_piece: Array, lines: Array, count: int, longest: int) -> Array:
-    """On an accelerator, a float scatter does not repeat bit for bit."""
-    order = jnp.arange(len(lines), dtype=lines.dtype)
-
-    # After each step, a piece holds the sum of twice as many of those that follow it in its line.
-    def double(step: Array, sums: Array) -> Array:
-        later = order + (1 << step).astype(order.dtype)
-        in_line = (later < len(lines)) & (_take(lines, later) == lines)
-        return sums + jnp.where(in_line[:, None], _take(sums, later), 0)
-
-    sums = lax.fori_loop(0, math.ceil(math.log2(min(longest, len(lines)))), double, by_piece)
-    firsts = jnp.full(count, len(lines), order.dtype).at[lines].min(order)
-    return jnp.take(sums, firsts, axis=0, mode="fill", fill_value=0)
 
 
 def _result_type(*operands: ShapedArray, count: int) -> ShapedArray:

@@ -26,6 +26,7 @@ from jaxml.core import checks, door, padding, programs
 from jaxml.core.cells import Layout
 from jaxml.core.containers import STATIC, Learned, container, names_of, with_names
 from jaxml.core.fit import Fit, nan_where, params_of, stored
+from jaxml.core.groups import take_rows
 from jaxml.core.inputs import Data, as_count, cast, is_float, refuse_stacked
 from jaxml.core.neighbours import Distance, nearest_rows
 from jaxml.core.options import Count, Option, Static
@@ -174,7 +175,7 @@ def _retrieve(params: Params, queries: PyTree, k: int) -> tuple[Array, Array]:
 
 
 def _rows_at(tree: PyTree, indices: Array) -> PyTree:
-    return jax.tree.map(lambda leaf: leaf[indices], tree)
+    return jax.tree.map(lambda leaf: take_rows(leaf, indices), tree)
 
 
 def _predict(params: Params, queries: PyTree) -> tuple[PyTree, Array]:

@@ -32,7 +32,7 @@ from jaxml.core.containers import ColumnTable, Learned, container
 from jaxml.core.fit import Fit, Status, failed, nan_where, worse_if
 from jaxml.core.implicit import differentiable
 from jaxml.core.inputs import Data, refuse_stacked
-from jaxml.core.linalg import einsum, matmul, or_one, points_down
+from jaxml.core.linalg import diagonal_of, einsum, matmul, or_one, points_down
 from jaxml.core.options import Count, Key, Number
 from jaxml.core.padding import same_route_up_to, tightest
 from jaxml.core.rows import Rows, weigh
@@ -167,7 +167,7 @@ def _loss(params: Params, data: Data) -> Array:
         return weigh(w, terms.sum(axis=0)).sum()
 
     _, triangle = _factored(params.unmixing)
-    log_volume = jnp.log(jnp.abs(jnp.diagonal(triangle))).sum()
+    log_volume = jnp.log(jnp.abs(diagonal_of(triangle))).sum()
     fitted = Rows.of(data)._replace(shift=params.mean).mean(of_block)
     return fitted + _log_areas(params.peakedness).sum() - log_volume
 

@@ -6,9 +6,10 @@ from typing import NamedTuple, TypeVar
 import jax.numpy as jnp
 from jax import Array
 
-from jaxml.core.blocks import block_rows, group_sum, row_scan
+from jaxml.core.blocks import block_rows, row_scan
 from jaxml.core.checks import clean
 from jaxml.core.distances import nearest, unit_rows
+from jaxml.core.groups import group_sum, take_rows
 from jaxml.core.linalg import or_one
 from jaxml.core.rows import Rows, weigh
 
@@ -65,7 +66,7 @@ def assign(rows: Rows, centroids: Array, active: Array, cosine: bool) -> Assignm
 
     def of_block(w: Array, x: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
         labels = nearest(centroids, active, x, origin)
-        offsets = x - centroids.at[labels].get(mode="promise_in_bounds")
+        offsets = x - take_rows(centroids, labels)
         distances = jnp.sum(offsets * offsets, axis=1)
         errors = weigh(w, distances)
         # Side by side, the three sums take one scatter.

@@ -138,8 +138,11 @@ def _with_repair(
 ) -> tuple[Array, Array]:
     """The means, with the first empty cluster's moved to the farthest row; and whether one was."""
     distances = jnp.where(rows.weights > 0, found.distances, 0)
-    farthest = in_space(one_row(rows.X, distances.argmax()), cosine)
-    has_spare_row = distances.max() > coincidence(epsilon(means), cosine)
+    # On a CPU, two plain reductions take a fraction of the time of an argmax.
+    largest = distances.max()
+    place = jnp.where(distances >= largest, jnp.arange(len(distances)), len(distances) - 1).min()
+    farthest = in_space(one_row(rows.X, place), cosine)
+    has_spare_row = largest > coincidence(epsilon(means), cosine)
     first_empty = empty.argmax()
     repaired = empty[first_empty] & has_spare_row
     is_replaced = repaired & (jnp.arange(len(means)) == first_empty)

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxml.core.blocks import group_sum
 from jaxml.core.distances import rough_squared_distances
+from jaxml.core.groups import group_sum
 from jaxml.core.linalg import or_one
 from jaxml.core.rows import Rows
 from jaxml.models.kmeans._clusters import Assignment, centres, projected, scan_rows

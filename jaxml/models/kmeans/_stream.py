@@ -6,11 +6,14 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
+from jax.typing import ArrayLike
 
 from jaxml.core import checks, programs
 from jaxml.core.fit import Fit, Status, as_start_for, warn_of
 from jaxml.core.inputs import Data, as_choice, as_count, as_key, as_option
+from jaxml.core.lanes import select
+from jaxml.core.loop import repeat
 from jaxml.core.rows import Rows
 from jaxml.core.types import PyTree, ScalarLike, TableLike, VectorLike
 from jaxml.models import kmeans
@@ -235,13 +238,14 @@ def _sums(centroids: Array, data: Data, cosine: bool) -> _Sums:
 def _mini_batches(centroids: Array, held: Array, data: Data, batches: Array, cosine: bool) -> _Sums:
     """Sculley's steps (2010), whose rate for a centroid is one over the weight that it has held."""
 
-    def one_batch(i: Array, total: _Sums) -> _Sums:
+    def one_batch(i: Array, is_real: ArrayLike, total: _Sums) -> _Sums:
         places = batches[i]
         weights = jnp.where(places >= 0, data.weights[places], 0)
         part = _sums(total.centroids, data._replace(X=data.X[places], weights=weights), cosine)
         mass = total.mass + part.mass
         moved, _ = centres(total.centroids, held + mass, part.pull, cosine)
-        return total._replace(mass=mass, error=total.error + part.error, centroids=moved)
+        added = total._replace(mass=mass, error=total.error + part.error, centroids=moved)
+        return select(is_real, added, total)
 
     zeros = jnp.zeros_like(centroids)
     first = _Sums(
@@ -253,7 +257,7 @@ def _mini_batches(centroids: Array, held: Array, data: Data, batches: Array, cos
         centroids=centroids,
     )
     real_batches = jnp.count_nonzero(batches[:, 0] >= 0)
-    return lax.fori_loop(0, real_batches, one_batch, first)
+    return repeat(one_batch, first, real_batches, len(batches))
 
 
 def _absorb(state: _State, part: _Sums) -> _State:

@@ -28,6 +28,7 @@ from jaxml.core.linalg import (
     or_one,
     penalised_inverse,
     shared_inverse,
+    symmetric_product,
 )
 from jaxml.core.loop import Progress, iterate
 from jaxml.core.rows import Rows, weigh
@@ -123,9 +124,9 @@ def _product_sums(x: Array, y: Array, w: Array) -> Array:
     """A block's part of ``Moments.products``."""
     if y.shape[1] == 1:
         v = jnp.concatenate([x, jnp.ones_like(y), y], axis=1)
-        return einsum("ni,nj->ij", v * w[:, None], v)
+        return symmetric_product(v * w[:, None], v)
     design = _with_ones(x)
-    by_design = einsum("ni,nj->ij", design * w[:, None], design)
+    by_design = symmetric_product(design * w[:, None], design)
     return jnp.concatenate([jnp.pad(by_design, ((0, 0), (0, 1))), _target_sums(x, y, w)])
 
 

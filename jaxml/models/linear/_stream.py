@@ -52,7 +52,7 @@ def fit_stream(
     summary, n_rows = summary_of(source, centre, checkpoint, model="linear", fit_intercept=centre)
 
     # The factor's rows have the same least squares answer as all the rows, once centred.
-    R, mean = summary.centred()
+    R, mean = summary.centred(n_rows, targets=first.y[0].size)
     factor = R.astype(dtype)
     targets = factor[:, d:].reshape(len(R), *target_shape)
     fit = linear.fit(factor[:, :d], targets, lam=penalty / summary.weight, fit_intercept=False)

@@ -13,7 +13,7 @@ from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
 from jaxml.core.checks import clean
-from jaxml.core.linalg import einsum, epsilon, inner, matmul
+from jaxml.core.linalg import einsum, epsilon, inner, matmul, symmetric_product
 from jaxml.core.rows import Rows
 from jaxml.models._affine import zero_unless
 from jaxml.models.linear._gram import RidgeSolution
@@ -69,7 +69,7 @@ def by_row_products(
     column_scale = lax.rsqrt(lam)
     Z = row_scale * (x - mean_x) * column_scale
     targets = (row_scale * (y - mean_y)).T
-    products = einsum("id,jd->ij", Z, Z) + jnp.eye(len(Z), dtype=Z.dtype)
+    products = symmetric_product(Z.T, Z.T) + jnp.eye(len(Z), dtype=Z.dtype)
     lower = lax.linalg.cholesky(products, symmetrize_input=False)
 
     def refine(_: int, dual: _Dual) -> _Dual:

@@ -16,7 +16,7 @@ from jax import Array, lax
 
 from jaxml.core.blocks import block_rows
 from jaxml.core.containers import STATIC, ColumnTable, Learned, container
-from jaxml.core.linalg import einsum, matmul, or_one, whitener
+from jaxml.core.linalg import diagonal_of, einsum, matmul, or_one, whitener
 from jaxml.core.rows import Rows
 
 COVARIANCES = ("full", "diag", "tied", "spherical")
@@ -84,7 +84,7 @@ def pooled(covariance: str, by_component: Array) -> Array:
 
 def diagonals(by_component: Array) -> Array:
     """Shape ``(k, d)``, from an expanded array."""
-    return jnp.diagonal(by_component, axis1=1, axis2=2) if by_component.ndim == 3 else by_component
+    return jax.vmap(diagonal_of)(by_component) if by_component.ndim == 3 else by_component
 
 
 def plus_diagonals(by_component: Array, added: Array) -> Array:

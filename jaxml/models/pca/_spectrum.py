@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxml.core.checks import clean
-from jaxml.core.linalg import einsum, matmul, or_one, points_down
+from jaxml.core.linalg import matmul, or_one, points_down, symmetric_product
 from jaxml.core.rows import Rows
 from jaxml.core.triangle import quick_triangle
 
@@ -31,7 +31,7 @@ def by_products(rows: Rows) -> tuple[Spectrum, Array]:
     if _is_wide(rows):
         table, mean = _centred_table(rows)
         # The rows' products have the covariance's eigenvalues, in a smaller matrix.
-        values, row_mixes = jnp.linalg.eigh(einsum("id,jd->ij", table, table))
+        values, row_mixes = jnp.linalg.eigh(symmetric_product(table.T, table.T))
         vectors = matmul(row_mixes.T, table)
         vectors = vectors / or_one(jnp.linalg.norm(vectors, axis=1, keepdims=True))
         cancelled = jnp.zeros_like(rows.total)
@@ -78,7 +78,7 @@ def _is_wide(rows: Rows) -> bool:
 
 
 def _moments(x: Array, _: Array, w: Array) -> tuple[Array, Array]:
-    return matmul(w, x), einsum("ni,nj->ij", x * w[:, None], x)
+    return matmul(w, x), symmetric_product(x * w[:, None], x)
 
 
 def _centred_table(rows: Rows) -> tuple[Array, Array]:

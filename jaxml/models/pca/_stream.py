@@ -52,7 +52,7 @@ def fit_stream(
     k = components_for(k, n_rows, columns)
     checks.explain(option_checks(share, lost_degrees, summary.weight))
 
-    factor, mean = (cast(part, dtype) for part in summary.centred())
+    factor, mean = (cast(part, dtype) for part in summary.centred(n_rows))
     weight = cast(np.array(summary.weight), dtype)
     fit = programs.run(solve_factor, factor, mean, weight, k, share, whiten, lost_degrees)
     params = with_names(fit.params, source.columns)

@@ -110,7 +110,7 @@ def act_and_learn(
     def one_step(agent: _Agent, draws: _Draws) -> tuple[_Agent, None]:
         return _step(env, has_action, rule, behaviour, agent, draws), None
 
-    def one_block(block: Array, agent: _Agent) -> _Agent:
+    def one_block(agent: _Agent, block: Array) -> tuple[_Agent, None]:
         # Block 0's key went to the first state.
         action_key, env_key = jax.random.split(jax.random.fold_in(key, block + 1))
         draws = _Draws(
@@ -118,13 +118,12 @@ def act_and_learn(
             for_action=jax.random.uniform(action_key, (_STEPS_PER_BLOCK,), jnp.float32),
             for_env=env._draws(env_key, _STEPS_PER_BLOCK),
         )
-        agent, _ = lax.scan(one_step, agent, draws)
-        return agent
+        return lax.scan(one_step, agent, draws)
 
     def one_stretch(agent: _Agent, stretch: Array) -> tuple[_Agent, Array]:
         agent = agent._replace(reward_sum=zero, loss_sum=zero)
-        first_block = stretch * blocks_per_stretch
-        agent = lax.fori_loop(first_block, first_block + blocks_per_stretch, one_block, agent)
+        blocks = stretch * blocks_per_stretch + jnp.arange(blocks_per_stretch, dtype=stretch.dtype)
+        agent, _ = lax.scan(one_block, agent, blocks)
         return agent, agent.reward_sum
 
     zero = jnp.zeros((), dtype)

@@ -3,9 +3,12 @@
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from jaxml.core.fit import Fit, Status, status_of
 from jaxml.core.inputs import Data
+from jaxml.core.lanes import select
+from jaxml.core.loop import repeat
 from jaxml.core.rows import Rows
 from jaxml.models.q_learning._log import Log
 from jaxml.models.q_learning._rule import (
@@ -40,9 +43,10 @@ def replay(
     logged = jnp.zeros_like(legal).at[steps.state, steps.action].max(data.weights > 0)
     legal = legal & (logged | ~only_logged)
 
-    def learn(row: Array, tables: _Tables) -> _Tables:
+    def learn(row: Array, is_real: ArrayLike, tables: _Tables) -> _Tables:
         q, visits = tables
         weight, step = jax.tree.map(lambda column: _entry(column, row), (data.weights, steps))
+        weight = select(is_real, weight, jnp.zeros_like(weight))
         at = (step.state, step.action)
         rate = _repeated(rule.rate(visits[at]), weight)
         target = td_target(rule.gamma, step.reward, state_value(q[step.next_state]), step.done)
@@ -52,7 +56,7 @@ def replay(
         return q.at[at].set(updated), visits.at[at].set(visits[at] + weight)
 
     def one_pass(_: Array, tables: _Tables) -> _Tables:
-        return lax.fori_loop(jnp.zeros_like(n_rows), n_rows, learn, tables)
+        return repeat(learn, tables, n_rows, len(data.X))
 
     passes = jnp.where(valid, max_iter, 0).astype(jnp.int32)
     start = rule.first_table(legal)

@@ -10,6 +10,7 @@ from jax.flatten_util import ravel_pytree
 
 from jaxml.core.blocks import block_rows, row_map, row_sum
 from jaxml.core.containers import Learned, container
+from jaxml.core.groups import take_rows
 from jaxml.core.implicit import root
 from jaxml.core.inputs import Data
 from jaxml.core.linalg import conjugate_gradients, inner, matmul, or_one, points_down
@@ -55,7 +56,7 @@ def profiles_of(params: Params) -> tuple[Array, Array]:
 
 def known(by_id: Array, ids: Array) -> Array:
     """The rows of these ids, with zeros for one that is past the last."""
-    return by_id.at[ids].get(mode="fill", fill_value=0)
+    return jnp.where(ids < len(by_id), take_rows(by_id, ids).T, 0).T
 
 
 def _scores(params: Params, pairs: Array) -> Array:

@@ -52,7 +52,7 @@ class Side(NamedTuple):
     def table(self, values: Array, other: "Side") -> Pieces:
         """A value for each rating, at the place of its line on the ``other`` side."""
         places = other.line_of_rating.at[self.slots].get(mode="fill", fill_value=VACANT)
-        return Pieces(values.at[self.slots].get(mode="fill", fill_value=0), places, self.lines)
+        return Pieces(_take_distinct(values, self.slots), places, self.lines)
 
     def times(self, table: Pieces, matrix: Array) -> Array:
         """One of its tables times a row for each line of the other side. It has no derivative."""
@@ -60,9 +60,14 @@ class Side(NamedTuple):
 
     def of_lines(self, by_id: Array) -> Array:
         """The rows of the ids that occur."""
-        return by_id.at[self.ids].get(mode="fill", fill_value=0)
+        return _take_distinct(by_id, self.ids)
 
     def by_id(self, by_line: Array, count: int) -> Array:
         """With zeros for the ids that do not occur."""
         blank = jnp.zeros((count, *by_line.shape[1:]), by_line.dtype)
-        return blank.at[self.ids].set(by_line, mode="drop")
+        return blank.at[self.ids].set(by_line, mode="drop", unique_indices=True)
+
+
+def _take_distinct(table: Array, places: Array) -> Array:
+    """The rows at these places, of which only vacant ones repeat. Those give zeros."""
+    return table.at[places].get(mode="fill", fill_value=0, unique_indices=True)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxml.core.blocks import row_sum
-from jaxml.core.checks import clean
+from jaxml.core.checks import clean, opaque
 from jaxml.core.devices import on_cpu
 from jaxml.core.fit import nan_where
 from jaxml.core.kernels import Kernel
@@ -17,18 +17,26 @@ from jaxml.core.linalg import epsilon, inner, matmul
 from jaxml.core.loop import Progress, iterate
 from jaxml.core.neighbours import smallest
 from jaxml.core.rows import middle, pick_rows
+from jaxml.models.svm import _projected
 from jaxml.models.svm._box import Box, DualSolution, Termination
 
 # Up to this many rows, the kernel matrix is held whole: 144 MB in float32.
 MOST_STORED = 6000
-WORKING_SET = 128
+_WORKING_SET_ON_A_CPU = 128
+_WORKING_SET_ON_AN_ACCELERATOR = 512
 # Enough for the folds of one setting, which share their kernel matrix.
 _LANES = 8
+_MOST_STORED_ENTRIES = 2**28
 # The times that fresh scores may deny convergence, before it is put down to rounding.
 _PATIENCE = 10
 # The gap costs half as much as a move, so it is looked at only after this many.
 _MOVES_PER_ROUND = 8
 _MOST_ROUNDS = 128
+
+
+def working_set() -> int:
+    """The rows that are worked on at a time."""
+    return _WORKING_SET_ON_A_CPU if on_cpu() else _WORKING_SET_ON_AN_ACCELERATOR
 
 
 def solver(kernel: Kernel, X: Array, weights: Array) -> Callable[[Box, Termination], DualSolution]:
@@ -56,7 +64,15 @@ def solver(kernel: Kernel, X: Array, weights: Array) -> Callable[[Box, Terminati
 
     raw = X if precomputed else kernel.raw(X, X)
     sample = pick_rows(weights, (jnp.arange(10, dtype=X.dtype) + 0.5) / 10)
-    return functools.partial(in_chunks(store_and_solve, _LANES), kernel, raw, sample)
+    lanes = _LANES if on_cpu() else _MOST_STORED_ENTRIES // raw.size * _LANES
+    return functools.partial(in_chunks(store_and_solve, lanes), kernel, raw, sample)
+
+
+class _Part(NamedTuple):
+    """The kernel ``among`` some rows, and the scores of all rows from coefficients for those."""
+
+    among: Array
+    times: Callable[[Array], Array]
 
 
 class _StoredMatrix(NamedTuple):
@@ -72,16 +88,14 @@ class _StoredMatrix(NamedTuple):
         # A row of weight 0 may overflow.
         return cls(jnp.nan_to_num(kernel.of_raw(raw)) - level, level)
 
-    def among(self, rows: Array) -> Array:
-        return self.matrix[rows[:, None], rows]
+    def part(self, rows: Array) -> _Part:
+        # Read once, the whole rows are then in cache for the entries among them.
+        whole_rows = opaque(self.matrix[rows])
+        return _Part(whole_rows[:, rows], lambda coef: matmul(coef, whole_rows))
 
     def times(self, coef: Array) -> Array:
         # Large coefficients cancel, and short runs round five times less than one long one.
         return row_sum(matmul, coef, self.matrix, block=64) + self.level * coef.sum()
-
-    def times_sparse(self, rows: Array, coef: Array) -> Array:
-        """``times`` for coefficients that are 0 outside these rows."""
-        return matmul(coef, self.matrix[rows])
 
 
 class _LazyMatrix(NamedTuple):
@@ -90,14 +104,13 @@ class _LazyMatrix(NamedTuple):
     kernel: Kernel
     X: Array
 
-    def among(self, rows: Array) -> Array:
-        return jnp.nan_to_num(self.kernel.between(self.X[rows], self.X[rows]))
+    def part(self, rows: Array) -> _Part:
+        chosen = self.X[rows]
+        among = jnp.nan_to_num(self.kernel.between(chosen, chosen))
+        return _Part(among, functools.partial(self.kernel.times, self.X, chosen))
 
     def times(self, coef: Array) -> Array:
         return self.kernel.times(self.X, self.X, coef)
-
-    def times_sparse(self, rows: Array, coef: Array) -> Array:
-        return self.kernel.times(self.X, self.X[rows], coef)
 
 
 class _SmoState(NamedTuple):
@@ -107,6 +120,15 @@ class _SmoState(NamedTuple):
     scores: Array
     newest: Array
     checks: Array
+
+
+class _Round(NamedTuple):
+    """After this ``number`` of rounds. ``pays`` says whether the last was worth its time."""
+
+    number: Array
+    coef: Array
+    wanted: Array
+    pays: Array
 
 
 def _solve(matrix: _StoredMatrix | _LazyMatrix, box: Box, stop: Termination) -> DualSolution:
@@ -120,13 +142,14 @@ def _solve(matrix: _StoredMatrix | _LazyMatrix, box: Box, stop: Termination) -> 
         low = jnp.where(distinct, box.low[rows], before)
         high = jnp.where(distinct, box.high[rows], before)
         tol = stop.tol / 4
-        if n > WORKING_SET:
+        if n > working_set():
             # Solving a part far past the gap of the whole is wasted.
             tol = jnp.maximum(tol, 0.1 * box.gap(old.coef, wanted))
         tol = jnp.where(i > 0, tol, jnp.inf)  # Step 0 only assesses the start.
-        after = _smo(matrix.among(rows), Box(box.side[rows], low, high), before, wanted[rows], tol)
+        part = matrix.part(rows)
+        after = _improved(part.among, Box(box.side[rows], low, high), before, wanted[rows], tol)
         coef = old.coef.at[jnp.where(distinct, rows, n)].set(after, mode="drop")
-        scores = old.scores + matrix.times_sparse(rows, after - before)
+        scores = old.scores + part.times(after - before)
 
         # Running scores drift, so only fresh ones may end the loop.
         stuck = (i > 0) & jnp.all(after == before)
@@ -139,7 +162,7 @@ def _solve(matrix: _StoredMatrix | _LazyMatrix, box: Box, stop: Termination) -> 
         return _SmoState(coef, scores, newest, checks), progress
 
     zeros = jnp.zeros_like(box.side)
-    first = _SmoState(zeros, zeros, jnp.arange(min(n, WORKING_SET // 2)), jnp.int32(0))
+    first = _SmoState(zeros, zeros, jnp.arange(min(n, working_set() // 2)), jnp.int32(0))
     end, n_iter, status, _ = iterate(step, first, stop.max_iter, stop.valid)
     wanted = box.side - end.scores
     return DualSolution(
@@ -159,23 +182,38 @@ def _working_set(box: Box, coef: Array, wanted: Array, kept: Array) -> tuple[Arr
     Keeping the last round's newest stops rounds from undoing one another (Wen et al., 2018).
     """
     n = len(coef)
-    if n <= WORKING_SET:
+    if n <= working_set():
         return jnp.arange(n), jnp.ones(n, bool), kept
     rising, falling = box.wanted_by(coef, wanted)
     # Measured from the worst violator on each side, urgency keeps its digits in float32.
     urgency = jnp.stack([rising - rising.max(), falling.min() - falling]).astype(jnp.float32)
     urgency = jnp.where(urgency <= 0, urgency, -jnp.inf)  # It is NaN if no row can move that way.
     urgency = urgency.at[:, kept].set(-jnp.inf)
-    _, most_urgent = smallest(-urgency, WORKING_SET // 4)
+    _, most_urgent = smallest(-urgency, working_set() // 4)
     newest = most_urgent.ravel()
     rows = jnp.concatenate([kept, newest])
-    place = jnp.arange(WORKING_SET)
+    place = jnp.arange(working_set())
     repeats = jnp.any((rows[:, None] == rows) & (place[:, None] > place), axis=1)
     return rows, ~repeats, newest.astype(kept.dtype)
 
 
-def _smo(matrix: Array, box: Box, coef: Array, wanted: Array, tol: Array) -> Array:
-    """Move the pair of coefficients that promises the greatest fall, until the gap is ``tol``."""
+def _improved(matrix: Array, box: Box, coef: Array, wanted: Array, tol: Array) -> Array:
+    """The working set's coefficients, moved towards a gap of ``tol``."""
+    if on_cpu():
+        return _smo(matrix, box, coef, wanted, tol)
+    moved, fall = _projected.descend(matrix, box, coef, wanted)
+    moved = jnp.where(box.gap(coef, wanted) > tol, moved, coef)
+    wanted -= matmul(matrix, moved - coef)
+    return _smo(matrix, box, moved, wanted, tol, least_fall=fall / _projected.STEPS)
+
+
+def _smo(
+    matrix: Array, box: Box, coef: Array, wanted: Array, tol: Array, least_fall: Array | None = None
+) -> Array:
+    """Move the pair of coefficients that promises the greatest fall, until the gap is ``tol``.
+
+    It stops sooner once a move lowers the objective by less than ``least_fall``.
+    """
     diagonal = jnp.diagonal(matrix)
     place = jnp.arange(len(coef), dtype=jnp.uint32)
     least_curvature = jnp.maximum(epsilon(coef) * jnp.abs(diagonal), 1e-12)
@@ -197,14 +235,20 @@ def _smo(matrix: Array, box: Box, coef: Array, wanted: Array, tol: Array) -> Arr
         wanted -= (new_i - coef[i]) * matrix[i] + (new_j - coef[j]) * matrix[j]
         return jnp.where(place == i, new_i, jnp.where(place == j, new_j, coef)), wanted
 
-    def unfinished(state: tuple[int, Array, Array]) -> Array:
-        rounds, coef, wanted = state
-        return (box.gap(coef, wanted) > tol) & (rounds < _MOST_ROUNDS)
+    moves = _MOVES_PER_ROUND if on_cpu() else 4 * _MOVES_PER_ROUND
 
-    def round_of_moves(state: tuple[int, Array, Array]) -> tuple[int, Array, Array]:
-        rounds, coef, wanted = state
-        coef, wanted = lax.fori_loop(0, _MOVES_PER_ROUND, move, (coef, wanted), unroll=4)
-        return rounds + 1, coef, wanted
+    def unfinished(state: _Round) -> Array:
+        return (
+            (box.gap(state.coef, state.wanted) > tol) & state.pays & (state.number < _MOST_ROUNDS)
+        )
 
-    _, coef, _ = lax.while_loop(unfinished, round_of_moves, (0, coef, wanted))
-    return coef
+    def round_of_moves(old: _Round) -> _Round:
+        coef, wanted = lax.fori_loop(0, moves, move, (old.coef, old.wanted), unroll=4)
+        pays = old.pays
+        if least_fall is not None:
+            fall = inner(coef - old.coef, (wanted + old.wanted) / 2)
+            pays = fall > moves * least_fall
+        return _Round(old.number + 1, coef, wanted, pays)
+
+    first = _Round(jnp.int32(0), coef, wanted, jnp.array(True))
+    return lax.while_loop(unfinished, round_of_moves, first).coef

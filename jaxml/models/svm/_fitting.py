@@ -70,7 +70,7 @@ def most_rows(shape: tuple[int, int], kernel: str | PairFunction, **_: object) -
         return rows  # It has to stay square.
     if _suits_primal(kernel, rows, columns):
         return None
-    thresholds = [_dual.WORKING_SET, _dual.MOST_STORED]
+    thresholds = [_dual.working_set(), _dual.MOST_STORED]
     if _suits_primal(kernel, columns, columns):
         thresholds.append(columns - 1)
     limits = [same_route_up_to(rows, *thresholds), padding_limit(rows, rows, pair_cost=columns)]

@@ -21,10 +21,12 @@ import numpy as np
 from jax import Array, lax
 
 from jaxml.core import checks, door, padding
-from jaxml.core.blocks import lanes_at_once, row_map
+from jaxml.core.blocks import block_rows, lanes_at_once, row_map
 from jaxml.core.cells import Categories, Layout
 from jaxml.core.containers import names_of, with_names
+from jaxml.core.devices import on_cpu
 from jaxml.core.fit import Fit, Status, nan_where, params_of, status_of
+from jaxml.core.groups import take_rows
 from jaxml.core.implicit import without_derivative
 from jaxml.core.inputs import Data, Sizes, as_choice, as_numbers
 from jaxml.core.lanes import in_chunks
@@ -63,7 +65,7 @@ __all__ = [
 
 # The first of each is the default.
 _CRITERIA = {"classification": ("entropy", "gain_ratio", "gini"), "regression": ("variance",)}
-_QUERY_BLOCK = 8192
+_QUERY_BLOCK_ON_A_CPU = 8192
 
 
 def fit(
@@ -198,8 +200,9 @@ def information_gain(
 
 def _leaf_values(params: Params, X: Array) -> Array:
     frozen = lax.stop_gradient(X)
-    leaves = row_map(lambda x: _nodes.final_nodes(params, x), frozen, block=_QUERY_BLOCK)
-    values = params.value[leaves]
+    block = _QUERY_BLOCK_ON_A_CPU if on_cpu() else block_rows(1)
+    leaves = row_map(lambda x: _nodes.final_nodes(params, x), frozen, block=block)
+    values = take_rows(params.value, leaves)
     # Transposed, the values have their rows last, whether or not they have a second axis.
     return nan_where(~good_rows(SPEC, params, X), values.T).T
 
@@ -250,7 +253,7 @@ def _solve(data: Data, valid: Array, limits: GrowthLimits, **static: PyTree) -> 
         info = {"n_nodes": growth.n_nodes, "depth": depth, "budget_reached": growth.budget_reached}
         return Fit(tree, error, depth, status_of(valid, status), info)
 
-    # Lanes share nothing but the bins, so on a CPU few at once keep their histograms in cache.
+    # Lanes share nothing but the bins, so on a CPU few at once keep their sums in cache.
     lanes = lanes_at_once(max(data.X.size, 8 * config.histogram_entries))
     frozen_data, frozen_limits = lax.stop_gradient((data, limits))
     grown = in_chunks(one_lane, lanes)(frozen_data, frozen_limits, valid)

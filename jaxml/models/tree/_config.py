@@ -9,6 +9,8 @@ from jaxml.core.inputs import Data
 from jaxml.core.padding import same_route_up_to
 from jaxml.core.types import Counts, PyTree
 
+# Up to this many sums for each bin, it is quickest to keep them all and write their total out.
+FEW_CHANNELS = 4
 # Up to this many rows, every threshold is tried.
 _MOST_EXACT_ROWS = 2048
 _DEFAULT_BINS = 255
@@ -69,8 +71,13 @@ class Config(NamedTuple):
     @property
     def histogram_entries(self) -> int:
         """The size of one node's histograms."""
-        bins = sum(self.branches if count else self.bins for count in self.n_categories)
-        return bins * self.channels
+        return self.n_categories.count(0) * self.bins * self.channels + self.category_entries
+
+    @property
+    def category_entries(self) -> int:
+        """The part of that which is for the categorical columns."""
+        columns = len(self.n_categories) - self.n_categories.count(0)
+        return columns * self.branches * self.channels
 
     def refuse_huge_histograms(self) -> None:
         """Raise before asking for gigabytes."""

@@ -1,16 +1,18 @@
 """Growing a tree breadth first, a batch of nodes at a time.
 
-Only one batch has histograms, so memory follows the rows and the node budget, and not the depth.
+One batch is searched at once, so memory follows the rows and the node budget, and not the depth.
 """
 
 import dataclasses
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
+from jax.typing import ArrayLike
 
-from jaxml.core.devices import on_cpu
 from jaxml.core.lanes import while_any_lane
+from jaxml.models.tree._batches import BatchSizes
 from jaxml.models.tree._config import Config, GrowthLimits
 from jaxml.models.tree._histograms import best_splits
 from jaxml.models.tree._nodes import LEAF, Params
@@ -40,14 +42,43 @@ class Growth(NamedTuple):
     queue_place: Array
     budget_reached: Array
 
+    @property
+    def slots(self) -> Array:
+        """For each row, its node's place among those not yet tried; negative if it has none."""
+        return jnp.where(self.queue_place < self.tail, self.queue_place - self.head, -1)
+
 
 def grow(table: BinnedTable, limits: GrowthLimits, valid: Array, config: Config) -> Growth:
     """Split nodes until none can be, or the budget is spent."""
-    return while_any_lane(
-        lambda growth: growth.head < growth.tail,
-        lambda growth: _split_batch(growth, table, limits, config),
-        _only_root(table, limits, valid, config),
-    )
+    sizes = BatchSizes.of(table, config)
+
+    def by_histograms(growth: Growth) -> Growth:
+        batch = NodeBatch.of(growth.slots, sizes.counted_nodes)
+        size = sizes.counted_nodes
+        return _split_nodes(growth, table, batch, size, size, limits, config)
+
+    def by_sorting(growth: Growth) -> Growth:
+        taken = sizes.nodes_that_fit(growth.slots)
+        batch = NodeBatch.of(growth.slots, taken, sizes.sorted_rows)
+        return _split_nodes(growth, table, batch, sizes.sorted_nodes, taken, limits, config)
+
+    def is_growing(growth: Growth) -> Array:
+        return growth.head < growth.tail
+
+    def suits_sorting(growth: Growth) -> Array:
+        waiting = growth.tail - growth.head
+        return sizes.sorting_pays(jnp.minimum(sizes.nodes_that_fit(growth.slots), waiting), config)
+
+    # Loops, and not a choice between the two, update the tree in place.
+    def by_either(growth: Growth) -> Growth:
+        return by_histograms(while_any_lane(suits_sorting, by_sorting, growth))
+
+    step = by_either
+    if not sizes.sorted_nodes:
+        step = by_histograms
+    elif not sizes.counted_nodes:
+        step = by_sorting
+    return while_any_lane(is_growing, step, _only_root(table, limits, valid, config))
 
 
 def _only_root(table: BinnedTable, limits: GrowthLimits, valid: Array, config: Config) -> Growth:
@@ -95,29 +126,25 @@ def _may_split(nodes: NodeSummary, depth: Array, limits: GrowthLimits) -> Array:
     return impure & shallow & heavy
 
 
-def _batch_size(table: BinnedTable, config: Config) -> int:
-    """The nodes in a batch. It grows with the rows, since finding a batch's rows reads them all."""
-    least_entries = 2**19 if on_cpu() else 2**24
-    entries = max(least_entries, table.codes.size // 8)
-    by_memory = max(entries // config.histogram_entries, 1)
-    by_rows = max(len(table.codes) // 32, 2)
-    return min(by_memory, by_rows, config.max_nodes)
-
-
-def _split_batch(
-    growth: Growth, table: BinnedTable, limits: GrowthLimits, config: Config
+def _split_nodes(
+    growth: Growth,
+    table: BinnedTable,
+    batch: NodeBatch,
+    size: int,
+    taken: ArrayLike,
+    limits: GrowthLimits,
+    config: Config,
 ) -> Growth:
+    """Try the next ``taken`` nodes of the queue, in arrays for ``size`` nodes."""
     tree = growth.tree
-    size = _batch_size(table, config)
     width = config.branches
 
-    # Take the next nodes from the queue. If it runs out, the root fills the batch, with no rows.
+    # The root fills the rest of the batch, with no rows.
+    head = jnp.minimum(growth.head + taken, growth.tail)
     places = growth.head + jnp.arange(size, dtype=jnp.int32)
-    in_queue = places < growth.tail
+    in_queue = places < head
     ids = jnp.where(in_queue, growth.queue[places], 0)
     nodes = NodeSummary(tree.weight[ids], tree.value[ids], growth.low[ids], growth.high[ids])
-    slots = jnp.where(growth.queue_place < growth.tail, growth.queue_place - growth.head, -1)
-    batch = NodeBatch.of(slots, size)
 
     candidates = best_splits(table, batch, nodes, limits.min_leaf, config)
     column, split = choose(candidates, config.criterion)
@@ -153,16 +180,15 @@ def _split_batch(
         missing_child=child_ids[jnp.arange(size), missing_branch],
         gain=gain,
     )
-    new_ids = jnp.where(is_child, child_ids, nowhere).ravel()
+    append = _appender(is_child.ravel(), growth.n_nodes, config.max_nodes)
     depth = jnp.repeat(tree.depth[ids] + 1, width)
-    tree = _written(
+    tree = dataclasses.replace(
         tree,
-        new_ids,
-        parent=jnp.repeat(ids, width),
-        depth=depth,
-        branch=jnp.tile(jnp.arange(width, dtype=jnp.int32), size),
-        value=children.value,
-        weight=children.weight,
+        parent=append(tree.parent, jnp.repeat(ids, width)),
+        depth=append(tree.depth, depth),
+        branch=append(tree.branch, jnp.tile(jnp.arange(width, dtype=jnp.int32), size)),
+        value=append(tree.value, children.value),
+        weight=append(tree.weight, children.weight),
     )
 
     # Queue the children that may be split in their turn. A spent budget empties the queue.
@@ -170,18 +196,37 @@ def _split_batch(
     new_places = jnp.where(queued, growth.tail + jnp.cumsum(queued, dtype=jnp.int32) - 1, -1)
     tail = growth.tail + queued.sum(dtype=jnp.int32)
     budget_reached = growth.budget_reached | (wanted & ~fits_budget).any()
-    head = jnp.minimum(growth.head + size, growth.tail)
     return Growth(
         tree=tree,
-        low=growth.low.at[new_ids].set(children.low, mode="drop"),
-        high=growth.high.at[new_ids].set(children.high, mode="drop"),
+        low=append(growth.low, children.low),
+        high=append(growth.high, children.high),
         n_nodes=growth.n_nodes + is_child.sum(dtype=jnp.int32),
-        queue=growth.queue.at[jnp.where(queued, new_places, nowhere)].set(new_ids, mode="drop"),
+        queue=_appender(queued, growth.tail, config.max_nodes)(growth.queue, child_ids.ravel()),
         head=jnp.where(budget_reached, tail, head),
         tail=tail,
         queue_place=jnp.where(branch_of_row >= 0, new_places[branch_of_row], growth.queue_place),
         budget_reached=budget_reached,
     )
+
+
+def _appender(chosen: Array, used: Array, room: int) -> Callable[[Array, Array], Array]:
+    """``append(array, entries)``, which writes the chosen entries after the ``used`` ones.
+
+    It copies one window, as a CPU is slow to scatter long rows.
+    """
+    length = min(len(chosen), room)
+    start = jnp.minimum(used, room - length)
+    places = jnp.where(chosen, used - start + jnp.cumsum(chosen, dtype=jnp.int32) - 1, length)
+    numbers = jnp.arange(len(chosen), dtype=jnp.int32)
+    sources = jnp.full(length, -1, jnp.int32).at[places].set(numbers, mode="drop")
+
+    def append(array: Array, entries: Array) -> Array:
+        window = lax.dynamic_slice_in_dim(array, start, length)
+        is_new = jnp.expand_dims(sources >= 0, range(1, array.ndim))
+        window = jnp.where(is_new, entries[sources], window)
+        return lax.dynamic_update_slice_in_dim(array, window, start, axis=0)
+
+    return append
 
 
 def _written(tree: Params, ids: Array, **fields: Array) -> Params:

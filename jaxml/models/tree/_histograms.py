@@ -14,8 +14,9 @@ from jaxml.core.fixed_point import unit, whole
 from jaxml.core.linalg import or_one
 from jaxml.models.tree._config import Config
 from jaxml.models.tree._partition import NodeSummary
+from jaxml.models.tree._sorted import by_sorting
 from jaxml.models.tree._splits import Split, by_category, by_threshold
-from jaxml.models.tree._table import BinnedTable, NodeBatch
+from jaxml.models.tree._table import Amounts, BinnedTable, NodeBatch
 
 
 class _ColumnGroup(NamedTuple):
@@ -26,61 +27,66 @@ class _ColumnGroup(NamedTuple):
     search: Callable[[Array, str, Array], Split]
 
 
-def best_splits(
-    table: BinnedTable, batch: NodeBatch, nodes: NodeSummary, min_leaf: Array, config: Config
-) -> Split:
-    """Each node's best split by each column."""
-    groups = _column_groups(config)
-    # Sums are kept in integers, with each node's weights scaled up and its targets from 0 to 1.
-    scale = unit(nodes.weight)
-    span = or_one((nodes.high - nodes.low).max(axis=1))
-    histograms = _histograms(table, batch, nodes.low, scale, span, groups, config)
+class _Units(NamedTuple):
+    """Sums are kept in integers, with each node's weights scaled up and its targets from 0 to 1."""
 
-    # The margin lets weights that sum to min_leaf, but for rounding, reach it.
-    least_weight = (min_leaf * scale * (1 - 1e-6))[:, None]
-    found = [
-        group.search(histogram, config.criterion, least_weight)
-        for group, histogram in zip(groups, histograms, strict=True)
-    ]
-    order = np.argsort(np.concatenate([group.columns for group in groups]))
-    splits = jax.tree.map(lambda *parts: _joined(parts, order), *found)
-    if config.n_classes is None:
-        return splits._replace(gain=splits.gain * span[:, None] ** 2)
-    return splits
+    scale: Array
+    low: Array
+    span: Array
 
+    @classmethod
+    def of(cls, nodes: NodeSummary) -> "_Units":
+        return cls(unit(nodes.weight), nodes.low, or_one((nodes.high - nodes.low).max(axis=1)))
 
-def _column_groups(config: Config) -> list[_ColumnGroup]:
-    numeric, categorical = columns_of(config.n_categories)
-    groups = [
-        _ColumnGroup(numeric, config.bins + 1, by_threshold),
-        _ColumnGroup(categorical, config.branches + 1, by_category),
-    ]
-    return [group for group in groups if len(group.columns)]
-
-
-def _histograms(
-    table: BinnedTable,
-    batch: NodeBatch,
-    low: Array,
-    scale: Array,
-    span: Array,
-    groups: list[_ColumnGroup],
-    config: Config,
-) -> list[Array]:
-    """One for each group, with the axes ``(bins, channels, nodes, columns)``."""
-    n_nodes = len(scale)
-
-    def amounts_by_channel(block: BinnedTable, slots: Array) -> list[tuple[Array | int, Array]]:
-        weights = block.weights * scale[slots]
+    def amounts(self, block: BinnedTable, slots: Array, config: Config) -> Amounts:
+        weights = block.weights * self.scale[slots]
         # A row counts for at least 1, however small its weight, unless that is 0.
         counted = jnp.maximum(whole(weights), block.weights > 0)
         if config.n_classes is not None:
-            return [(block.y[:, 0].astype(jnp.int32), counted)]
-        targets = jnp.clip((block.y - low[slots]) / span[slots, None], 0, 1)
-        return list(enumerate([counted, *whole(weights * targets.T)]))
+            return Amounts(counted, block.y[:, 0].astype(jnp.int32), None)
+        targets = jnp.clip((block.y - self.low[slots]) / self.span[slots, None], 0, 1)
+        return Amounts(counted, None, whole(weights * targets.T))
+
+
+def best_splits(
+    table: BinnedTable, batch: NodeBatch, nodes: NodeSummary, min_leaf: Array, config: Config
+) -> Split:
+    """Each node's best split by each column. A short batch's numeric columns are sorted."""
+    units = _Units.of(nodes)
+    # The margin lets weights that sum to min_leaf, but for rounding, reach it.
+    least_weight = (min_leaf * units.scale * (1 - 1e-6))[:, None]
+    numeric, categorical = columns_of(config.n_categories)
+
+    found = []
+    groups = []
+    if len(numeric) and batch.is_short:
+        slots, block = batch.block(table, batch.rows)
+        amounts = units.amounts(block, slots, config)
+        codes = take_columns(block.codes, numeric)
+        found.append(by_sorting(codes, slots, amounts, least_weight, config))
+    elif len(numeric):
+        groups.append(_ColumnGroup(numeric, config.bins + 1, by_threshold))
+    if len(categorical):
+        groups.append(_ColumnGroup(categorical, config.branches + 1, by_category))
+    histograms = _histograms(table, batch, units, groups, config)
+    for group, histogram in zip(groups, histograms, strict=True):
+        found.append(group.search(histogram, config.criterion, least_weight))
+
+    order = np.argsort(np.concatenate([numeric, categorical]))
+    splits = jax.tree.map(lambda *parts: _joined(parts, order), *found)
+    if config.n_classes is None:
+        return splits._replace(gain=splits.gain * units.span[:, None] ** 2)
+    return splits
+
+
+def _histograms(
+    table: BinnedTable, batch: NodeBatch, units: _Units, groups: list[_ColumnGroup], config: Config
+) -> list[Array]:
+    """One for each group, with the axes ``(bins, channels, nodes, columns)``."""
+    n_nodes = len(units.scale)
 
     def add_block(totals: list[Array], _: Array, slots: Array, block: BinnedTable) -> list[Array]:
-        by_channel = amounts_by_channel(block, slots)
+        by_channel = units.amounts(block, slots, config).by_channel()
         updated = []
         for group, total in zip(groups, totals, strict=True):
             d = len(group.columns)
@@ -94,7 +100,7 @@ def _histograms(
         return updated
 
     shapes = [(group.bins, config.channels, n_nodes, len(group.columns)) for group in groups]
-    blank = [jnp.zeros(shape, whole(scale).dtype).ravel() for shape in shapes]
+    blank = [jnp.zeros(shape, whole(units.scale).dtype).ravel() for shape in shapes]
     totals = batch.fold(table, add_block, blank)
     return [total.reshape(shape) for total, shape in zip(totals, shapes, strict=True)]
 

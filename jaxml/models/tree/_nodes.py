@@ -9,8 +9,8 @@ import numpy as np
 from jax import Array
 
 from jaxml.core import padding, programs
-from jaxml.core.blocks import group_sum
 from jaxml.core.containers import STATIC, ColumnTable, Learned, container
+from jaxml.core.groups import group_sum
 from jaxml.core.inputs import refuse_stacked
 from jaxml.core.lanes import while_any_lane
 from jaxml.core.linalg import or_one

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxml.core.blocks import group_sum
+from jaxml.core.groups import group_sum
 from jaxml.core.linalg import or_one
 from jaxml.models.tree._bins import MISSING_BIN
 from jaxml.models.tree._config import Config
@@ -86,12 +86,12 @@ def partition(
         values = jnp.where(counted, values, -jnp.inf)
         return _Totals(
             totals.branch_of_row.at[rows].set(branch, mode="drop"),
-            totals.sums + group_sum(_terms(block, origin[slots], config), branch, n_branches),
+            totals.sums + _channel_sums(block, origin[slots], branch, n_branches, config),
             totals.maxima.at[branch].max(values, mode="promise_in_bounds"),
         )
 
     blank = _Totals(
-        jnp.full(len(batch.rows), -1, jnp.int32),
+        jnp.full(len(batch.slots), -1, jnp.int32),
         jnp.zeros((n_branches, config.channels), origin.dtype),
         jnp.full((n_branches, 2 + 2 * config.n_targets), -jnp.inf, origin.dtype),
     )
@@ -113,6 +113,17 @@ def _between(left: Array, right: Array) -> Array:
     separates = midpoint < right
     only_missing_go_right = right == jnp.inf
     return jnp.where(separates | only_missing_go_right, midpoint, left)
+
+
+def _channel_sums(
+    block: BinnedTable, origin: Array, branch: Array, n_branches: int, config: Config
+) -> Array:
+    """Shape ``(branches, channels)``."""
+    if config.n_classes is None:
+        return group_sum(_terms(block, origin, config), branch, n_branches)
+    cells = branch * config.n_classes + block.y[:, 0].astype(jnp.int32)
+    sums = group_sum(block.weights[:, None], cells, n_branches * config.n_classes)
+    return sums.reshape(n_branches, config.n_classes)
 
 
 def _terms(block: BinnedTable, origin: Array, config: Config) -> Array:

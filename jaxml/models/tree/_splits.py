@@ -6,6 +6,7 @@ They are integers, so sums are exact, ties are true ties, and a GPU repeats itse
 """
 
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -15,13 +16,13 @@ from jax import Array, lax
 from jaxml.core.devices import on_cpu
 from jaxml.core.lanes import if_any_lane, select
 from jaxml.core.linalg import epsilon, or_one
+from jaxml.models.tree._config import FEW_CHANNELS
 
 HEAVIEST = -1
 
 _LEFT = 0
 _RIGHT = 1
 _CHANNEL_AXIS = -3
-_FEW_CHANNELS = 4
 
 
 class Split(NamedTuple):
@@ -39,39 +40,62 @@ class Split(NamedTuple):
     last_bin: Array
     missing: Array
 
+    @classmethod
+    def in_two(cls, gain: Array, left_share: Array, last_bin: Array, missing: Array) -> "Split":
+        """At a threshold."""
+        information = entropy_terms(left_share) + entropy_terms(1 - left_share)
+        return cls(gain, information, last_bin, missing)
 
-class _Parent(NamedTuple):
-    """The node to split, against whose ``total`` the sums of a branch are measured."""
+
+class Parent(NamedTuple):
+    """The node to split, against whose ``total`` sums and ``weight`` a branch is measured."""
 
     criterion: str
     total: Array
+    weight: Array
     least_weight: Array
 
-    def weight(self, sums: Array) -> Array:
-        if self.criterion == "variance":
-            return sums[..., 0, :, :]
-        return _sum_channels(sums)
+    @classmethod
+    def of(cls, criterion: str, total: Array, least_weight: Array) -> "Parent":
+        return cls(criterion, total, _weight_of(total, criterion), least_weight)
+
+    def weight_of(self, sums: Array) -> Array:
+        return _weight_of(sums, self.criterion)
 
     def share(self, amount: Array) -> Array:
         dtype = self.least_weight.dtype
-        return amount.astype(dtype) / or_one(self.weight(self.total)).astype(dtype)
+        return amount.astype(dtype) / or_one(self.weight).astype(dtype)
 
     def impurity(self, sums: Array) -> Array:
         """Times the branch's share of the node, and up to terms that all splits have in common."""
-        size = self.share(self.weight(sums))
-        shares = self.share(sums)
-        if self.criterion == "variance":
-            means = shares / or_one(size)[..., None, :, :]
-            offsets = means - self.share(self.total)
-            return -size * _sum_channels(offsets[..., 1:, :, :] ** 2)
-        if self.criterion == "gini":
-            return -_sum_channels(shares**2) / or_one(size)
-        return _sum_channels(entropy_terms(shares)) - entropy_terms(size)
+        weight = self.weight_of(sums)
+        if self.criterion != "variance":
+            return self.impurity_of_terms(_sum_channels(self.class_terms(sums)), weight)
+        size = self.share(weight)
+        means = self.share(sums) / or_one(size)[..., None, :, :]
+        offsets = means - self.share(self.total)
+        return -size * _sum_channels(offsets[..., 1:, :, :] ** 2)
 
-    def allows(self, sums: Array) -> Array:
+    def class_terms(self, class_weights: Array) -> Array:
+        """What each class adds to the sum from which an impurity follows."""
+        shares = self.share(class_weights)
+        return shares**2 if self.criterion == "gini" else entropy_terms(shares)
+
+    def impurity_of_terms(self, terms: Array, weight: Array) -> Array:
+        """``impurity``, from the sum of the ``class_terms``."""
+        size = self.share(weight)
+        return -terms / or_one(size) if self.criterion == "gini" else terms - entropy_terms(size)
+
+    def gain(self, left: Array, right: Array) -> Array:
+        return self.impurity(self.total) - self.impurity(left) - self.impurity(right)
+
+    def allows(self, weight: Array) -> Array:
         """Whether a branch is heavy enough. An empty one never is."""
-        weight = self.weight(sums).astype(self.least_weight.dtype)
-        return weight >= jnp.maximum(self.least_weight, 1)
+        return weight.astype(self.least_weight.dtype) >= jnp.maximum(self.least_weight, 1)
+
+
+def _weight_of(sums: Array, criterion: str) -> Array:
+    return sums[..., 0, :, :] if criterion == "variance" else _sum_channels(sums)
 
 
 def entropy_terms(shares: Array) -> Array:
@@ -83,26 +107,31 @@ def by_threshold(histogram: Array, criterion: str, least_weight: Array) -> Split
     """Two branches. Missing cells are tried in each."""
     missing = histogram[0]
     below = _running_sum(histogram[1:])
-    parent = _Parent(criterion, below[-1] + missing, least_weight)
+    parent = Parent.of(criterion, below[-1] + missing, least_weight)
 
-    def best(left: Array, missing_branch: Array) -> Split:
+    def best(missing_go_left: bool, missing_branch: Array) -> Split:
+        left = below + missing if missing_go_left else below
         right = parent.total - left
-        gains = parent.impurity(parent.total) - parent.impurity(left) - parent.impurity(right)
-        # A threshold needs a known value under it.
-        allowed = parent.allows(left) & parent.allows(right) & (parent.weight(below) > 0)
-        gains = jnp.where(allowed, gains, -jnp.inf)
+        left_weight = parent.weight_of(left)
+        allowed = parent.allows(left_weight) & parent.allows(parent.weight_of(right))
+        allowed &= parent.weight_of(below) > 0  # A threshold needs a known value under it.
+        gains = jnp.where(allowed, parent.gain(left, right), -jnp.inf)
         gain = gains.max(axis=0)
         place = _first_best(gains, slack(gain, criterion), axis=0)
-        left_weight = jnp.take_along_axis(parent.weight(left), place[None], axis=0)[0]
-        left_share = parent.share(left_weight)
-        split_information = entropy_terms(left_share) + entropy_terms(1 - left_share)
-        return Split(gain, split_information, place + 1, missing_branch)
+        left_share = parent.share(jnp.take_along_axis(left_weight, place[None], axis=0)[0])
+        return Split.in_two(gain, left_share, place + 1, missing_branch)
 
-    has_missing = parent.weight(missing) > 0
-    missing_right = best(below, jnp.where(has_missing, _RIGHT, HEAVIEST).astype(jnp.int32))
+    return better_side_for_missing(best, parent.weight_of(missing) > 0, criterion)
+
+
+def better_side_for_missing(
+    best: Callable[[bool, Array], Split], has_missing: Array, criterion: str
+) -> Split:
+    """From ``best(whether missing cells go left, the branch to record for them)``."""
+    missing_right = best(False, jnp.where(has_missing, _RIGHT, HEAVIEST).astype(jnp.int32))
 
     def better_side() -> Split:
-        missing_left = best(below + missing, jnp.full_like(missing_right.missing, _LEFT))
+        missing_left = best(True, jnp.full_like(missing_right.missing, _LEFT))
         left_wins = missing_left.gain > missing_right.gain + slack(missing_left.gain, criterion)
         return select(left_wins, missing_left, missing_right)
 
@@ -113,14 +142,14 @@ def by_category(histogram: Array, criterion: str, least_weight: Array) -> Split:
     """A branch for each value. Missing cells count as the node's most common one."""
     missing = histogram[0]
     known = histogram[1:]
-    parent = _Parent(criterion, histogram.sum(axis=0), least_weight)
-    commonest = parent.weight(known).argmax(axis=0).astype(jnp.int32)
+    parent = Parent.of(criterion, histogram.sum(axis=0), least_weight)
+    commonest = parent.weight_of(known).argmax(axis=0).astype(jnp.int32)
     is_commonest = jnp.arange(len(known))[:, None, None, None] == commonest
     branches = known + jnp.where(is_commonest, missing, 0)
 
-    weights = parent.weight(branches)
+    weights = parent.weight_of(branches)
     several_branches = (weights > 0).sum(axis=0) > 1
-    heavy_enough = (parent.allows(branches) | (weights == 0)).all(axis=0)
+    heavy_enough = (parent.allows(weights) | (weights == 0)).all(axis=0)
     gain = parent.impurity(parent.total) - parent.impurity(branches).sum(axis=0)
     return Split(
         gain=jnp.where(several_branches & heavy_enough, gain, -jnp.inf),
@@ -160,7 +189,7 @@ def _first_best(scores: Array, tolerance: Array, axis: int) -> Array:
 
 def _sum_channels(x: Array) -> Array:
     """Written out, a sum of a few fuses with the work around it."""
-    if x.shape[_CHANNEL_AXIS] > _FEW_CHANNELS:
+    if x.shape[_CHANNEL_AXIS] > FEW_CHANNELS:
         return x.sum(axis=_CHANNEL_AXIS, dtype=x.dtype)
     return functools.reduce(jnp.add, jnp.unstack(x, axis=_CHANNEL_AXIS))
 

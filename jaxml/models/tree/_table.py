@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from jaxml.core.blocks import block_rows
 from jaxml.core.checks import clean
@@ -38,35 +39,73 @@ class BinnedTable(NamedTuple):
         return cls(data.X, codes, y, weights)
 
 
+class Amounts(NamedTuple):
+    """What some rows add to the channels, in integers.
+
+    Attributes:
+        labels: None for regression.
+        targets: Each weighted target, on the first axis; None for classification.
+    """
+
+    weights: Array
+    labels: Array | None
+    targets: Array | None
+
+    def by_channel(self) -> list[tuple[Array | int, Array]]:
+        """Pairs of a channel, or each row's own, and the amounts that go to it."""
+        if self.labels is not None:
+            return [(self.labels, self.weights)]
+        assert self.targets is not None
+        return list(enumerate([self.weights, *self.targets]))
+
+    def spread(self, channels: int) -> Array:
+        """Shape ``(channels, rows)``."""
+        if self.labels is not None:
+            return jnp.where(jnp.arange(channels)[:, None] == self.labels, self.weights, 0)
+        assert self.targets is not None
+        return jnp.concatenate([self.weights[None], self.targets])
+
+
 class NodeBatch(NamedTuple):
     """The rows that lie in a batch of nodes.
 
     Attributes:
         rows: Their numbers, in the first ``length`` entries. The rest are out of range.
         slots: For every row of the table, its node's place in the batch.
+        is_short: Whether ``rows`` is one block, which can be sorted.
     """
 
     rows: Array
     length: Array
     slots: Array
+    is_short: bool
 
     @classmethod
-    def of(cls, slots: Array, size: int) -> "NodeBatch":
-        """The rows whose slot is from 0 to ``size - 1``."""
+    def of(cls, slots: Array, size: ArrayLike, most_rows: int | None = None) -> "NodeBatch":
+        """The rows whose slot is from 0 to ``size - 1``. With ``most_rows`` it is short."""
         n = len(slots)
         inside = (slots >= 0) & (slots < size)
         running_count = jnp.cumsum(inside, dtype=jnp.int32)
         places = jnp.where(inside, running_count - 1, n)
         numbers = jnp.arange(n, dtype=jnp.int32)
-        rows = jnp.full(n, n, jnp.int32).at[places].set(numbers, mode="drop")
-        return cls(rows, running_count[-1], slots)
+        rows = jnp.full(most_rows or n, n, jnp.int32).at[places].set(numbers, mode="drop")
+        return cls(rows, running_count[-1], slots, most_rows is not None)
+
+    def block(self, table: BinnedTable, rows: Array) -> tuple[Array, BinnedTable]:
+        """These rows' slots and table. Those out of range are filler, of weight 0."""
+        is_real = rows < len(self.slots)
+        block = jax.tree.map(lambda x: x[rows], table)
+        block = block._replace(weights=jnp.where(is_real, block.weights, 0))
+        return jnp.where(is_real, self.slots[rows], 0), block
 
     def fold(
         self, table: BinnedTable, add: Callable[[T, Array, Array, BinnedTable], T], total: T
     ) -> T:
-        """``add(total, rows, slots, their table)`` for each block. Filler rows have weight 0."""
+        """``add(total, rows, slots, their table)`` for each block."""
         n = len(self.rows)
-        size = min(n, block_rows(table.X.shape[1]))
+        size = block_rows(table.X.shape[1])
+        if self.is_short or n <= size:
+            return add(total, self.rows, *self.block(table, self.rows))
 
         def unfinished(state: tuple[Array, T]) -> Array:
             first, _ = state
@@ -78,11 +117,7 @@ class NodeBatch(NamedTuple):
             start = jnp.minimum(first, n - size)
             rows = lax.dynamic_slice_in_dim(self.rows, start, size)
             rows = jnp.where(start + jnp.arange(size) >= first, rows, n)
-            is_real = rows < n
-            block = jax.tree.map(lambda x: x[rows], table)
-            block = block._replace(weights=jnp.where(is_real, block.weights, 0))
-            slots = jnp.where(is_real, self.slots[rows], 0)
-            return first + size, add(total, rows, slots, block)
+            return first + size, add(total, rows, *self.block(table, rows))
 
         _, total = while_any_lane(unfinished, add_block, (jnp.int32(0), total))
         return total

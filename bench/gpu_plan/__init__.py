@@ -1,0 +1,1 @@
+"""What XLA's compiler plans for an H100, on a machine that has none."""

@@ -1,0 +1,60 @@
+"""How many nodes are searched at once, and whether by histograms or by sorting their rows."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxml.core.devices import on_cpu
+from jaxml.models.tree._config import FEW_CHANNELS, Config
+from jaxml.models.tree._table import BinnedTable
+
+_LEAST_SORTED_ROWS = 1024
+# Sorting a cell takes about as long as searching this many entries of a histogram.
+_ENTRIES_WORTH_A_SORTED_CELL = 40
+# A row's place is sorted in one int32 together with its bin, its node or its class.
+_LARGEST_SORT_KEY = 2**30
+_MOST_SORTED_ROWS = 2**15
+
+
+class BatchSizes(NamedTuple):
+    """The most nodes in a batch of each kind, or 0 if there is none; and a sorted batch's rows."""
+
+    counted_nodes: int
+    sorted_nodes: int
+    sorted_rows: int
+
+    @classmethod
+    def of(cls, table: BinnedTable, config: Config) -> "BatchSizes":
+        """Batches grow with the rows, since finding a batch's rows reads them all."""
+        rows = len(table.codes)
+        entries = max(2**19 if on_cpu() else 2**24, table.codes.size // 8)
+        by_memory = max(entries // config.histogram_entries, 1)
+        counted_nodes = min(by_memory, max(rows // 32, 2), config.max_nodes)
+
+        has_a_bin_a_row = config.bins == rows
+        if all(config.n_categories) or not (has_a_bin_a_row or config.channels > FEW_CHANNELS):
+            return cls(counted_nodes, 0, 0)
+        most_rows = min(
+            _MOST_SORTED_ROWS, _LARGEST_SORT_KEY // max(config.bins + 2, config.channels)
+        )
+        wanted = rows if has_a_bin_a_row else max(rows // 16, _LEAST_SORTED_ROWS)
+        sorted_rows = min(wanted, rows, most_rows)
+        by_memory = 4 * entries // (config.category_entries + config.branches * config.channels)
+        # A node that may split has two rows.
+        sorted_nodes = max(min(sorted_rows // 2, config.max_nodes, by_memory), 1)
+        only_sorts = has_a_bin_a_row and sorted_rows == rows
+        return cls(0 if only_sorts else counted_nodes, sorted_nodes, sorted_rows)
+
+    def nodes_that_fit(self, slots: Array) -> Array:
+        """How many of the next nodes a sorted batch has room for."""
+        if self.sorted_rows == len(slots):
+            return jnp.int32(self.sorted_nodes)
+        blank = jnp.zeros(self.sorted_nodes, jnp.int32)
+        sizes = blank.at[slots].add(1, mode="drop", wrap_negative_indices=False)
+        return jnp.sum(jnp.cumsum(sizes) <= self.sorted_rows, dtype=jnp.int32)
+
+    def sorting_pays(self, nodes: Array, config: Config) -> Array:
+        """Whether one sorted batch is quicker than the histograms of this many nodes."""
+        cost = _ENTRIES_WORTH_A_SORTED_CELL * self.sorted_rows
+        return nodes > cost // (config.bins * config.channels)

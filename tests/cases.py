@@ -194,7 +194,7 @@ class Case:
             return (cbr.predict(fit.params, queries), similarities), fit.loss
         if self.keeps_rows or self.model in (tree, *CONCEPTS):
             output = getattr(self.model, "decision_function", self.apply)
-            if self.target == "labels":
+            if self.target == "labels" and self.model is not svm:
                 output = getattr(self.model, "predict_proba", output)
             values = output(fit.params, self.data(seed=9)[0])
             return values.max(axis=1) if self.model is landmarks else values, fit.loss

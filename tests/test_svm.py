@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.io import loadmat
 from sklearn import datasets
+from sklearn.metrics import log_loss
 from sklearn.metrics.pairwise import laplacian_kernel, rbf_kernel
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.svm import SVC
@@ -209,3 +210,60 @@ def test_sampled_landmarks_make_logistic_a_kernel_method(r):
     features = landmarks.transform(params, X)
     fit = logistic.fit(features, y, weights=weights, lam=0.1)
     assert np.mean((logistic.predict(fit.params, features) == y)[~weights]) > 0.85
+
+
+@pytest.mark.parametrize("kernel", ["linear", pytest.param("rbf", marks=pytest.mark.slow)])
+def test_one_against_one_votes_as_libsvm_does(kernel):
+    X, y = datasets.load_iris(return_X_y=True)
+    X, options = (
+        X[:, 2:],
+        {"kernel": kernel, "C": 0.1} | ({} if kernel == "linear" else {"gamma": 1}),
+    )
+    fit = svm.fit(X, y, n_classes=3, multiclass="one-vs-one", tol=1e-4, **options)
+    peer = SVC(tol=1e-8, decision_function_shape="ovo", **options).fit(X, y)
+    assert_close(svm.pair_scores(fit, X), peer.decision_function(X), 2e-3)
+    is_clear = np.abs(peer.decision_function(X)).min(axis=1) > 1e-3
+    np.testing.assert_array_equal(svm.predict(fit, X[is_clear]), peer.predict(X[is_clear]))
+    assert np.mean(svm.predict(fit, X) == y) > 0.95
+    peer.decision_function_shape = "ovr"
+    assert_close(svm.decision_function(fit, X[is_clear]), peer.decision_function(X[is_clear]), 2e-3)
+    assert_close(svm.loss(fit, X, y, C=0.1), fit.loss, 1e-4)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+def test_a_pair_of_classes_with_no_rows_spoils_no_other(kernel, r):
+    X, y = rings(r, 100)
+    with pytest.warns(jaxml.ConvergenceWarning, match="no rows"):
+        fit = svm.fit(X, y, kernel=kernel, n_classes=4, multiclass="one-vs-one")
+    assert fit.converged
+    np.testing.assert_array_equal(svm.predict(fit, X), svm.predict(svm.fit(X, y, kernel=kernel), X))
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize(
+    ("classes", "multiclass"), [(2, "one-vs-all"), (4, "one-vs-one"), (4, "one-vs-all")]
+)
+def test_probabilities_are_as_good_as_libsvms(classes, multiclass, r):
+    X = f32(r.normal(size=(1400, 4)))
+    y = np.argmax(2 * X[:, :classes] + r.gumbel(size=(1400, classes)), axis=1)
+    options = {"n_classes": classes, "multiclass": multiclass, "probability": True}
+    found = svm.predict_proba(svm.fit(X[:400], y[:400], gamma=0.1, **options), X[400:])
+    peer = SVC(gamma=0.1, probability=True, random_state=0).fit(X[:400], y[:400])
+    expected = peer.predict_proba(X[400:])
+    assert_close(found.sum(axis=1), np.ones(1000), 1e-5)
+    assert log_loss(y[400:], np.float64(found) / found.sum(axis=1, keepdims=True)) < (
+        log_loss(y[400:], expected) + 0.05
+    )
+    is_libsvms_way = classes == 2 or multiclass == "one-vs-one"
+    assert np.abs(found - expected).mean() < (0.02 if is_libsvms_way else 0.06)
+
+
+@pytest.mark.slow
+def test_without_probabilities_it_says_so_and_is_ranked_by_its_scores():
+    X, y = datasets.load_iris(return_X_y=True)
+    found = jaxml.sweep(svm, X, y, grid={"C": [1]}, options={"n_classes": 3}, metric="roc_auc")
+    assert found.best_score > 0.98
+    with pytest.raises(ValueError, match="probability=True"):
+        svm.predict_proba(found.fit, X)

@@ -2,6 +2,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import adjusted_rand_score
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import jaxml
@@ -254,3 +255,21 @@ def test_names_stay_text():
 def test_bad_options_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         tree.fit([[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0], **options)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        ({"min_split": 40}, {"min_samples_split": 40}),
+        ({"min_weighted_gain": 0.03}, {"min_impurity_decrease": 0.03}),
+        pytest.param({"max_leaves": 9}, {"max_leaf_nodes": 9}, marks=pytest.mark.slow),
+        pytest.param({"leaf_cost": 0.04}, {"ccp_alpha": 0.04}, marks=pytest.mark.slow),
+    ],
+)
+def test_each_limit_gives_scikit_learns_tree(ours, theirs, r):
+    X, y = noisy(r)
+    fit = tree.fit(X, y, task="regression", **ours)
+    peer = DecisionTreeRegressor(**theirs).fit(X, y)
+    assert (fit.info["n_nodes"], fit.info["depth"]) == (peer.tree_.node_count, peer.get_depth())
+    assert_close(tree.predict(fit, X), peer.predict(X), 1e-5)
+    assert adjusted_rand_score(np.asarray(tree.leaves(fit, X)), peer.apply(X)) == 1

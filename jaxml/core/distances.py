@@ -20,6 +20,9 @@ _FEW_COLUMNS_ON_AN_ACCELERATOR = 128
 _PARTS_OF_A_BLOCK = 64
 _IN_DOUBT = -1
 
+# scikit-learn's other names for distances.
+SYNONYMS = {"l2": "euclidean", "l1": "manhattan", "cityblock": "manhattan"}
+
 
 def squared_distances(points: Array, x: Array) -> Array:
     """From differences: shape ``(k, n)`` for ``points`` of ``(k, d)`` and ``x`` of ``(n, d)``."""

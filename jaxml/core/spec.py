@@ -39,6 +39,10 @@ class Target(enum.Enum):
         return self is Target.LABELS
 
 
+class NoProbabilitiesError(ValueError):
+    """From the ``predict_proba`` of a model that has probabilities only under some options."""
+
+
 class FoldFits(NamedTuple):
     """What ``fit_folds`` gives, each with a leading axis of folds.
 

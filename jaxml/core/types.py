@@ -1,7 +1,7 @@
 """Names for what users may pass, as it is before any conversion."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 import optax
@@ -14,11 +14,25 @@ class SupportsArray(Protocol):
     def __array__(self) -> np.ndarray: ...
 
 
+F = TypeVar("F", bound=Callable[..., object])
+
+
 class LaterOption(str):
     """The name of a static option that a model gained after its checkpoints were released.
 
     A checkpoint knows a model partly by its ``STATIC_OPTIONS``, and passes over such a name.
     """
+
+
+def later(function: F) -> F:
+    """Marks a function that a model gained in the same way. A checkpoint passes over it too."""
+    vars(function)["is_later"] = True
+    return function
+
+
+def is_later(value: object) -> bool:
+    """Whether ``later`` has marked it."""
+    return callable(value) and getattr(value, "is_later", False) is True
 
 
 # One number.

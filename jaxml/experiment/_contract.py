@@ -19,7 +19,7 @@ from jaxml.core.labels import declared_order
 from jaxml.core.options import Choice, Count, EachRow
 from jaxml.core.programs import is_traced
 from jaxml.core.spec import Options, Spec
-from jaxml.core.types import PyTree, TableLike, VectorLike
+from jaxml.core.types import PyTree, TableLike, VectorLike, is_later
 from jaxml.core.warn import warn
 from jaxml.preprocessing import TableEncoder
 
@@ -156,7 +156,7 @@ class Model:
         """What a checkpoint knows the model by. Its shape is part of the file format."""
         fields = {name: x for name, x in vars(self).items() if name not in ("spec", "chain")}
         identity = type("Model", (), {})()
-        vars(identity).update(fields)
+        vars(identity).update({name: None if is_later(x) else x for name, x in fields.items()})
         return identity
 
     @property

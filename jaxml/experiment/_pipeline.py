@@ -19,7 +19,7 @@ from jaxml.core.containers import saved_as
 from jaxml.core.fit import Fit
 from jaxml.core.inputs import as_key
 from jaxml.core.spec import Options, Target
-from jaxml.core.types import PyTree, TableLike, VectorLike
+from jaxml.core.types import PyTree, TableLike, VectorLike, is_later, later
 from jaxml.core.warn import warn
 from jaxml.experiment._contract import Chain, Model, encoded_by
 from jaxml.experiment._pipeline_params import (
@@ -98,7 +98,9 @@ class Pipeline(Chain):
         self.LANES_TAKE_TURNS = models[-1].lanes_take_turns
         for name in _FORWARDED:
             if hasattr(steps[-1].model, name):
-                setattr(self, name, functools.partial(self._forward, name))
+                forward = functools.partial(self._forward, name)
+                is_new = is_later(getattr(steps[-1].model, name))
+                setattr(self, name, later(forward) if is_new else forward)
 
     def __repr__(self) -> str:
         return f"pipeline({', '.join(step.name for step in self.steps)})"

@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxml import metrics
 from jaxml.core.categories import MOST_CATEGORIES
+from jaxml.core.spec import NoProbabilitiesError
 from jaxml.core.types import PyTree
 from jaxml.experiment._contract import Model
 from jaxml.experiment._splits import FoldRows
@@ -256,5 +257,10 @@ class _Score:
             values = decide(params, X)
             if values.ndim == 1 or not self.model.predict_proba:
                 return values
-        proba = self._needed("predict_proba")(params, X)
+            try:
+                proba = self.model.predict_proba(params, X)
+            except NoProbabilitiesError:
+                return values
+        else:
+            proba = self._needed("predict_proba")(params, X)
         return proba[:, 1] if self.metric in _OF_RANKS and proba.shape[1] == 2 else proba

@@ -1,25 +1,29 @@
 """Scores for clusterings: against other labels, or against the distances between rows."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxml.core import checks, padding
 from jaxml.core.blocks import block_rows, row_map, row_sum
 from jaxml.core.checks import Check
-from jaxml.core.distances import safe_sqrt, squared_distances
+from jaxml.core.distances import SYNONYMS, safe_sqrt, squared_distances, unit_rows
 from jaxml.core.fixed_point import unit, whole
-from jaxml.core.groups import group_sum
-from jaxml.core.inputs import as_training_data
+from jaxml.core.groups import group_sum, take_rows
+from jaxml.core.inputs import as_choice, as_count, as_numbers, as_training_data
 from jaxml.core.kernels import Kernel
 from jaxml.core.linalg import or_one
-from jaxml.core.pairs import fitting, query_map, tile_entries
+from jaxml.core.pairs import each_pair, fitting, query_map, tile_entries
 from jaxml.core.types import TableLike, VectorLike
 from jaxml.metrics._inputs import Codes, as_labels, in_dtype, label_checks
 from jaxml.metrics._running import run_metric
 from jaxml.metrics._sums import class_sums, mean
+
+_METRICS = ("euclidean", "sqeuclidean", "manhattan", "cosine", "precomputed")
 
 
 class _Clusters(NamedTuple):
@@ -64,12 +68,16 @@ def silhouette_samples(
     *,
     sample_weight: VectorLike | None = None,
     n_clusters: int | None = None,
+    metric: str = "euclidean",
 ) -> Array:
     """``(b - a) / max(a, b)`` for each row of ``X``, shape ``(n,)``; 0 for a row on its own.
 
     ``a`` is its mean distance to the rest of its cluster, and ``b`` to the nearest other cluster.
+    ``metric`` is ``"euclidean"``, ``"sqeuclidean"``, ``"manhattan"`` or ``"cosine"``; or
+    ``"precomputed"``, for an ``X`` that holds the distances between all rows.
     """
-    return _run_on_rows(_silhouettes, X, labels, sample_weight, n_clusters, per_row=True)
+    function = functools.partial(_silhouettes, metric=_as_metric(metric, X))
+    return _run_on_rows(function, X, labels, sample_weight, n_clusters, per_row=True)
 
 
 def silhouette_score(
@@ -78,12 +86,45 @@ def silhouette_score(
     *,
     sample_weight: VectorLike | None = None,
     n_clusters: int | None = None,
+    metric: str = "euclidean",
+    sample_size: int | None = None,
+    random_state: int | np.random.RandomState | None = None,
 ) -> Array:
     """The mean of :func:`silhouette_samples`, a scalar. Time grows with ``n^2``, but not memory.
 
-    ``X`` has shape ``(n, d)``, and ``labels`` ``(n,)``.
+    ``X`` has shape ``(n, d)``, and ``labels`` ``(n,)``. With ``sample_size`` it is of that many
+    rows: those that scikit-learn draws from the same ``random_state``.
     """
-    return _run_on_rows(_mean_silhouette, X, labels, sample_weight, n_clusters)
+    metric = _as_metric(metric, X)
+    if sample_size is not None:
+        X = as_numbers("X", X)
+        found = as_labels({"labels": labels}, sample_weight, n_clusters)
+        _refuse_other_length(X, found.weights)
+        if not isinstance(random_state, np.random.RandomState):
+            random_state = np.random.RandomState(random_state)
+        rows = random_state.permutation(len(X))[: as_count("sample_size", sample_size, 2)]
+        X = X[rows][:, rows] if metric == "precomputed" else X[rows]
+        labels = found.codes[0][rows]
+        sample_weight = found.weights[rows]
+    function = functools.partial(_mean_silhouette, metric=metric)
+    return _run_on_rows(function, X, labels, sample_weight, n_clusters)
+
+
+def _as_metric(metric: str, X: TableLike) -> str:
+    name = as_choice("metric", metric, (*_METRICS, *SYNONYMS))
+    if name == "precomputed":
+        distances = as_numbers("X", X)
+        if distances.ndim != 2 or distances.shape[0] != distances.shape[1]:
+            raise ValueError(f"precomputed distances must be square, not {distances.shape}.")
+        known = checks.concrete(distances)
+        if known is not None and np.abs(np.diagonal(known)).max() > 1e-3 * np.abs(known).max():
+            raise ValueError("precomputed distances must be 0 from each row to itself.")
+    return SYNONYMS.get(name, name)
+
+
+def _refuse_other_length(table: Array, weights: Array) -> None:
+    if len(table) != len(weights):
+        raise ValueError(f"X has {len(table)} rows, but there are {len(weights)} labels.")
 
 
 def _run_on_labels(
@@ -139,8 +180,7 @@ def _run_on_rows(
 ) -> Array:
     table = as_training_data(X, None, None).X
     found = as_labels({"labels": labels}, weights, n_clusters)
-    if len(table) != len(found.weights):
-        raise ValueError(f"X has {len(table)} rows, but there are {len(found.weights)} labels.")
+    _refuse_other_length(table, found.weights)
     count = found.count_classes("n_clusters")
     row_weights = in_dtype(found.weights, table.dtype)
     result = run_metric(function, _row_checks, (table, *found.codes), row_weights, count=count)
@@ -187,14 +227,32 @@ def _davies_bouldin(X: Array, labels: Array, weights: Array, count: int) -> Arra
     return mean(ratios, (sizes > 0).astype(X.dtype))
 
 
-def _silhouettes(X: Array, labels: Array, weights: Array, count: int) -> Array:
-    X = checks.clean(X)
-    labels = jnp.maximum(labels, 0)
-    numbers = jnp.arange(len(X))
+def _distances_by(
+    metric: str, X: Array, labels: Array, weights: Array, count: int
+) -> Callable[[Array, Array, Array], Array]:
+    """``distances(rows, their numbers, queries)``, shape ``(rows, queries)``."""
+    if metric == "precomputed":
+        return lambda _, numbers, queries: take_rows(queries.T, numbers)
+    if metric == "manhattan":
+        return lambda rows, _, queries: each_pair(lambda a, b: jnp.abs(a - b).sum(), rows, queries)
     sizes, _, spreads = _clusters(X, labels, weights, count)
     # A kernel as narrow as the tightest cluster knows when products would lose its distances.
     tightest = jnp.where(spreads > 0, spreads, 1e-9).min(where=sizes > 1, initial=1e15)
     kernel = Kernel("rbf", 4 / tightest**2)
+    if metric == "euclidean":
+        return lambda rows, _, queries: safe_sqrt(kernel.raw(rows, queries))
+    return lambda rows, _, queries: kernel.raw(rows, queries)
+
+
+def _silhouettes(X: Array, labels: Array, weights: Array, count: int, metric: str) -> Array:
+    X = checks.clean(X)
+    if metric == "cosine":
+        # Squared chords are twice the cosine distances. A row of zeros is square to all others.
+        X = jnp.column_stack([unit_rows(X), jnp.all(X == 0, axis=1).astype(X.dtype)])
+    labels = jnp.maximum(labels, 0)
+    numbers = jnp.arange(len(X))
+    sizes = class_sums(labels, weights, count)
+    distances_from = _distances_by(metric, X, labels, weights, count)
     block = min(len(X), int(tile_entries() ** 0.5))
 
     def for_queries(queries: tuple[Array, Array, Array]) -> Array:
@@ -203,8 +261,8 @@ def _silhouettes(X: Array, labels: Array, weights: Array, count: int) -> Array:
         def of_block(weights: Array, rows: Array, labels: Array, numbers: Array) -> Array:
             # Rounding would put a row a little way from itself.
             is_itself = numbers[:, None] == query_numbers
-            squares = jnp.where(is_itself, 0, kernel.raw(rows, query_rows))
-            return group_sum(weights[:, None] * safe_sqrt(squares), labels, count)
+            distances = jnp.where(is_itself, 0, distances_from(rows, numbers, query_rows))
+            return group_sum(weights[:, None] * distances, labels, count)
 
         distance_sums = row_sum(of_block, weights, X, labels, numbers, block=block)
         inside = distance_sums[own, jnp.arange(len(own))] / or_one(sizes[own] - 1)
@@ -216,5 +274,5 @@ def _silhouettes(X: Array, labels: Array, weights: Array, count: int) -> Array:
     return query_map(for_queries, (X, labels, numbers), max(block, count))
 
 
-def _mean_silhouette(X: Array, labels: Array, weights: Array, count: int) -> Array:
-    return mean(_silhouettes(X, labels, weights, count), weights)
+def _mean_silhouette(X: Array, labels: Array, weights: Array, count: int, metric: str) -> Array:
+    return mean(_silhouettes(X, labels, weights, count, metric), weights)

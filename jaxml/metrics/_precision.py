@@ -1,6 +1,6 @@
 """Precision, recall and F-scores. ``y_true`` and ``y_pred`` have the shape ``(n,)``."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple, TypedDict, Unpack
 
 import jax
@@ -26,6 +26,8 @@ from jaxml.metrics._pairs import as_label_pair
 from jaxml.metrics._running import run_metric
 from jaxml.metrics._sums import class_sums, f_measure, ratio
 
+_HEADINGS = ("precision", "recall", "f1-score", "support")
+
 
 class ScoreOptions(TypedDict, total=False):
     """The keywords that are passed on to :func:`precision_recall_fscore_support`."""
@@ -33,7 +35,7 @@ class ScoreOptions(TypedDict, total=False):
     labels: VectorLike | None
     pos_label: Hashable
     sample_weight: VectorLike | None
-    zero_division: ScalarLike
+    zero_division: ScalarLike | str
     n_classes: int | None
 
 
@@ -55,7 +57,7 @@ def precision_recall_fscore_support(
     pos_label: Hashable = 1,
     average: str | None = None,
     sample_weight: VectorLike | None = None,
-    zero_division: ScalarLike = 0.0,
+    zero_division: ScalarLike | str = 0.0,
     n_classes: int | None = None,
 ) -> tuple[Array, Array, Array, Array | None]:
     """Precision, recall, F-beta and each true class's weight.
@@ -85,7 +87,7 @@ def precision_recall_fscore_support(
         (pair.codes,),
         pair.weights,
         beta=as_option("beta", beta, pair.weights.dtype),
-        if_empty=as_option("zero_division", zero_division, pair.weights.dtype),
+        if_empty=_if_empty(zero_division, pair.weights.dtype),
         count=count,
         chosen=pair.codes_of(labels),
         average=average,
@@ -149,10 +151,13 @@ def classification_report(
     target_names: VectorLike | None = None,
     sample_weight: VectorLike | None = None,
     digits: int = 2,
-) -> str:
+    output_dict: bool = False,
+    zero_division: ScalarLike | str = 0.0,
+) -> str | dict[str, dict[str, float] | float]:
     """Each class's scores and their averages, as text, for labels of shape ``(n,)``.
 
     ``labels`` picks and orders the classes, and ``target_names`` renames them in that order.
+    With ``output_dict`` it is a dict, from the name of each line to its figures.
     """
     pair = as_label_pair(y_true, y_pred, sample_weight, labels=labels, by_class=True)
     if pair.classes is None or holds_tracer(pair.weights):
@@ -166,29 +171,42 @@ def classification_report(
         label_checks,
         (pair.codes,),
         pair.weights,
+        if_empty=_if_empty(zero_division, pair.weights.dtype),
         count=len(pair.classes),
         chosen=pair.codes_of(labels),
     )
     by_class, micro, macro, weighted = jax.device_get(scores)
     total = by_class.support.sum()
-
-    def line(name: object, figures: list[Array | None], support: ArrayLike) -> list[str]:
-        cells = ["" if figure is None else f"{figure:.{digits}f}" for figure in figures]
-        return [str(name), *cells, f"{support:.8g}"]
-
-    lines = [["", "precision", "recall", "f1-score", "support"]]
-    for name, *figures, support in zip(names, *by_class, strict=True):
-        lines.append(line(name, figures, support))
-    lines.append([""] * 5)
-    averages = [("macro avg", macro), ("weighted avg", weighted)]
+    averages = {"macro avg": macro, "weighted avg": weighted}
     # The micro average is the accuracy only if no class is left out.
-    if set(pair.classes) <= set(classes):
-        lines.append(line("accuracy", [None, None, micro.precision], total))
-    else:
-        averages.insert(0, ("micro avg", micro))
-    for name, average in averages:
-        lines.append(line(name, [average.precision, average.recall, average.f_score], total))
+    has_accuracy = set(pair.classes) <= set(classes)
+    if not has_accuracy:
+        averages = {"micro avg": micro, **averages}
+    of_classes = [(str(name), figures) for name, *figures in zip(names, *by_class, strict=True)]
+    of_averages = [(name, [*average[:3], total]) for name, average in averages.items()]
+    if output_dict:
+        accuracy = {"accuracy": float(micro.precision)} if has_accuracy else {}
+        return {**_by_heading(of_classes), **accuracy, **_by_heading(of_averages)}
+
+    def line(name: str, figures: Sequence[Array | None]) -> list[str]:
+        *shares, support = figures
+        cells = ["" if share is None else f"{share:.{digits}f}" for share in shares]
+        return [name, *cells, f"{support:.8g}"]
+
+    lines = [["", *_HEADINGS], *(line(*each) for each in of_classes), [""] * 5]
+    if has_accuracy:
+        lines.append(line("accuracy", [None, None, micro.precision, total]))
+    lines += [line(*each) for each in of_averages]
     return "\n".join(aligned_lines(lines))
+
+
+def _by_heading(lines: list[tuple[str, list[Array]]]) -> dict[str, dict[str, float]]:
+    return {name: dict(zip(_HEADINGS, map(float, row), strict=True)) for name, row in lines}
+
+
+def _if_empty(zero_division: ScalarLike | str, dtype: np.dtype) -> Array:
+    is_default = isinstance(zero_division, str) and zero_division == "warn"  # scikit-learn's
+    return as_option("zero_division", 0 if is_default else zero_division, dtype)
 
 
 def _scores(
@@ -205,14 +223,14 @@ def _scores(
 
 
 def _report(
-    codes: Codes, weights: Array, count: int, chosen: tuple[int, ...] | None
+    codes: Codes, weights: Array, if_empty: Array, count: int, chosen: tuple[int, ...] | None
 ) -> list[_Scores]:
     """Every way to average, from one pass and in one program."""
     counts = _class_counts(codes, weights, count, chosen)
     beta = jnp.ones((), weights.dtype)
     averages = (None, "micro", "macro", "weighted")
     keeps_absent = chosen is not None
-    return [_averaged(counts, beta, 0, average, keeps_absent) for average in averages]
+    return [_averaged(counts, beta, if_empty, average, keeps_absent) for average in averages]
 
 
 def _class_counts(

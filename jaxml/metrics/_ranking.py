@@ -7,6 +7,7 @@ each row, and tied rows repeat theirs: the same line and area, in a fixed shape.
 and a ``pos_label`` that is passed overrides it.
 """
 
+import functools
 from collections.abc import Callable, Hashable
 from typing import NamedTuple, TypeAlias, TypeVar
 
@@ -31,7 +32,7 @@ from jaxml.metrics._inputs import (
     library_of,
 )
 from jaxml.metrics._running import run_metric
-from jaxml.metrics._sums import f_measure
+from jaxml.metrics._sums import class_sums, f_measure
 
 T = TypeVar("T")
 
@@ -111,14 +112,39 @@ def roc_auc_score(
     sample_weight: VectorLike | None = None,
     multi_class: str = "ovr",
     labels: VectorLike | None = None,
+    average: str | None = "macro",
+    max_fpr: ScalarLike | None = None,
 ) -> Array:
     """The chance that a row of the later class outscores one of the other; NaN without both.
 
-    For ``y_score`` of shape ``(n, classes)``, it is the mean of each class against the rest.
+    Args:
+        y_true, y_score: Shapes ``(n,)``, and ``(n,)`` or ``(n, classes)``.
+        sample_weight, labels: As for the other scores.
+        multi_class: Each class against the rest, ``"ovr"``, or against each other, ``"ovo"``.
+        average: ``"macro"``, or ``"weighted"`` by the rows. Against the rest it may also be
+            ``"micro"``, which ranks all scores together, or None for shape ``(classes,)``.
+        max_fpr: For two classes, the area up to this false positive rate, scaled so that chance
+            still gives 0.5 (McClish, 1989).
     """
-    as_choice("multi_class", multi_class, ("ovr",))
+    in_pairs = as_choice("multi_class", multi_class, ("ovr", "ovo", "raise")) == "ovo"
     ranked = _one_against_rest(y_true, y_score, sample_weight, labels, None)
-    return _run(_mean_roc_area, ranked, is_pair=_are_two_probabilities(ranked))
+    classes = ranked.scores.shape[1] if ranked.scores.ndim == 2 else 2
+    if classes > 2 and multi_class == "raise":
+        raise ValueError("for more than two classes, multi_class must be 'ovr' or 'ovo'.")
+    if classes > 2 and max_fpr is not None:
+        raise ValueError(f"max_fpr is for two classes, not {classes}.")
+    in_pairs = in_pairs and classes > 2
+    if average is not None or in_pairs:
+        ways = ("macro", "weighted") if in_pairs else ("macro", "weighted", "micro")
+        average = as_choice("average", average, ways)
+    if average == "micro" and ranked.scores.size > _MOST_RANKS:
+        ranked = ranked._replace(scores=in_dtype(ranked.scores, float_dtype(ranked.scores)))
+    if in_pairs:
+        return _run(_area_in_pairs, ranked, average=average)
+    if max_fpr is not None:
+        max_fpr = as_option("max_fpr", max_fpr, ranked.weights.dtype)
+    is_pair = _are_two_probabilities(ranked)
+    return _run(_area_against_rest, ranked, is_pair=is_pair, average=average, max_fpr=max_fpr)
 
 
 def average_precision_score(
@@ -194,7 +220,12 @@ def _sort_keys(scores: Array) -> Array:
     if holds_tracer(scores) or np.can_cast(scores.dtype, dtype) or len(scores) > _MOST_RANKS:
         return in_dtype(scores, dtype)
     known = np.asarray(scores)
-    ranks = np.apply_along_axis(lambda column: np.unique_inverse(column).inverse_indices, 0, known)
+    if known.size <= _MOST_RANKS:
+        ranks = np.unique_inverse(known).inverse_indices  # These also compare across columns.
+    else:
+        ranks = np.apply_along_axis(
+            lambda column: np.unique_inverse(column).inverse_indices, 0, known
+        )
     return cast(np.where(np.isnan(known), np.nan, ranks), dtype)
 
 
@@ -251,18 +282,65 @@ def _areas(true: Array, scores: Array, weights: Array, area: Callable[[_Counts],
     return jax.vmap(of_class)(jnp.arange(scores.shape[1]), scores.T)
 
 
-def _mean_roc_area(true: Array, scores: Array, weights: Array, is_pair: Array) -> Array:
-    areas = _areas(true, scores, weights, _roc_area)
+def _area_against_rest(
+    true: Array,
+    scores: Array,
+    weights: Array,
+    is_pair: Array,
+    average: str | None,
+    max_fpr: Array | None,
+) -> Array:
+    area = functools.partial(_roc_area, max_fpr=max_fpr)
+    if scores.ndim == 1:
+        return _areas(true, scores, weights, area)
+    classes = scores.shape[1]
+    if average == "micro":
+        is_own = (true[:, None] == jnp.arange(classes)).astype(jnp.int32)
+        return _areas(is_own.ravel(), scores.ravel(), jnp.repeat(weights, classes), area)
+    areas = _areas(true, scores, weights, area)
+    if average is None:
+        return areas
+    mean = areas.mean()
+    if average == "weighted":
+        sizes = class_sums(true, weights, classes)
+        mean = jnp.sum(sizes * areas, where=sizes > 0) / sizes.sum()
     # The first of two probabilities adds nothing but the ties that rounding makes near 1.
-    return jnp.where(is_pair, areas.ravel()[-1], areas.mean())
+    return jnp.where(is_pair, areas[-1], mean)
+
+
+def _area_in_pairs(true: Array, scores: Array, weights: Array, average: str) -> Array:
+    """The mean over each class against each other (Hand and Till, 2001)."""
+    classes = jnp.arange(scores.shape[1])
+
+    def against_each(own: Array) -> Array:
+        def against(other: Array) -> Array:
+            of_pair = jnp.where((true == own) | (true == other), weights, 0)
+            return _roc_area(_counts((true == own).astype(jnp.int32), scores[:, own], of_pair))
+
+        return jax.vmap(against)(classes)
+
+    areas = lax.map(against_each, classes)
+    sizes = class_sums(true, weights, len(classes))
+    occur = (sizes[:, None] > 0) & (sizes > 0) & (classes[:, None] != classes)
+    shares = sizes[:, None] + sizes if average == "weighted" else jnp.ones_like(areas)
+    return jnp.sum(shares * areas, where=occur) / jnp.sum(shares, where=occur)
 
 
 def _mean_step_area(true: Array, scores: Array, weights: Array) -> Array:
     return _areas(true, scores, weights, _step_area).mean()
 
 
-def _roc_area(counts: _Counts) -> Array:
-    return jnp.trapezoid(_rates(counts.true_positives), _rates(counts.false_positives))
+def _roc_area(counts: _Counts, max_fpr: Array | None = None) -> Array:
+    found = _rates(counts.true_positives)
+    false_alarms = _rates(counts.false_positives)
+    if max_fpr is None:
+        return jnp.trapezoid(found, false_alarms)
+    # Each segment of the curve counts as far as it lies under the limit.
+    widths = jnp.diff(jnp.minimum(false_alarms, max_fpr))
+    rises = jnp.diff(found) * widths / or_one(jnp.diff(false_alarms))
+    area = jnp.sum(widths * (found[:-1] + rises / 2))
+    by_chance = max_fpr**2 / 2
+    return (1 + (area - by_chance) / (max_fpr - by_chance)) / 2
 
 
 def _step_area(counts: _Counts) -> Array:
@@ -280,12 +358,20 @@ def _best(true: Array, scores: Array, weights: Array, beta: Array) -> tuple[Arra
 
 
 def _checks(
-    true: Array, scores: Array, weights: Array, beta: Array | None = None, **_: object
+    true: Array,
+    scores: Array,
+    weights: Array,
+    beta: Array | None = None,
+    max_fpr: Array | None = None,
+    **_: object,
 ) -> list[Check]:
     found = label_checks((true,), weights)
     found.append(checks.each_cell("y_score", scores, ~jnp.isnan(scores), weights, "give a number"))
     if beta is not None:
         found.append(beta_check(beta))
+    if max_fpr is not None:
+        is_rate = (max_fpr > 0) & (max_fpr <= 1)
+        found.append(Check("max_fpr", max_fpr, is_rate, "it must be above 0 and at most 1"))
     return found
 
 

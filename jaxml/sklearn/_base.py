@@ -1,19 +1,27 @@
 """What the estimators share: their namesakes' parameters, validation, and the way to the model."""
 
-import inspect
+import contextlib
+import math
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator
 from types import ModuleType
-from typing import ClassVar, Self, TypeAlias
+from typing import ClassVar, Self
 
 import jax
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import (
+    BaseEstimator,
+    ClassifierMixin,
+    OneToOneFeatureMixin,
+    RegressorMixin,
+    TransformerMixin,
+    is_regressor,
+)
 from sklearn.utils import Tags, check_array, check_random_state, get_tags
 from sklearn.utils.class_weight import compute_class_weight
-from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxml.core import programs
@@ -22,23 +30,13 @@ from jaxml.core.fit import ConvergenceWarning, Fit
 from jaxml.core.sparse.table import is_sparse
 from jaxml.core.spec import Spec, Target
 from jaxml.core.types import PyTree, TableLike, VectorLike
+from jaxml.sklearn._options import Supported, refuse_unsupported, storing_init
 from jaxml.sklearn._precision import in_precision
-
-# The parameters that an estimator honours, each with the values that it takes beside the default.
-Supported: TypeAlias = Mapping[str, tuple[object, ...] | None]
-ANY = None
 
 # Any other dtype becomes the first.
 FLOATS = (np.float64, np.float32)
-
-
-def any_value_of(*names: str) -> dict[str, tuple[object, ...] | None]:
-    """Parameters that are honoured in full."""
-    return dict.fromkeys(names, ANY)
-
-
-# Every estimator honours these: none alters its input, and all use every core.
-_ALWAYS = any_value_of("random_state", "copy", "copy_X", "copy_x") | {"n_jobs": (-1,)}
+# A sparse table for a model that takes none is made dense, up to a gigabyte.
+_MOST_DENSE_CELLS = 2**27
 
 
 class Estimator(BaseEstimator):
@@ -55,24 +53,41 @@ class Estimator(BaseEstimator):
         if like is not None:
             cls._like = like
             # Borrowed, the parameters are those of whichever scikit-learn is installed.
-            cls.__init__ = _storing_init(like)  # type: ignore[method-assign]
+            cls.__init__ = storing_init(like)  # type: ignore[method-assign]
         super().__init_subclass__(**others)
 
     def fit(
         self, X: TableLike, y: VectorLike | None, sample_weight: VectorLike | None = None
     ) -> Self:
         """Fit to ``X`` of shape ``(n, d)``, with a target and perhaps a weight for each row."""
-        self._refuse_unsupported()
+        refuse_unsupported(self, self._supported)
         rows, targets = self._training_table(X, y)
-        weights = _as_weights(sample_weight, rows)
+        weights = as_weights(sample_weight, rows)
         targets, weights = self._encoded_targets(targets, weights)
-        params = self._fit(rows, targets, weights)
-        # A copy, or writing to a fitted attribute would reach the model only until it is pickled.
-        self.params_ = jax.tree.map(np.array, params)
+        self.params_ = self._fit(rows, targets, weights)
         return self
 
+    @property
+    def params_(self) -> PyTree:
+        """The functional model's parameters, with any change to the fitted attributes."""
+        return self._as_shown(vars(self).get("params_"))
+
+    @params_.setter
+    def params_(self, params: PyTree) -> None:
+        self.__dict__["params_"] = jax.tree.map(np.array, params)
+        self._show(jax.tree.map(np.array, params))
+
+    def _show(self, params: PyTree) -> None:
+        """Set the fitted attributes that hold the parameters."""
+
+    def _as_shown(self, fitted: PyTree) -> PyTree:
+        """The inverse of ``_show``. ``fitted`` is None before any fit."""
+        if fitted is None:
+            raise AttributeError(f"this {type(self).__name__} has not been fitted.")
+        return fitted
+
     def _fit(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> PyTree:
-        """Set the fitted attributes, and give the model's parameters."""
+        """Set any other fitted attributes, and give the model's parameters."""
         raise NotImplementedError
 
     @property
@@ -103,44 +118,39 @@ class Estimator(BaseEstimator):
     def _encoded_targets(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return y, weights
 
-    def _training_table(self, X: TableLike, y: VectorLike | None) -> tuple[np.ndarray, PyTree]:
+    def _training_table(
+        self, X: TableLike, y: VectorLike | None, reset: bool = True
+    ) -> tuple[np.ndarray, PyTree]:
         """The rows, and their targets or None."""
+        options = {"reset": reset, **self._validation_options()}
         if self._spec.target is Target.NONE:
-            return validate_data(self, X, **self._validation_options(X)), None
-        multi_output = get_tags(self).target_tags.multi_output
-        return validate_data(self, X, y, multi_output=multi_output, **self._validation_options(X))
+            return self._for_model(validate_data(self, X, **options)), None
+        options["multi_output"] = get_tags(self).target_tags.multi_output
+        rows, targets = validate_data(self, X, y, y_numeric=is_regressor(self), **options)
+        return self._for_model(rows), targets
 
     def _new_table(self, X: TableLike) -> np.ndarray:
-        return validate_data(self, X, reset=False, **self._validation_options(X))
+        return self._for_model(validate_data(self, X, reset=False, **self._validation_options()))
 
-    def _validation_options(self, X: TableLike) -> dict[str, object]:
-        if is_sparse(X) and not self._takes_sparse():
-            raise TypeError(
-                f"Sparse data was passed to {self!r}, which needs X.toarray(). It is taken by "
-                "LinearRegression, Ridge, RidgeCV with a cv, LogisticRegression, "
-                "LogisticRegressionCV, MultinomialNB and SVC(kernel='linear')."
-            )
-        finite = "allow-nan" if get_tags(self).input_tags.allow_nan else True
-        formats = "csr" if self._takes_sparse() else False
+    def _validation_options(self) -> dict[str, object]:
+        tags = get_tags(self).input_tags
+        finite = "allow-nan" if tags.allow_nan else True
+        formats = "csr" if tags.sparse else False
         return {"dtype": FLOATS, "ensure_all_finite": finite, "accept_sparse": formats}
+
+    def _for_model(self, X: PyTree) -> np.ndarray:
+        """Validated rows, as the model takes them."""
+        if not is_sparse(X) or self._takes_sparse():
+            return X
+        if math.prod(X.shape) > _MOST_DENSE_CELLS:
+            raise TypeError(
+                f"Sparse data of shape {X.shape} is too large for {self!r} to make dense. The "
+                "linear models, MultinomialNB and BernoulliNB take it as it is."
+            )
+        return X.toarray()
 
     def _takes_sparse(self) -> bool:
         return self._spec.takes_sparse
-
-    def _refuse_unsupported(self) -> None:
-        given = self.get_params(deep=False)
-        supported = {**_ALWAYS, **self._supported}
-        for name, parameter in inspect.signature(self._like).parameters.items():
-            others = supported.get(name, ())
-            if others is ANY:
-                continue
-            allowed: list[PyTree] = list(dict.fromkeys([parameter.default, *others]))
-            if not any(np.array_equal(given[name], value) for value in allowed):
-                raise ValueError(
-                    f"{type(self).__name__} does not support {name}={given[name]!r}. "
-                    f"It takes {' or '.join(map(repr, allowed))}."
-                )
-        self._like(**given)._validate_params()
 
     def _key(self) -> Array:
         seed = check_random_state(self.random_state).randint(2**31 - 1)
@@ -155,7 +165,7 @@ class Estimator(BaseEstimator):
         cells = self._spec.cells
         takes_gaps = isinstance(cells, Categories) and cells.gaps
         tags.input_tags.allow_nan = theirs.allow_nan and takes_gaps
-        tags.input_tags.sparse = self._takes_sparse()
+        tags.input_tags.sparse = theirs.sparse
         tags.input_tags.positive_only = theirs.positive_only
         tags.input_tags.categorical = theirs.categorical
         return tags
@@ -202,24 +212,41 @@ class Classifier(ClassifierMixin, Estimator):
         if len(self.classes_) > 1:
             return super()._fit_model(X, y, weights, **options)
         # The spare class is ours, and nothing that the user could mend.
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*class 1 has no rows", ConvergenceWarning)
+        with allowing_empty_classes():
             return super()._fit_model(X, y, weights, **options)
 
     def _encoded_targets(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        codes = self._class_codes(y, weights)
+        return codes, self._with_class_weights(codes, weights)
+
+    def _class_codes(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
-        has_weight = weights != 0
-        if self._needs_two_classes and len(np.unique(codes[has_weight])) < 2:
+        if self._needs_two_classes and len(np.unique(codes[weights != 0])) < 2:
             raise ValueError(f"{type(self).__name__} needs two classes, but y has one class.")
+        return codes
+
+    def _codes_in_batch(self, y: np.ndarray, classes: VectorLike | None) -> np.ndarray:
+        """For ``partial_fit``, whose first call names all the classes."""
+        if not hasattr(self, "classes_"):
+            if classes is None:
+                raise ValueError("the first call of partial_fit must list all the classes.")
+            self.classes_ = unique_labels(classes)
+        elif classes is not None and not np.array_equal(unique_labels(classes), self.classes_):
+            raise ValueError(f"classes is {classes!r}, but it was {self.classes_!r} before.")
+        if len(unknown := np.setdiff1d(y, self.classes_)):
+            raise ValueError(f"y has {unknown!r}, which is not among {self.classes_!r}.")
+        return np.searchsorted(self.classes_, y)
+
+    def _with_class_weights(self, codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
         if "class_weight" not in self._supported or self.class_weight is None:
-            return codes, weights
+            return weights
         by_class = compute_class_weight(
-            self.class_weight, classes=self.classes_, y=y, sample_weight=weights
+            self.class_weight, classes=self.classes_, y=self.classes_[codes], sample_weight=weights
         )
         # To balance a class that has no weight takes an infinite factor.
-        by_row = np.where(has_weight, by_class[codes], 0)
-        return codes, (weights * by_row).astype(weights.dtype)
+        by_row = np.where(weights != 0, by_class[codes], 0)
+        return (weights * by_row).astype(weights.dtype)
 
 
 class ProbabilisticClassifier(Classifier):
@@ -238,6 +265,39 @@ class ProbabilisticClassifier(Classifier):
             return np.log(self.predict_proba(X))
 
 
+class Transformer(TransformerMixin, Estimator):
+    """Of rows into a feature for each of its components."""
+
+    def transform(self, X: TableLike) -> np.ndarray:
+        """Shape ``(n, k)``."""
+        return self._apply(self._model.transform, X)
+
+    def get_feature_names_out(self, input_features: VectorLike | None = None) -> np.ndarray:
+        """Such as ``pca0`` and ``pca1``. ``input_features`` must be those that were fitted."""
+        check_is_fitted(self)
+        if input_features is not None:
+            # This is scikit-learn's public way to compare them.
+            OneToOneFeatureMixin.get_feature_names_out(self, input_features)
+        prefix = type(self).__name__.lower()
+        return np.array([f"{prefix}{number}" for number in range(self._n_outputs())], object)
+
+    def _n_outputs(self) -> int:
+        return len(self.components_)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags
+
+
+@contextlib.contextmanager
+def allowing_empty_classes() -> Iterator[None]:
+    """Without the warning that a class has no rows."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", r".*class.* ha(s|ve) no rows", ConvergenceWarning)
+        yield
+
+
 def column_as_vector(y: np.ndarray) -> np.ndarray:
     """Some of scikit-learn's regressors take one column of targets as one target."""
     return y[:, 0] if y.shape[1:] == (1,) else y
@@ -247,7 +307,8 @@ def _key_of(seed: ArrayLike) -> Array:
     return jax.random.key(seed)
 
 
-def _as_weights(given: VectorLike | None, X: np.ndarray) -> np.ndarray:
+def as_weights(given: VectorLike | None, X: np.ndarray) -> np.ndarray:
+    """One for each row."""
     if given is None:
         return np.ones(X.shape[0], X.dtype)
     if np.isscalar(given):
@@ -260,15 +321,8 @@ def _as_weights(given: VectorLike | None, X: np.ndarray) -> np.ndarray:
     return weights
 
 
-def _storing_init(like: type) -> Callable[..., None]:
-    """An ``__init__`` with the signature of this class's, which only stores its arguments."""
-    signature = inspect.signature(like.__init__)  # type: ignore[misc]
-
-    def __init__(*args: object, **options: object) -> None:
-        bound = signature.bind(*args, **options)
-        bound.apply_defaults()
-        estimator = bound.arguments.pop("self")
-        vars(estimator).update(bound.arguments)
-
-    __init__.__signature__ = signature  # type: ignore[attr-defined]
-    return __init__
+def assigned(value: ArrayLike, like: ArrayLike) -> Array:
+    """A fitted attribute, which the user may have set to a list or to one number."""
+    array = np.asarray(value, np.asarray(like).dtype)
+    shaped = array if array.ndim else np.broadcast_to(array, np.shape(like))
+    return shaped  # type: ignore[return-value]

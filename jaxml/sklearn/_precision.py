@@ -5,8 +5,16 @@ from typing import ParamSpec, TypeVar
 
 import jax
 import numpy as np
+from sklearn import exceptions
 
+from jaxml.core import fit
 from jaxml.core.types import PyTree
+from jaxml.core.warn import STAND_IN
+
+
+class ConvergenceWarning(fit.ConvergenceWarning, exceptions.ConvergenceWarning):
+    """A filter for either jaxml's or scikit-learn's catches it."""
+
 
 A = ParamSpec("A")
 T = TypeVar("T")
@@ -21,8 +29,12 @@ def in_precision(function: Callable[A, T], *, of: PyTree) -> Callable[A, T]:
 
     def call(*args: A.args, **kwargs: A.kwargs) -> T:
         args, kwargs = jax.tree.map(_new_view, (args, kwargs))
-        with jax.enable_x64(x64):
-            return jax.tree.map(_host_copy, function(*args, **kwargs))
+        token = STAND_IN.set(ConvergenceWarning)
+        try:
+            with jax.enable_x64(x64):
+                return jax.tree.map(_host_copy, function(*args, **kwargs))
+        finally:
+            STAND_IN.reset(token)
 
     return call
 

@@ -1,29 +1,30 @@
-"""The decision tree."""
+"""Decision trees."""
 
-import math
 from typing import ClassVar
 
 import numpy as np
+import scipy.sparse
 from sklearn import tree as their_tree
 from sklearn.utils.validation import check_is_fitted
 
+from jaxml.core.types import TableLike
 from jaxml.models import tree
-from jaxml.sklearn._base import ProbabilisticClassifier, any_value_of
+from jaxml.sklearn._base import Estimator, ProbabilisticClassifier, Regressor, column_as_vector
+from jaxml.sklearn._options import any_value_of, count_of, unsupported
 from jaxml.sklearn._precision import in_precision
+from jaxml.sklearn._tree_arrays import TreeArrays
 
 
-class DecisionTreeClassifier(ProbabilisticClassifier, like=their_tree.DecisionTreeClassifier):
-    """:mod:`jaxml.models.tree`, with ``feature_importances_`` and ``n_classes_``."""
-
+class _Tree(Estimator):
     _model = tree
     _supported: ClassVar = any_value_of(
-        "criterion", "max_depth", "min_samples_leaf", "min_weight_fraction_leaf", "class_weight"
-    )
+        "max_depth", "min_samples_split", "min_samples_leaf", "max_leaf_nodes"
+    ) | any_value_of("min_weight_fraction_leaf", "min_impurity_decrease", "ccp_alpha")
 
     def get_depth(self) -> int:
         """The most tests on the way to a leaf."""
         check_is_fitted(self)
-        return int(self.params_.depth.max())
+        return int(self.params_.depth[self.params_.weight > 0].max())
 
     def get_n_leaves(self) -> int:
         """The count of leaves."""
@@ -32,29 +33,82 @@ class DecisionTreeClassifier(ProbabilisticClassifier, like=their_tree.DecisionTr
         is_used = self.params_.weight > 0
         return int(np.count_nonzero(has_no_test & is_used))
 
-    def _fit(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tree.Params:
-        options = {
-            "criterion": self.criterion.replace("log_loss", "entropy"),
-            "min_leaf": self._least_leaf_weight(weights),
-            "max_depth": self.max_depth,
-        }
-        params = self._fit_model(X, y, weights, **options).params
+    def apply(self, X: TableLike) -> np.ndarray:
+        """Each row's leaf in ``tree_``, shape ``(n,)``."""
+        leaves = self._apply(tree.leaves, X)
+        return self.tree_.numbers[leaves]
+
+    def decision_path(self, X: TableLike) -> scipy.sparse.csr_matrix:
+        """1 for each node of ``tree_`` that a row passes, shape ``(n, nodes)``."""
+        nodes = self._apply(tree.leaves, X)
+        shape = (len(nodes), self.tree_.node_count)
+        rows = np.arange(len(nodes))
+        steps = []
+        while len(rows):
+            steps.append(np.stack([rows, self.tree_.numbers[nodes]]))
+            rows = rows[nodes > 0]
+            nodes = self.params_.parent[nodes[nodes > 0]]
+        places = np.hstack(steps)
+        return scipy.sparse.csr_matrix((np.ones(places.shape[1], int), tuple(places)), shape)
+
+    def _grown(
+        self, X: np.ndarray, y: np.ndarray, weights: np.ndarray, criterion: str, n_classes: int
+    ) -> tree.Params:
+        self.n_outputs_ = y[0].size
+        self.max_features_ = X.shape[1]
+        by_fraction = self.min_weight_fraction_leaf * weights.sum()
+        params = self._fit_model(
+            X,
+            y,
+            weights,
+            criterion=criterion,
+            max_depth=self.max_depth,
+            min_leaf=max(self._as_weight("min_samples_leaf", weights, least=1), by_fraction),
+            min_split=self._as_weight("min_samples_split", weights, least=2),
+            max_leaves=self.max_leaf_nodes,
+            # jaxml sums the targets' variances, where scikit-learn takes their mean.
+            min_weighted_gain=self.min_impurity_decrease * self.n_outputs_,
+            leaf_cost=self.ccp_alpha * self.n_outputs_ or None,
+        ).params
         self.feature_importances_ = in_precision(tree.feature_importances, of=X)(params)
-        self.n_classes_ = len(self.classes_)
-        self.n_outputs_ = 1
+        leaves = np.asarray(in_precision(tree.leaves, of=X)(params, X))
+        self.tree_ = TreeArrays.of(params, leaves, y, weights, criterion, n_classes)
         return params
 
-    def _least_leaf_weight(self, weights: np.ndarray) -> float:
-        """jaxml bounds a leaf's weight, where scikit-learn can also bound its rows."""
-        by_fraction = self.min_weight_fraction_leaf * weights.sum()
-        rows = self.min_samples_leaf
-        if isinstance(rows, float):
-            rows = math.ceil(rows * len(weights))
-        if rows <= 1:
-            return by_fraction
+    def _as_weight(self, name: str, weights: np.ndarray, least: int) -> float:
+        """jaxml bounds a node's weight, where scikit-learn bounds its rows."""
+        rows = count_of(getattr(self, name), len(weights))
+        if rows <= least:
+            return 0.0
         if np.ptp(weights[weights > 0]):
-            raise ValueError(
-                "min_samples_leaf is not supported beside unequal weights. Use "
-                "min_weight_fraction_leaf."
-            )
-        return max(rows * weights.max(), by_fraction)
+            raise unsupported(self, name, "Beside unequal weights, use min_weight_fraction_leaf")
+        return rows * weights.max()
+
+
+class DecisionTreeClassifier(
+    ProbabilisticClassifier, _Tree, like=their_tree.DecisionTreeClassifier
+):
+    """:mod:`jaxml.models.tree`, with ``tree_``, ``feature_importances_`` and ``n_classes_``."""
+
+    _supported: ClassVar = (
+        _Tree._supported | any_value_of("class_weight") | {"criterion": ("entropy", "log_loss")}
+    )
+
+    def _fit(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tree.Params:
+        self.n_classes_ = len(self.classes_)
+        criterion = self.criterion.replace("log_loss", "entropy")
+        return self._grown(X, y, weights, criterion, self.n_classes_)
+
+
+class DecisionTreeRegressor(Regressor, _Tree, like=their_tree.DecisionTreeRegressor):
+    """:mod:`jaxml.models.tree`, with ``tree_`` and ``feature_importances_``."""
+
+    _supported: ClassVar = _Tree._supported | {"criterion": ("friedman_mse",)}
+
+    def _fit(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tree.Params:
+        return self._grown(X, column_as_vector(y).astype(X.dtype), weights, "variance", n_classes=1)
+
+
+# scikit-learn draws and exports only what it takes for its own trees.
+their_tree.DecisionTreeClassifier.register(DecisionTreeClassifier)
+their_tree.DecisionTreeRegressor.register(DecisionTreeRegressor)

@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array
 
 from jaxml.core.containers import Learned
-from jaxml.core.types import LaterOption
+from jaxml.core.types import LaterOption, is_later
 
 # The globals that count as a function's own. A list or a dict may be a log that it appends to.
 _CONSTANT_KINDS = (numbers.Number, str, tuple, np.ndarray, Array)
@@ -79,10 +79,13 @@ def _name_and_contents(value: object) -> tuple[str, Sequence[object]]:
 
 
 def _attributes(value: object) -> dict[str, object] | None:
-    if not isinstance(value, Learned):
-        return getattr(value, "__dict__", None)
-    # Column names change no number, and parameters in older checkpoints have none.
-    return {name: content for name, content in vars(value).items() if name != "column_names"}
+    if not hasattr(value, "__dict__"):
+        return None
+    kept = {name: content for name, content in vars(value).items() if not is_later(content)}
+    if isinstance(value, Learned):
+        # Column names change no number, and parameters in older checkpoints have none.
+        kept.pop("column_names", None)
+    return kept
 
 
 def _function_name_and_contents(function: types.FunctionType) -> tuple[str, Sequence[object]]:

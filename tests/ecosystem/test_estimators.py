@@ -9,9 +9,11 @@ import pandas as pd
 import pytest
 import scipy.sparse
 from sklearn.datasets import load_wine
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler, scale
+from sklearn.tree import export_text, plot_tree
 from sklearn.utils import all_estimators
 
 from jaxml import sklearn as ours
@@ -29,6 +31,8 @@ THREE, TWO = np.array(["b", "c", "a"])[CLASSES], np.where(CLASSES == 1, "yes", "
 AMOUNTS, COUNTS = np.c_[RAW.alcohol, RAW.hue], np.abs(X).astype(int)
 WEIGHTS = r.uniform(0.5, 2, len(X))
 LINE, TIGHT = "coef_ intercept_", {"tol": 1e-10, "max_iter": 5000}
+
+START = {"means_init": X.to_numpy()[[0, -1]], "weights_init": [0.5, 0.5]}
 
 # Each: the options, the data, and the attributes and methods to compare.
 CASES = [
@@ -76,6 +80,47 @@ CASES = [
     ("KNeighborsClassifier", {"weights": "distance", "p": 1}, X, THREE, "predict_proba kneighbors"),
     ("KNeighborsRegressor", {"metric": "cosine"}, X, AMOUNTS, "predict"),
     ("DecisionTreeClassifier", {"max_depth": 2}, X, THREE, "feature_importances_ predict_proba"),
+    ("LinearRegression", {"positive": True}, X, AMOUNTS[:, 1], LINE),
+    ("RidgeCV", {"alpha_per_target": True, "alphas": [1, 99]}, X, AMOUNTS, f"{LINE} alpha_"),
+    ("RidgeCV", {"store_cv_results": True, "scoring": "r2"}, X, AMOUNTS, "best_score_ cv_results_"),
+    ("Lasso", {"alpha": 0.05, **TIGHT}, X, AMOUNTS, f"{LINE} predict"),
+    ("ElasticNet", {"alpha": 0.05, "positive": True, **TIGHT}, X, AMOUNTS[:, 0], LINE),
+    ("LassoCV", {"alphas": 7, **TIGHT}, X, AMOUNTS[:, 0], f"{LINE} mse_path_"),
+    (
+        "ElasticNetCV",
+        {"alphas": [0.01, 0.3], "l1_ratio": [0.2, 0.7], **TIGHT},
+        X,
+        AMOUNTS[:, 0],
+        f"{LINE} alpha_ alphas_ l1_ratio_ mse_path_",
+    ),
+    ("PoissonRegressor", {"alpha": 0.1, **TIGHT}, X, CLASSES, f"{LINE} predict"),
+    ("GammaRegressor", {"fit_intercept": False, **TIGHT}, X, AMOUNTS[:, 1], "coef_ predict"),
+    ("TweedieRegressor", TIGHT, X, AMOUNTS[:, 1], f"{LINE} predict"),
+    ("LogisticRegression", {"l1_ratio": 0.5, "solver": "saga", "C": 0.1, **TIGHT}, X, TWO, LINE),
+    ("LinearSVC", {"C": 0.1, "class_weight": {"a": 3}, **TIGHT}, X, THREE, f"{LINE} predict"),
+    ("LinearSVC", {"C": 0.1, "loss": "hinge", "tol": 1e-9, "max_iter": 10**6}, X, TWO, LINE),
+    (
+        "SVC",
+        {"tol": 1e-8, "decision_function_shape": "ovo"},
+        X,
+        THREE,
+        "support_ dual_coef_ intercept_ decision_function predict",
+    ),
+    (
+        "DecisionTreeRegressor",
+        {"max_leaf_nodes": 6, "ccp_alpha": 0.01},
+        X,
+        AMOUNTS,
+        "feature_importances_ predict",
+    ),
+    ("BernoulliNB", {"binarize": 0.5}, X, THREE, "feature_count_ feature_log_prob_ predict_proba"),
+    (
+        "GaussianMixture",
+        {"n_components": 2, "reg_covar": 0.5, "covariance_type": "tied", **START, **TIGHT},
+        X,
+        None,
+        "weights_ means_ precisions_cholesky_ score_samples bic aic",
+    ),
     ("GaussianNB", {}, X, THREE, "theta_ var_ class_prior_ class_count_ predict_log_proba"),
     (
         "MultinomialNB",
@@ -98,7 +143,9 @@ CASES = [
     ("name", "options", "X", "y", "compared"), CASES, ids=[x[0] for x in CASES]
 )
 def test_attributes_and_answers_equal_the_namesakes(name, options, X, y, compared):
-    weights = {} if name.startswith(("PCA", "KNeighbors")) else {"sample_weight": WEIGHTS}
+    weights = (
+        {} if name.startswith(("PCA", "KNeighbors", "GaussianMix")) else {"sample_weight": WEIGHTS}
+    )
     found = pickle.loads(pickle.dumps(getattr(ours, name)(**options).fit(X, y, **weights)))
     expected = THEIRS[name](**options).fit(X, y, **weights)
     assert not jax.config.jax_enable_x64
@@ -158,12 +205,11 @@ def test_each_training_rows_own_neighbours():
 @pytest.mark.parametrize(
     ("name", "option"),
     [
-        ("LogisticRegression", {"l1_ratio": 1}),
-        ("Ridge", {"positive": True}),
+        ("LinearSVC", {"multi_class": "crammer_singer"}),
         ("SVC", {"kernel": "sigmoid"}),
-        ("KNeighborsRegressor", {"p": 3}),
-        ("DecisionTreeClassifier", {"ccp_alpha": 0.1}),
-        ("MLPClassifier", {"learning_rate": "adaptive"}),
+        ("KNeighborsRegressor", {"metric": "hamming"}),
+        ("DecisionTreeClassifier", {"max_features": 2}),
+        ("MLPClassifier", {"activation": "identity"}),
         ("PCA", {"n_components": "mle"}),
     ],
 )
@@ -188,10 +234,76 @@ def test_sparse_input_gives_the_dense_answer(estimator):
     )
 
 
-@pytest.mark.parametrize("estimator", [ours.RidgeCV(), ours.SVC(), ours.GaussianNB()], ids=repr)
-def test_the_others_refuse_it_and_name_those_that_do_not(estimator):
-    with pytest.raises(TypeError, match=r"Sparse data .* LinearRegression, Ridge"):
-        estimator.fit(scipy.sparse.csr_array(X), CLASSES)
+def test_the_others_make_it_dense_unless_it_is_huge():
+    sparse = scipy.sparse.csr_array(X)
+    assert ours.SVC().fit(sparse, TWO).score(sparse, TWO) == ours.SVC().fit(X, TWO).score(X, TWO)
+    with pytest.raises(TypeError, match="too large"):
+        ours.SVC().fit(scipy.sparse.csr_array((len(X), 10**6)), TWO)
+
+
+def test_assigned_attributes_change_the_predictions():
+    line = ours.Ridge().fit(X, AMOUNTS[:, 0])
+    line.coef_, line.intercept_ = 0, 7
+    assert set(line.predict(X)) == {7}
+    for kind in (ours.LogisticRegression(), ours.SVC(kernel="linear")):
+        before = kind.fit(X, TWO).decision_function(X)
+        kind.coef_ *= -1
+        kind.intercept_ = -kind.intercept_
+        assert_close(kind.decision_function(X), -before, 1e-12)
+    clusters = ours.KMeans(3, init=X.to_numpy()[:3]).fit(X)
+    clusters.cluster_centers_ = clusters.cluster_centers_[::-1]
+    np.testing.assert_array_equal(clusters.predict(X), 2 - clusters.labels_)
+    never_fitted = ours.LinearRegression()
+    never_fitted.coef_, never_fitted.intercept_ = [1, 2], 3
+    assert never_fitted.predict([[1, 1]]) == 6
+
+
+def test_options_of_a_solver_change_nothing_and_a_warm_start_saves_steps():
+    plain = ours.LogisticRegression(**TIGHT).fit(X, THREE)
+    tuned = ours.LogisticRegression(solver="sag", verbose=1, warm_start=True, **TIGHT).fit(X, THREE)
+    assert_close(tuned.coef_, plain.coef_, 1e-9)
+    assert tuned.fit(X, THREE).n_iter_ < plain.n_iter_
+    with pytest.warns(ConvergenceWarning):
+        ours.LogisticRegression(max_iter=1).fit(X, THREE)
+
+
+def test_partial_fits_add_up():
+    bayes = ours.GaussianNB()
+    network = ours.MLPClassifier((10,), learning_rate_init=0.01, random_state=0)
+    for rows in (slice(50), slice(50, None)):
+        bayes.partial_fit(X[rows], THREE[rows], classes=list("abc"))
+    assert_close(
+        bayes.predict_proba(X), THEIRS["GaussianNB"]().fit(X, THREE).predict_proba(X), 1e-6
+    )
+    for _ in range(60):
+        network.partial_fit(X, THREE, classes=list("abc"))
+    assert network.score(X, THREE) > 0.85
+    with pytest.raises(ValueError, match="not among"):
+        bayes.partial_fit(X[:1], ["d"])
+
+
+@pytest.mark.parametrize("name", ["DecisionTreeClassifier", "DecisionTreeRegressor"])
+def test_scikit_learn_draws_and_exports_a_tree(name):
+    y = THREE if name == "DecisionTreeClassifier" else AMOUNTS
+    found, expected = (
+        kind(max_leaf_nodes=4).fit(X, y) for kind in (getattr(ours, name), THEIRS[name])
+    )
+    assert export_text(found, show_weights=True) == export_text(expected, show_weights=True)
+    assert [box.get_text().replace(".0", "") for box in plot_tree(found)] == [
+        box.get_text().replace(".0", "") for box in plot_tree(expected)
+    ]
+    assert (found.decision_path(X).sum(axis=0) == found.tree_.n_node_samples).all()
+    assert (found.tree_.children_left[found.apply(X)] == -1).all()
+
+
+def test_ica_finds_scikit_learns_sources():
+    heard = r.laplace(size=(3000, 3)) @ r.normal(size=(3, 3))
+    found, expected = (
+        kind(random_state=0).fit(heard) for kind in (ours.FastICA, THEIRS["FastICA"])
+    )
+    likeness = np.abs(found.transform(heard).T @ expected.transform(heard)) / len(heard)
+    assert likeness.max(axis=1).min() > 0.999
+    assert_close(found.inverse_transform(found.transform(heard)), heard, 1e-9)
 
 
 def test_a_trees_depth_and_leaves():

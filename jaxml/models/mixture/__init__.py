@@ -47,6 +47,7 @@ __all__ = [
     "STATIC_OPTIONS",
     "Params",
     "Threshold",
+    "aic",
     "anomaly_threshold",
     "bic",
     "fit",
@@ -120,6 +121,11 @@ def bic(params: Params | Fit[Params], X: TableLike, *, weights: VectorLike | Non
     return door.run_loss(SPEC, _bic, params, X, None, weights)
 
 
+def aic(params: Params | Fit[Params], X: TableLike, *, weights: VectorLike | None = None) -> Array:
+    """Akaike's criterion, which charges less for a parameter. Shapes: :func:`bic`."""
+    return door.run_loss(SPEC, _aic, params, X, None, weights)
+
+
 def anomaly_threshold(
     params: Params | Fit[Params],
     X: TableLike,
@@ -163,6 +169,7 @@ def fit(
     tol: ScalarLike = 1e-5,
     max_iter: ScalarLike = 1000,
     devices: Sequence[jax.Device] | None = None,
+    added_variance: ScalarLike = 0.0,
 ) -> Fit[Params]:
     """Find a local minimum of ``J``. The components are in the order of their first means.
 
@@ -184,6 +191,8 @@ def fit(
         tol: Stop when an iteration lowers ``J`` by no more than this.
         max_iter: The most iterations, for each restart and again for the finish.
         devices: Spread the restarts over these, such as ``jax.local_devices()``.
+        added_variance: Added to every variance at each step, as scikit-learn's ``reg_covar`` is.
+            The fit is then no minimum of ``J``, and has no derivative.
 
     Returns:
         A fit that is differentiable with respect to ``X``, ``weights`` and ``lam``.
@@ -205,6 +214,7 @@ def fit(
         tol=tol,
         max_iter=max_iter,
         devices=devices,
+        added_variance=added_variance,
     )
 
 
@@ -261,6 +271,15 @@ def _gradient(params: Params, data: Data, lam: Array) -> Params:
 
 
 def _bic(params: Params, data: Data) -> Array:
+    return _criterion(params, data, cost=jnp.log(data.weights.sum()))
+
+
+def _aic(params: Params, data: Data) -> Array:
+    return _criterion(params, data, cost=2)
+
+
+def _criterion(params: Params, data: Data, cost: ScalarLike) -> Array:
+    """The deviance, plus this cost for each free parameter."""
     d = params.means.shape[1]
     k = jnp.count_nonzero(params.proportions).astype(data.X.dtype)
     in_matrix = d * (d + 1) // 2
@@ -272,7 +291,7 @@ def _bic(params: Params, data: Data) -> Array:
     }
     free = in_covariances[params.covariance] + k * d + k - 1
     weight = data.weights.sum()
-    return 2 * weight * _loss(params, data, jnp.zeros_like(weight)) + free * jnp.log(weight)
+    return 2 * weight * _loss(params, data, jnp.zeros_like(weight)) + free * cost
 
 
 def _plan(
@@ -287,6 +306,7 @@ def _plan(
     tol: Array,
     max_iter: Array,
     devices: Sequence[jax.Device] | None,
+    added_variance: Array,
 ) -> Options:
     dtype = data.X.dtype
     start: PyTree
@@ -306,6 +326,7 @@ def _plan(
     return {
         "start": start,
         "lam": lam,
+        "added_variance": added_variance,
         "limits": Limits(count, tol, max_iter),
         "settings": _em.Settings(k, covariance, restarts, spread),
     }
@@ -351,6 +372,7 @@ SPEC = Spec(
         "tol": Number(),
         "max_iter": Number(),
         "devices": Static(),
+        "added_variance": Number(),
     },
     solve=_fitting.solve,
     layout=_layout,

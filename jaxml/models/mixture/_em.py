@@ -50,18 +50,21 @@ class Problem(NamedTuple):
     """
 
     lam: Array
+    added_variance: Array
     variances: Array
     active: Array
     limits: Limits
     valid: Array
 
     @classmethod
-    def of(cls, rows: Rows, lam: Array, limits: Limits, valid: Array, k: int) -> "Problem":
+    def of(
+        cls, rows: Rows, lam: Array, added_variance: Array, limits: Limits, valid: Array, k: int
+    ) -> "Problem":
         """The rows must be shifted."""
         mean, square = rows.mean(lambda x, _, w: (matmul(w, x), matmul(w, x * x)))
         variances = or_one(square - mean**2)
         lam = jnp.broadcast_to(rows.per_row(lam), variances.shape)
-        return cls(lam, variances, jnp.arange(k) < limits.n_active, limits, valid)
+        return cls(lam, added_variance, variances, jnp.arange(k) < limits.n_active, limits, valid)
 
 
 class Estimate(NamedTuple):
@@ -96,6 +99,8 @@ def climb(rows: Rows, start: Estimate, problem: Problem) -> Outcome[State]:
         tol = problem.limits.tol
         # The start has nothing to be compared with, so its error passes no tolerance.
         fall = jnp.where(i == 0, 1 + 2 * tol, old.loss - loss)
+        # With variance added, the loss may also rise on the way to the fixed point.
+        fall = jnp.where(problem.added_variance > 0, jnp.abs(fall), fall)
         error = nan_where(~jnp.isfinite(loss), fall)
         return State(old.proposal, loss, proposal), Progress(error, tol)
 
@@ -112,7 +117,9 @@ def _maximise(sums: Sums, means: Array, covariance: str, problem: Problem) -> Es
         scatter = sums.scatter - sums.pull[:, :, None] * move[:, None, :]
     else:
         scatter = sums.scatter - sums.pull * move
-    scatter = _gaussians.plus_diagonals(scatter, jnp.broadcast_to(problem.lam, means.shape))
+    scatter = _gaussians.plus_diagonals(
+        scatter, problem.lam + problem.added_variance * mass[:, None]
+    )
     scatter = jnp.where(like(scatter, occupied), scatter, 0)
     covariances = pooled(covariance, scatter) / or_one(pooled(covariance, like(scatter, mass)))
     found = _with_floor(Params(mass / mass.sum(), means + move, covariances, covariance), problem)

@@ -20,12 +20,18 @@ from jaxml.models.mixture._gaussians import Gaussians, Params
 
 
 def solve(
-    data: Data, valid: Array, start: PyTree, lam: Array, limits: Limits, settings: _em.Settings
+    data: Data,
+    valid: Array,
+    start: PyTree,
+    lam: Array,
+    added_variance: Array,
+    limits: Limits,
+    settings: _em.Settings,
 ) -> Fit[Params]:
     """``start`` is a key, or parameters if there are no restarts."""
-    frozen, frozen_lam, limits = lax.stop_gradient((data, lam, limits))
+    frozen, frozen_lam, added, limits = lax.stop_gradient((data, lam, added_variance, limits))
     rows = Rows.of(frozen).shifted()
-    problem = _em.Problem.of(rows, frozen_lam, checks.opaque(limits), valid, settings.k)
+    problem = _em.Problem.of(rows, frozen_lam, added, checks.opaque(limits), valid, settings.k)
     if settings.restarts:
         first, _ = _em.best_start(rows, start, problem, settings)
     else:
@@ -38,8 +44,8 @@ def solve(
 
     status = worse_if(collapsed.any(), Status.STALLED, end.status)
     answer = nan_where(failed(status), (found, end.state.loss))
-    converged = status == Status.CONVERGED
-    params, value = differentiable(_derivative.rebuild, answer, converged, found, (data, lam))
+    at_minimum = (status == Status.CONVERGED) & (added == 0)
+    params, value = differentiable(_derivative.rebuild, answer, at_minimum, found, (data, lam))
     return Fit(params, value, end.n_iter, status, {"collapsed": collapsed})
 
 

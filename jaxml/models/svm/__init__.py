@@ -5,7 +5,7 @@ With sides ``s`` of 1 or -1 and scores ``z = w . features(x) + intercept``, the 
     J = C sum_i weight_i max(0, 1 - s_i z_i)  +  |w|^2 / 2
 
 For the linear kernel ``w`` is ``coef``. For the others, ``z = sum_j coef_j K(row_j, x) +
-intercept``. Several classes are fitted each against the rest, and ``J`` is the sum.
+intercept``. Several classes are fitted each against the rest, or in pairs, and ``J`` is the sum.
 
 >>> from jaxml.models import svm
 >>> fit = svm.fit([[0], [1], [3], [5]], [0, 0, 1, 1], kernel="linear", C=100)
@@ -18,25 +18,28 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxml.core import checks, door, padding
 from jaxml.core.cells import Layout
-from jaxml.core.containers import STATIC, ColumnTable, container, names_of, with_names
-from jaxml.core.fit import Fit, nan_where, params_of
+from jaxml.core.containers import names_of, with_names
+from jaxml.core.fit import Fit, failed, nan_where, params_of
+from jaxml.core.implicit import without_derivative
 from jaxml.core.inputs import Data, as_choice, as_numbers, as_option, refuse_stacked
 from jaxml.core.kernels import WIDTH, Kernel, gamma_of, refuse_two_widths
 from jaxml.core.linalg import matmul
-from jaxml.core.options import N_CLASSES, Count, Number, Static
+from jaxml.core.options import N_CLASSES, Choice, Count, Flag, Number, Static
 from jaxml.core.pairs import PairFunction, padding_limit
 from jaxml.core.reading import good_rows, read_params
 from jaxml.core.rows import Rows, weigh
 from jaxml.core.sparse.table import dense_needed, is_sparse
-from jaxml.core.spec import Options, Spec, Target
-from jaxml.core.types import ScalarLike, TableLike, VectorLike
+from jaxml.core.spec import NoProbabilitiesError, Options, Spec, Target
+from jaxml.core.types import LaterOption, ScalarLike, TableLike, VectorLike, later
 from jaxml.models import _affine
-from jaxml.models.svm import _fitting
+from jaxml.models.svm import _fitting, _probability
 from jaxml.models.svm._box import Termination
+from jaxml.models.svm._multiclass import MULTICLASS, Problems
+from jaxml.models.svm._params import Params, problem_scores, problems_of
 
 __all__ = [
     "STATIC_OPTIONS",
@@ -45,7 +48,9 @@ __all__ = [
     "fit",
     "gradient",
     "loss",
+    "pair_scores",
     "predict",
+    "predict_proba",
     "trim",
 ]
 
@@ -59,40 +64,30 @@ _KERNELS = {
 _WITH_A_KERNEL = "an svm without kernel='linear'"
 
 
-@container("svm.Params")
-@dataclasses.dataclass(frozen=True)
-class Params(_affine.Affine):
-    """A support vector machine.
-
-    Attributes:
-        coef: For the linear kernel, one for each column; for the others, one for each training row,
-            which is 0 unless it is a support vector. Several classes add a last axis.
-        intercept: Shape ``()``, or ``(classes,)``.
-        kernel: Its ``name``, ``gamma``, ``coef0`` and ``degree``.
-        rows: The training rows, unless the kernel is linear or precomputed.
-        binary: Static, and inferred. It tells several classes from several stacked fits.
-    """
-
-    kernel: Kernel = dataclasses.field(default_factory=Kernel)
-    rows: Array | None = None
-    binary: bool | None = dataclasses.field(default=None, metadata=STATIC)
-
-    def __post_init__(self) -> None:
-        if self.binary is None:
-            object.__setattr__(self, "binary", np.ndim(self.coef) != 2)
-
-    @property
-    def n_classes(self) -> int:
-        """The number of classes."""
-        return 2 if self.binary else self.coef.shape[-1]
-
-    def by_column(self) -> ColumnTable | None:
-        return super().by_column() if self.kernel.name == "linear" else None
-
-
 def decision_function(params: Params | Fit[Params], X: TableLike) -> Array:
-    """The scores: ``(n,)`` for two classes, else ``(n, classes)``. The margin is at 1 and -1."""
+    """The scores: ``(n,)`` for two classes, else ``(n, classes)``. The margin is at 1 and -1.
+
+    Under ``"one-vs-one"`` a class's score is the pairs that it wins, give or take under a third.
+    """
     return door.run_predict(SPEC, _decision_function, params, X)
+
+
+def pair_scores(params: Params | Fit[Params], X: TableLike) -> Array:
+    """Under ``"one-vs-one"``, each pair's score for its earlier class: shape ``(n, pairs)``."""
+    if not problems_of(read_params(SPEC, params)).in_pairs:
+        raise ValueError("pair_scores needs three or more classes, and multiclass='one-vs-one'.")
+    return door.run_predict(SPEC, _checked_scores, params, X)
+
+
+@later
+def predict_proba(params: Params | Fit[Params], X: TableLike) -> Array:
+    """Shape ``(n, classes)``, for a fit with ``probability=True``.
+
+    The sigmoids are fitted apart, so near a boundary the likeliest class may not be ``predict``'s.
+    """
+    if read_params(SPEC, params).sigmoids is None:
+        raise NoProbabilitiesError("an svm has probabilities only if fitted with probability=True.")
+    return door.run_predict(SPEC, _predict_proba, params, X)
 
 
 def predict(params: Params | Fit[Params], X: TableLike) -> Array:
@@ -151,6 +146,8 @@ def fit(
     n_classes: int = 2,
     tol: ScalarLike | None = None,
     max_iter: ScalarLike | None = None,
+    multiclass: str = "one-vs-all",
+    probability: bool = False,
 ) -> Fit[Params]:
     """Minimise ``J``.
 
@@ -169,6 +166,9 @@ def fit(
         tol: The KKT gap at which to stop, which is libsvm's, but always from recomputed scores:
             1e-3 in float32 and 1e-6 in float64 by default.
         max_iter: The most Newton steps or working sets; ``2000 + n`` by default.
+        multiclass: ``"one-vs-all"``, or ``"one-vs-one"`` as in libsvm, where the pairs vote.
+        probability: Whether to fit five more times, for :func:`predict_proba`. Probabilities have
+            no derivative through the fit.
 
     Returns:
         A fit that is differentiable with respect to ``X``, ``C``, positive ``weights`` and the
@@ -189,6 +189,8 @@ def fit(
         n_classes=n_classes,
         tol=tol,
         max_iter=max_iter,
+        multiclass=multiclass,
+        probability=probability,
     )
 
 
@@ -213,28 +215,38 @@ def trim(params: Params | Fit[Params]) -> Params:
     return dataclasses.replace(whole, coef=of_support(whole.coef), rows=of_support(whole.rows))
 
 
-def _scores(params: Params, X: Array) -> Array:
-    """With the rows last."""
-    if params.rows is None:
-        return _affine.scores(params, X)
-    return params.kernel.times(X, params.rows, params.coef.T) + params.intercept[..., None]
+def _checked_scores(params: Params, X: Array) -> Array:
+    return nan_where(~good_rows(SPEC, params, X), problem_scores(params, checks.clean(X))).T
 
 
 def _decision_function(params: Params, X: Array) -> Array:
-    return nan_where(~good_rows(SPEC, params, X), _scores(params, checks.clean(X))).T
+    scores = _checked_scores(params, X)
+    problems = problems_of(params)
+    return problems.class_scores(scores.T).T if problems.in_pairs else scores
 
 
 def _predict(params: Params, X: Array) -> Array:
-    scores = jnp.atleast_2d(_decision_function(params, X).T)
-    # Unlike in logistic, a score of exactly 0 is class 0, as in scikit-learn's LinearSVC.
-    chosen = scores[0] > 0 if params.binary else scores.argmax(axis=0)
+    scores = jnp.atleast_2d(_checked_scores(params, X).T)
+    problems = problems_of(params)
+    if params.binary:
+        # Unlike in logistic, a score of exactly 0 is class 0, as in scikit-learn's LinearSVC.
+        chosen = scores[0] > 0
+    else:
+        chosen = (problems.votes(scores) if problems.in_pairs else scores).argmax(axis=0)
     return jnp.where(jnp.isnan(scores).any(axis=0), -1, chosen).astype(jnp.int32)
+
+
+def _predict_proba(params: Params, X: Array) -> Array:
+    assert params.sigmoids is not None
+    scores = jnp.atleast_2d(_checked_scores(params, X).T)
+    return _probability.probabilities(scores, params.sigmoids, problems_of(params))
 
 
 def _loss(params: Params, data: Data, C: Array | None) -> Array:
     rows = Rows.of(data)
     X = checks.clean(data.X)
-    shortfall = 1 - _fitting.sides(rows.y, params.n_classes) * jnp.atleast_2d(_scores(params, X))
+    sides = problems_of(params).sides(rows.y)
+    shortfall = jnp.where(sides == 0, 0, 1 - sides * jnp.atleast_2d(problem_scores(params, X)))
     mean_hinge = weigh(rows.weights, jax.nn.relu(shortfall).sum(axis=0)).sum() / rows.total
     if C is None:
         return mean_hinge
@@ -249,13 +261,13 @@ def _squared_norm(params: Params, X: Array) -> Array:
     # The slice leaves out the padding.
     training_rows = X[: len(params.coef)] if params.rows is None else params.rows
     no_intercept = dataclasses.replace(params, intercept=jnp.zeros_like(params.intercept))
-    return weigh(coef, _scores(no_intercept, training_rows)).sum()
+    return weigh(coef, problem_scores(no_intercept, training_rows)).sum()
 
 
 def _gradient(params: Params, data: Data, C: Array | None) -> Params:
     def block(x: Array, y: Array, w: Array) -> tuple[Array, Array]:
         scores = _affine.scores(params, x)
-        side = _fitting.sides(y, params.n_classes).reshape(scores.shape)
+        side = problems_of(params).sides(y).reshape(scores.shape)
         inside_margin = side * scores < 1
         residuals = jnp.where(inside_margin, -w * side, 0)
         return matmul(residuals, x).T, residuals.sum(axis=-1)
@@ -275,19 +287,38 @@ def _solve(
     C: Array,
     kernel: Kernel,
     sigma: Array | None,
-    n_classes: int,
+    problems: Problems,
+    probability: bool,
     tol: Array,
     max_iter: Array,
 ) -> Fit[Params]:
-    kernel = _with_gamma(kernel, sigma, data)
-    problem = _fitting.SoftMargin(data, C, kernel)
-    fit = _fitting.solve(problem, n_classes, Termination(tol, max_iter, valid))
+    problem = _fitting.SoftMargin(data, C, _with_gamma(kernel, sigma, data))
+    stop = Termination(tol, max_iter, valid)
+    fit = _fit_of(problem, problems, stop)
+    if not probability:
+        return fit
+    frozen = lax.stop_gradient(problem)
+    rows = frozen.data
+
+    def scores_under(weights: Array) -> Array:
+        part = _fit_of(frozen._replace(data=rows._replace(weights=weights)), problems, stop)
+        return jnp.atleast_2d(problem_scores(part.params, checks.clean(rows.X)))
+
+    sigmoids = _probability.sigmoids(scores_under, rows.y, rows.weights, problems)
+    sigmoids = without_derivative(nan_where(failed(fit.status), sigmoids), problem)
+    return dataclasses.replace(fit, params=dataclasses.replace(fit.params, sigmoids=sigmoids))
+
+
+def _fit_of(problem: _fitting.SoftMargin, problems: Problems, stop: Termination) -> Fit[Params]:
+    fit = _fitting.solve(problem, problems, stop)
 
     def by_class(by_problem: Array) -> Array:
-        return by_problem[0] if n_classes == 2 else by_problem.T
+        return by_problem[0] if problems.n_classes == 2 else by_problem.T
 
-    rows = None if kernel.name in ("linear", "precomputed") else checks.clean(data.X)
-    params = Params(by_class(fit.params.coef), by_class(fit.params.intercept), kernel, rows)
+    kernel = problem.kernel
+    rows = None if kernel.name in ("linear", "precomputed") else checks.clean(problem.data.X)
+    coef, intercept = map(by_class, fit.params)
+    params = Params(coef, intercept, kernel, rows, multiclass=problems.multiclass)
     info = {
         "support": fit.info["dual_coef"].any(axis=0),
         "dual_coef": by_class(fit.info["dual_coef"]),
@@ -308,6 +339,8 @@ def _plan(
     C: Array | None,
     kernel: str | PairFunction,
     n_classes: int,
+    multiclass: str,
+    probability: bool,
     tol: Array | None,
     max_iter: Array | None,
     **kernel_options: Array | int | None,
@@ -319,7 +352,8 @@ def _plan(
         "C": as_option("C", C, dtype),  # This refuses None, which only loss and gradient take.
         "kernel": _as_kernel(kernel, kernel_options, data.X),
         "sigma": kernel_options["sigma"],
-        "n_classes": n_classes,
+        "problems": Problems(n_classes, multiclass),
+        "probability": probability,
         "tol": as_option("tol", default_tol if tol is None else tol, dtype),
         "max_iter": as_option(
             "max_iter", default_max_iter if max_iter is None else max_iter, dtype
@@ -415,6 +449,8 @@ SPEC = Spec(
         "n_classes": N_CLASSES,
         "tol": Number(optional=True),
         "max_iter": Number(optional=True),
+        LaterOption("multiclass"): Choice(MULTICLASS, picks_loss=True),
+        LaterOption("probability"): Flag(),
     },
     solve=_solve,
     layout=_layout,

@@ -57,8 +57,9 @@ class Box(NamedTuple):
         """The mean over the rows on the margin or, if there are none, the middle of its range."""
         rising, falling = self.wanted_by(coef, wanted)
         ends = jnp.stack([rising.max(), falling.min()])
-        # With a single class, the range has only one end.
-        middle = jnp.where(jnp.isfinite(ends), ends, ends[::-1]).mean()
+        # With a single class the range has only one end, and with none it has neither.
+        ends = jnp.where(jnp.isfinite(ends), ends, ends[::-1])
+        middle = jnp.where(jnp.isinf(ends), 0, ends).mean()
         free = self.free(coef)
         on_margin = jnp.where(free, wanted, 0).sum() / or_one(free.sum(dtype=coef.dtype))
         return jnp.where(free.any(), on_margin, middle)

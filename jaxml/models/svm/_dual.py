@@ -89,6 +89,14 @@ class _StoredMatrix(NamedTuple):
         return cls(jnp.nan_to_num(kernel.of_raw(raw)) - level, level)
 
     def part(self, rows: Array) -> _Part:
+        if not on_cpu():
+            # Lanes then share one product with the matrix, and copy none of its rows.
+            def times(coef: Array) -> Array:
+                blank = jnp.zeros(len(self.matrix), coef.dtype)
+                places = jnp.where(coef == 0, len(blank), rows)  # A repeated row has not moved.
+                return matmul(blank.at[places].set(coef, mode="drop"), self.matrix)
+
+            return _Part(self.matrix[rows[:, None], rows], times)
         # Read once, the whole rows are then in cache for the entries among them.
         whole_rows = opaque(self.matrix[rows])
         return _Part(whole_rows[:, rows], lambda coef: matmul(coef, whole_rows))

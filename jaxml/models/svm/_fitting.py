@@ -15,9 +15,9 @@ from jaxml.core.padding import same_route_up_to, tightest
 from jaxml.core.pairs import PairFunction, padding_limit
 from jaxml.core.rows import Rows, shifted_cells, weigh
 from jaxml.core.sparse.table import is_sparse
-from jaxml.models._likelihood import one_hot
 from jaxml.models.svm import _dual, _primal
 from jaxml.models.svm._box import Box, DualSolution, Termination
+from jaxml.models.svm._multiclass import Problems
 
 # Past this many columns, a Newton step costs more than it saves.
 _WIDEST_PRIMAL = 512
@@ -30,10 +30,11 @@ class SoftMargin(NamedTuple):
     C: Array
     kernel: Kernel
 
-    def boxes(self, n_classes: int) -> Box:
-        """Class 1 against class 0, or each class against the rest."""
+    def boxes(self, problems: Problems) -> Box:
+        """One for each problem. A row that takes no part has no cost."""
+        sides = problems.sides(self.data.y)
         costs = zero_if_bad(self.C) * zero_if_bad(self.data.weights)
-        return jax.vmap(Box.of, (0, None))(sides(self.data.y, n_classes), costs)
+        return jax.vmap(Box.of)(sides, jnp.where(sides == 0, 0, costs))
 
 
 class Machines(NamedTuple):
@@ -49,14 +50,6 @@ class _Answer(NamedTuple):
     machines: Machines
     objective: Array
     margin: Array
-
-
-def sides(y: Array, n_classes: int) -> Array:
-    """1 or -1, shape ``(problems, n)``."""
-    is_member = one_hot(y, n_classes)
-    if n_classes == 2:
-        is_member = is_member[1:]
-    return jnp.where(is_member, 1, -1).astype(y.dtype)
 
 
 def _suits_primal(kernel: str | PairFunction, rows: int, columns: int) -> bool:
@@ -77,10 +70,10 @@ def most_rows(shape: tuple[int, int], kernel: str | PairFunction, **_: object) -
     return tightest(limits)
 
 
-def solve(problem: SoftMargin, n_classes: int, stop: Termination) -> Fit[Machines]:
+def solve(problem: SoftMargin, problems: Problems, stop: Termination) -> Fit[Machines]:
     """One machine for each problem, with ``info`` by problem too."""
     frozen, stop = lax.stop_gradient((problem, stop))
-    boxes = frozen.boxes(n_classes)
+    boxes = frozen.boxes(problems)
     found, machines = _solve_each(frozen, boxes, stop)
     objective = _objective(boxes, found)
     status = worse_if(~jnp.isfinite(objective), Status.DIVERGED, found.status.max())
@@ -89,7 +82,7 @@ def solve(problem: SoftMargin, n_classes: int, stop: Termination) -> Fit[Machine
     def rebuild(optimum: tuple[Array, Array], problem: SoftMargin) -> _Answer:
         dual_coef, free = optimum
         rebuild_each = jax.vmap(_rebuild, (None, 0, 0, 0))
-        each = rebuild_each(problem, problem.boxes(n_classes), dual_coef, free)
+        each = rebuild_each(problem, problem.boxes(problems), dual_coef, free)
         return each._replace(objective=each.objective.sum())
 
     optimum = (found.coef, boxes.free(found.coef))

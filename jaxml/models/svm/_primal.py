@@ -14,7 +14,7 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 
 from jaxml.core.fit import Status
-from jaxml.core.linalg import epsilon, inner, max_norm
+from jaxml.core.linalg import epsilon, inner, max_norm, or_one
 from jaxml.core.loop import Progress, iterate
 from jaxml.models.svm._box import Box, DualSolution, Termination
 from jaxml.models.svm._newton import newton_table
@@ -42,6 +42,7 @@ def solve(X: Array, shift: Array, box: Box, stop: Termination) -> tuple[DualSolu
     eps = epsilon(X)
     costs = box.costs
     weighted = costs > 0
+    mean_cost = or_one(costs.sum()) / or_one(weighted.sum(dtype=X.dtype))
     narrowest = jnp.maximum(stop.tol / 4, 1000 * eps)
     penalised = jnp.append(jnp.ones(columns, X.dtype), 0)
 
@@ -50,7 +51,7 @@ def solve(X: Array, shift: Array, box: Box, stop: Termination) -> tuple[DualSolu
 
     def newton_direction(state: _LagrangianState, share: Array, curvature: Array) -> Array:
         # With no row on the margin the intercept has no curvature, so it gets a little.
-        for_intercept = 0.01 * costs.sum() / weighted.sum(dtype=X.dtype) / state.width
+        for_intercept = 0.01 * mean_cost / state.width
         ridge = penalised.at[-1].set(for_intercept)
         return table.solve(costs, box.side * share, curvature, ridge, penalised * state.theta)
 

@@ -36,13 +36,12 @@ from jaxml.core.semantics import standard_promotion
 from jaxml.core.spec import Options, Spec, Target
 from jaxml.core.types import Counts, PyTree, ScalarLike, TableLike, VectorLike
 from jaxml.models._instances import decide, mean_error
-from jaxml.models.tree import _nodes
+from jaxml.models.tree import _nodes, _pruning
 from jaxml.models.tree._config import Config, GrowthLimits, most_nodes, most_rows
 from jaxml.models.tree._growth import grow
 from jaxml.models.tree._histograms import best_splits
 from jaxml.models.tree._nodes import Params
 from jaxml.models.tree._partition import root_summary
-from jaxml.models.tree._pruning import pruned
 from jaxml.models.tree._splits import entropy_terms
 from jaxml.models.tree._table import BinnedTable, NodeBatch
 from jaxml.models.tree._text import to_graphviz, to_rules, to_text
@@ -54,6 +53,7 @@ __all__ = [
     "feature_importances",
     "fit",
     "information_gain",
+    "leaves",
     "loss",
     "predict",
     "predict_proba",
@@ -82,6 +82,10 @@ def fit(
     min_gain: ScalarLike = 0.0,
     max_nodes: int | None = None,
     max_bins: int | None = None,
+    min_split: ScalarLike = 0.0,
+    min_weighted_gain: ScalarLike = 0.0,
+    max_leaves: ScalarLike | None = None,
+    leaf_cost: ScalarLike | None = None,
 ) -> Fit[Params]:
     """Grow a tree, until its leaves are pure or a limit stops it. It has no derivative.
 
@@ -99,6 +103,11 @@ def fit(
         max_nodes: The length of the parameters' arrays. The default, ``2n - 1``, always suffices.
         max_bins: Thresholds lie between this many intervals of each column. By default there are
             255, but up to 2,048 rows every threshold is tried.
+        min_split: The least weight in a node that is split. Like the next three, it is traced.
+        min_weighted_gain: The least of a split's gain times its node's share of all the weight.
+        max_leaves: Keep the splits with the most weighted gain, from the root down.
+        leaf_cost: Prune each subtree whose weighted gain is no more than this for each leaf that
+            it adds. This is CART's cost-complexity pruning.
 
     Returns:
         A fit whose ``info`` has ``n_nodes``, ``depth`` and ``budget_reached``. If that is true,
@@ -118,6 +127,10 @@ def fit(
         min_gain=min_gain,
         max_nodes=max_nodes,
         max_bins=max_bins,
+        min_split=min_split,
+        min_weighted_gain=min_weighted_gain,
+        max_leaves=max_leaves,
+        leaf_cost=leaf_cost,
     )
 
 
@@ -134,6 +147,11 @@ def predict(params: Params | Fit[Params], X: TableLike) -> Array:
 def predict_proba(params: Params | Fit[Params], X: TableLike) -> Array:
     """The classes' shares in the leaf, shape ``(n, classes)``."""
     return door.run_predict(SPEC, _predict_proba, params, X)
+
+
+def leaves(params: Params | Fit[Params], X: TableLike) -> Array:
+    """The node at which each row stops, shape ``(n,)``; -1 for a bad row."""
+    return door.run_predict(SPEC, _leaves, params, X)
 
 
 def loss(
@@ -154,7 +172,7 @@ def prune(
     ``X`` has shape ``(n, d)``, and ``y`` and ``weights`` ``(n,)``. The parameters keep their
     shapes.
     """
-    padded = door.run_loss(SPEC, pruned, params, X, y, weights)
+    padded = door.run_loss(SPEC, _pruning.pruned, params, X, y, weights)
     given = params_of(params)
     return with_names(_nodes.resized(padded, len(given.feature)), names_of(given))
 
@@ -198,13 +216,17 @@ def information_gain(
     )
 
 
-def _leaf_values(params: Params, X: Array) -> Array:
+def _leaves(params: Params, X: Array) -> Array:
     frozen = lax.stop_gradient(X)
     block = _QUERY_BLOCK_ON_A_CPU if on_cpu() else block_rows(1)
-    leaves = row_map(lambda x: _nodes.final_nodes(params, x), frozen, block=block)
-    values = take_rows(params.value, leaves)
+    nodes = row_map(lambda x: _nodes.final_nodes(params, x), frozen, block=block)
+    return jnp.where(good_rows(SPEC, params, X), nodes, -1)
+
+
+def _leaf_values(params: Params, X: Array) -> Array:
+    nodes = _leaves(params, X)
     # Transposed, the values have their rows last, whether or not they have a second axis.
-    return nan_where(~good_rows(SPEC, params, X), values.T).T
+    return nan_where(nodes < 0, take_rows(params.value, nodes).T).T
 
 
 def _predict(params: Params, X: Array) -> Array:
@@ -246,11 +268,17 @@ def _solve(data: Data, valid: Array, limits: GrowthLimits, **static: PyTree) -> 
         tree = growth.tree
         if config.n_classes is None:
             tree = dataclasses.replace(tree, value=tree.value.reshape(-1, *data.y.shape[1:]))
+        if limits.max_leaves is not None:
+            tree = _pruning.best_first(tree, limits.max_leaves)
+        if limits.leaf_cost is not None:
+            tree = _pruning.by_leaf_cost(tree, limits.leaf_cost)
+        in_use = tree.weight > 0
         tree = nan_where(~valid, tree)
         error = nan_where(~valid, _loss(tree, data))
-        depth = tree.depth.max()
+        depth = tree.depth.max(where=in_use, initial=0)
         status = jnp.where(growth.budget_reached, Status.MAX_ITER, Status.CONVERGED)
-        info = {"n_nodes": growth.n_nodes, "depth": depth, "budget_reached": growth.budget_reached}
+        n_nodes = jnp.maximum(in_use.sum(dtype=jnp.int32), 1)
+        info = {"n_nodes": n_nodes, "depth": depth, "budget_reached": growth.budget_reached}
         return Fit(tree, error, depth, status_of(valid, status), info)
 
     # Lanes share nothing but the bins, so on a CPU few at once keep their sums in cache.
@@ -262,10 +290,9 @@ def _solve(data: Data, valid: Array, limits: GrowthLimits, **static: PyTree) -> 
     return dataclasses.replace(grown, params=params, loss=error)
 
 
-def _plan(
-    data: Data, max_depth: Array, min_leaf: Array, min_gain: Array, **static: PyTree
-) -> Options:
-    return {"limits": GrowthLimits(max_depth, min_leaf, min_gain), **_plan_static(data, **static)}
+def _plan(data: Data, **options: PyTree) -> Options:
+    limits = GrowthLimits(*(options.pop(name) for name in GrowthLimits._fields))
+    return {"limits": limits, **_plan_static(data, **options)}
 
 
 def _plan_static(
@@ -351,6 +378,10 @@ SPEC = Spec(
         "min_gain": Number(),
         "max_nodes": Count(optional=True),
         "max_bins": Count(least=2, optional=True),
+        "min_split": Number(),
+        "min_weighted_gain": Number(),
+        "max_leaves": Number(checks.positive, optional=True),
+        "leaf_cost": Number(optional=True),
     },
     solve=_solve,
     layout=_layout,

@@ -33,7 +33,9 @@ class BatchSizes(NamedTuple):
         counted_nodes = min(by_memory, max(rows // 32, 2), config.max_nodes)
 
         has_a_bin_a_row = config.bins == rows
-        if all(config.n_categories) or not (has_a_bin_a_row or config.channels > FEW_CHANNELS):
+        # A regression's nodes are rarely pure, so it too ends with very many small ones.
+        has_many_nodes = config.n_classes is None or config.n_classes > FEW_CHANNELS
+        if all(config.n_categories) or not (has_a_bin_a_row or has_many_nodes):
             return cls(counted_nodes, 0, 0)
         most_rows = min(
             _MOST_SORTED_ROWS, _LARGEST_SORT_KEY // max(config.bins + 2, config.channels)

@@ -23,6 +23,10 @@ class GrowthLimits(NamedTuple):
     max_depth: Array
     min_leaf: Array
     min_gain: Array
+    min_split: Array
+    min_weighted_gain: Array
+    max_leaves: Array | None
+    leaf_cost: Array | None
 
 
 class Config(NamedTuple):

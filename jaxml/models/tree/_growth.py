@@ -123,6 +123,9 @@ def _may_split(nodes: NodeSummary, depth: Array, limits: GrowthLimits) -> Array:
     shallow = depth + 1 <= limits.max_depth
     # Twice min_leaf, less a margin for rounding.
     heavy = nodes.weight > 1.999 * limits.min_leaf
+    heavy &= nodes.weight >= (1 - 1e-6) * limits.min_split
+    if limits.max_leaves is not None:
+        shallow &= depth + 1 < limits.max_leaves
     return impure & shallow & heavy
 
 
@@ -152,7 +155,9 @@ def _split_nodes(
 
     # A gain of 0 is enough by default, or XOR could not be learned.
     gain = jnp.maximum(split.gain, 0)
-    gains_enough = gain + slack(gain, config.criterion) >= limits.min_gain
+    most_gain = gain + slack(gain, config.criterion)
+    gains_enough = most_gain >= limits.min_gain
+    gains_enough &= most_gain * (nodes.weight / tree.weight[0]) >= limits.min_weighted_gain
     wanted = in_queue & (split.gain > -jnp.inf) & gains_enough
 
     # Number the branches that have rows, for as many nodes as the budget allows.

@@ -96,9 +96,13 @@ def importances(params: Params) -> Array:
     return programs.run(_importances, params)
 
 
+def weighted_gains(params: Params) -> Array:
+    """Each split's gain, times its node's share of all the weight."""
+    return params.gain * (params.weight / params.weight[0])
+
+
 def _importances(params: Params) -> Array:
-    root_weight = params.weight[0]
-    gains = params.gain * (params.weight / root_weight)
+    gains = weighted_gains(params)
     # A leaf has no gain, so it may count towards any column.
     columns = jnp.maximum(params.feature, 0)
     totals = group_sum(gains[:, None], columns, len(params.n_categories))[:, 0]

@@ -1,4 +1,4 @@
-"""Reduced-error pruning."""
+"""Pruning: by held-out error, by a cost for each leaf, or to a number of leaves."""
 
 import dataclasses
 
@@ -10,14 +10,50 @@ from jaxml.core.fixed_point import unit, whole
 from jaxml.core.inputs import Data
 from jaxml.core.lanes import while_any_lane
 from jaxml.core.rows import weigh
-from jaxml.models.tree._nodes import LEAF, Params, descend
+from jaxml.models.tree._nodes import LEAF, Params, descend, weighted_gains
 
 
 def pruned(params: Params, data: Data) -> Params:
     """The smallest of the subtrees with least error on these rows."""
-    helps = _subtree_savings(params, _split_savings(params, data)) > 0
-    reached = _reached(params, helps)
-    still_splits = reached & helps
+    return _keeping(params, _subtree_savings(params, _split_savings(params, data)) > 0)
+
+
+def by_leaf_cost(params: Params, cost: Array) -> Params:
+    """The smallest of the subtrees with least impurity plus ``cost`` for each leaf (CART's)."""
+    gains = weighted_gains(params)
+    added_leaves = jnp.maximum(params.n_children - 1, 0).astype(gains.dtype)
+    total = gains.sum()
+    # No split can make up for more than all the gain, so a larger loss need not be held.
+    savings = whole(unit(total) * jnp.maximum(gains - cost * added_leaves, -total))
+    return _keeping(params, (_subtree_savings(params, savings) > 0) | (cost == 0))
+
+
+def best_first(params: Params, most_leaves: Array) -> Params:
+    """What growth would have made by always splitting the leaf with the most weighted gain."""
+    gains = weighted_gains(params)
+    is_root = params.depth == 0
+
+    def candidates(splits: Array, leaves: Array) -> Array:
+        is_leaf = (is_root | splits[params.parent]) & ~splits
+        has_room = leaves + params.n_children - 1 <= most_leaves
+        return is_leaf & (params.feature != LEAF) & has_room
+
+    def split_best(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        splits, leaves = state
+        allowed = candidates(splits, leaves)
+        best = jnp.where(allowed, gains, -1).argmax()
+        added = jnp.where(allowed[best], params.n_children[best] - 1, 0)
+        return splits.at[best].set(splits[best] | allowed[best]), leaves + added
+
+    first = (jnp.zeros_like(is_root), jnp.int32(1))
+    splits, _ = while_any_lane(lambda state: candidates(*state).any(), split_best, first)
+    return _keeping(params, splits)
+
+
+def _keeping(params: Params, splits: Array) -> Params:
+    """With only these splits, and only those of them that the root still leads to."""
+    reached = _reached(params, splits)
+    still_splits = reached & splits
     return dataclasses.replace(
         params,
         feature=jnp.where(still_splits, params.feature, LEAF),

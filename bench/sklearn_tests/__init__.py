@@ -1,0 +1,1 @@
+"""The installed scikit-learn's own tests, run on jaxml's estimators and metrics."""

@@ -1,0 +1,147 @@
+"""Logistic regression."""
+
+import numbers
+from typing import ClassVar
+
+import numpy as np
+from sklearn import linear_model
+
+from jaxml.core.spec import Options
+from jaxml.models import logistic
+from jaxml.sklearn._affine import AffineEstimator, Scores, with_constant
+from jaxml.sklearn._base import Estimator, ProbabilisticClassifier
+from jaxml.sklearn._cross_validation import (
+    higher_is_better,
+    metric_of,
+    penalties,
+    splits_of,
+    sweep_penalties,
+)
+from jaxml.sklearn._options import any_value_of, is_set, iteration_limit
+
+
+class _Logistic(ProbabilisticClassifier, Scores, AffineEstimator):
+    _model = logistic
+    _needs_two_classes = True
+    _supported: ClassVar = any_value_of("class_weight", "fit_intercept", "intercept_scaling") | {
+        "penalty": ("l1", "l2", "elasticnet", None)
+    }
+
+    def _constant(self) -> float | None:
+        """The value in the column that stands for the intercept, if one does."""
+        if self.solver != "liblinear" or not self.fit_intercept or len(self.classes_) > 2:
+            return None
+        return self.intercept_scaling if is_set(self, "intercept_scaling") else 1
+
+    def _design(self, X: np.ndarray) -> np.ndarray:
+        constant = self._constant()
+        return X if constant is None else with_constant(X, constant)
+
+    def _options(self) -> Options:
+        fit_intercept = bool(self.fit_intercept) and self._constant() is None
+        return {"tol": self.tol, "max_iter": iteration_limit(self), "fit_intercept": fit_intercept}
+
+    def _l1_ratios(self, name: str) -> np.ndarray:
+        """From ``penalty``, if that says, or else from the parameter of this name."""
+        penalty = self.penalty if is_set(self, "penalty") else "any"
+        if penalty in ("l1", "l2", None):
+            return np.array([1.0 if penalty == "l1" else 0.0])
+        ratios = self.get_params(deep=False)[name] if is_set(self, name) else None
+        if ratios is None and penalty == "elasticnet":
+            raise ValueError(f"penalty='elasticnet' needs {name}.")
+        return np.atleast_1d(0.0 if ratios is None else ratios).astype(float)
+
+    def _logistic(
+        self, X: np.ndarray, y: np.ndarray, weights: np.ndarray, strength: float, l1_ratio: float
+    ) -> logistic.Params:
+        design = self._design(X)
+        start = self._warm_start(design, (self._n_classes,) if self._n_classes > 2 else ())
+        options = {**self._options(), **penalties(strength, l1_ratio)}
+        fit = self._fit_model(design, y, weights, init=start, **options)
+        self.n_iter_ = np.maximum(fit.n_iter[None], 1)
+        return self._with_intercept(fit.params)
+
+    def _with_intercept(self, params: logistic.Params) -> logistic.Params:
+        """From those for the design, which may be stacked."""
+        constant = self._constant()
+        if constant is None:
+            return params
+        return logistic.Params(params.coef[..., :-1], constant * params.coef[..., -1], binary=True)
+
+
+class LogisticRegression(_Logistic, like=linear_model.LogisticRegression):
+    """:mod:`jaxml.models.logistic`, with ``coef_``, ``intercept_`` and ``n_iter_``."""
+
+    _supported: ClassVar = _Logistic._supported | any_value_of("C", "alpha", "l1_ratio")
+
+    def _fit(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> logistic.Params:
+        strength = float(_strength(self, direct="alpha", inverse="C"))
+        if is_set(self, "penalty") and self.penalty is None:
+            strength = 0
+        return self._logistic(X, y, weights, strength, self._l1_ratios("l1_ratio").item())
+
+
+class LogisticRegressionCV(_Logistic, like=linear_model.LogisticRegressionCV):
+    """:class:`LogisticRegression` at the best ``C_`` of ``Cs_`` and ``l1_ratio_``, by ``scores_``.
+
+    ``alpha_`` and ``alphas_`` are the inverses of ``C_`` and ``Cs_``.
+    """
+
+    _supported: ClassVar = (
+        _Logistic._supported
+        | any_value_of("Cs", "alphas", "l1_ratios", "cv", "scoring", "use_legacy_attributes")
+        | {"penalty": ("l1", "l2", "elasticnet")}
+    )
+
+    def _fit(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> logistic.Params:
+        strengths = self._strengths()
+        ratios = self._l1_ratios("l1_ratios")
+        design = self._design(X)
+        options = {**self._task_options(), **self._options()}
+        folds = {"cv": splits_of(self, X, y), "weights": weights}
+        metric = metric_of(self, default="accuracy")
+        found = [
+            sweep_penalties(logistic, design, y, strengths, ratio, options, metric=metric, **folds)
+            for ratio in ratios
+        ]
+        scores = np.array([higher_is_better(each) for each in found])
+        ratio, best = np.unravel_index(np.nanargmax(scores.mean(axis=2)), scores.shape[:2])
+
+        self.alphas_ = strengths
+        self.alpha_ = float(strengths[best])
+        self.l1_ratios_ = ratios
+        with np.errstate(divide="ignore"):
+            self.Cs_ = 1 / strengths
+        self._set_choice(self.Cs_[best], ratios[ratio], scores.transpose(2, 0, 1))
+        return self._logistic(X, y, weights, self.alpha_, ratios[ratio])
+
+    def _strengths(self) -> np.ndarray:
+        grid = self.Cs if is_set(self, "Cs") else self.alphas
+        if isinstance(grid, numbers.Integral):
+            return np.logspace(4, -4, int(grid))
+        return _strength(self, direct="alphas", inverse="Cs")
+
+    def _set_choice(self, C: float, l1_ratio: float, scores: np.ndarray) -> None:
+        """``scores`` is by fold, ratio and C. The legacy shapes repeat for each class."""
+        self.C_: float | np.ndarray = C
+        self.l1_ratio_: float | np.ndarray = l1_ratio
+        self.scores_: np.ndarray | dict[object, np.ndarray] = scores
+        if self.get_params(deep=False).get("use_legacy_attributes") not in (True, "warn"):
+            return
+        classes = self.classes_[1:] if len(self.classes_) == 2 else self.classes_
+        self.C_ = np.full(len(classes), C)
+        self.l1_ratio_ = np.full(len(classes), l1_ratio)
+        lists_ratios = is_set(self, "l1_ratios") and self.l1_ratios is not None
+        self.scores_ = dict.fromkeys(classes, scores.mT if lists_ratios else scores[:, 0])
+
+
+def _strength(estimator: Estimator, direct: str, inverse: str) -> np.ndarray:
+    """The penalty, which scikit-learn takes as its inverse up to 1.9 and either way after."""
+    given = estimator.get_params(deep=False)
+    if not is_set(estimator, inverse):
+        return np.array(given[direct], float)
+    if direct in given:
+        default = estimator._like().get_params(deep=False)[direct]
+        if not np.array_equal(given[direct], default):
+            raise ValueError(f"{direct} and {inverse} both set the penalty. Give one.")
+    return 1 / np.asarray(given[inverse], float)

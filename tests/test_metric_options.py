@@ -1,0 +1,54 @@
+"""The further arguments that metrics share with scikit-learn's."""
+
+import numpy as np
+import pytest
+from scipy.special import softmax
+from sklearn import metrics as sk
+
+from jaxml import metrics
+from tests.truth import assert_close
+
+
+@pytest.mark.parametrize(
+    ("multi_class", "average"),
+    [("ovr", "weighted"), ("ovr", "micro"), ("ovr", None), ("ovo", "macro"), ("ovo", "weighted")],
+)
+def test_roc_auc_of_several_classes(multi_class, average, r):
+    y = r.choice(4, 60, p=[0.5, 0.2, 0.2, 0.1])
+    proba = softmax(np.eye(4)[y] + r.integers(3, size=(60, 4)), axis=1).round(12)
+    options = {"multi_class": multi_class, "average": average}
+    expected = sk.roc_auc_score(y, proba, **options)
+    assert_close(metrics.roc_auc_score(y, proba, **options), expected, 1e-6)
+
+
+def test_part_of_the_roc_curve(r):
+    y, weights = r.integers(2, size=60), r.uniform(size=60)
+    scores = y + r.integers(4, size=60)
+    for limit in (0.01, 0.3, 1):
+        options = {"max_fpr": limit, "sample_weight": weights}
+        expected = sk.roc_auc_score(y, scores, **options)
+        assert_close(metrics.roc_auc_score(y, scores, **options), expected, 1e-5)
+    with pytest.raises(ValueError, match="max_fpr is 0"):
+        metrics.roc_auc_score(y, scores, max_fpr=0)
+
+
+@pytest.mark.parametrize("labels", [None, ["b", "c"]])
+def test_a_report_as_a_dict(labels):
+    pair = (list("aabbcc"), list("abbbaa"))
+    options = {"labels": labels, "output_dict": True, "zero_division": 1}
+    found = metrics.classification_report(*pair, **options)
+    expected = sk.classification_report(*pair, **options)
+    assert list(found) == list(expected)
+    for name in expected:
+        assert found[name] == pytest.approx(expected[name])
+
+
+@pytest.mark.parametrize("metric", ["l1", "cosine", "sqeuclidean", "precomputed"])
+def test_silhouettes_by_other_distances_and_of_a_sample(metric, r):
+    labels = r.choice(list("abc"), 50)
+    X = r.normal(size=(50, 3)) + 2 * (labels[:, None] == list("abc"))
+    X[0] = 0
+    X = sk.pairwise_distances(X) if metric == "precomputed" else X
+    for sample in ({}, {"sample_size": 40, "random_state": 3}):
+        expected = sk.silhouette_score(X, labels, metric=metric, **sample)
+        assert_close(metrics.silhouette_score(X, labels, metric=metric, **sample), expected, 1e-5)

@@ -22,6 +22,8 @@ import jaxml.sklearn
 
 # Tests are small, so nearly all of their time is compilation.
 jax.config.update("jax_disable_most_optimizations", True)
+# They expect float64, which the estimators choose for themselves and the metrics do not.
+jax.config.update("jax_enable_x64", True)
 
 CALLS = collections.Counter()
 # Those that make data or compare arrays are no part of what is tested.

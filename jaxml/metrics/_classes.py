@@ -14,7 +14,7 @@ from jaxml.metrics._inputs import (
 )
 from jaxml.metrics._pairs import as_label_pair, as_predictions
 from jaxml.metrics._running import run_metric
-from jaxml.metrics._sums import mean, ratio
+from jaxml.metrics._sums import mean_or_sum, ratio
 
 _MOST_CLASSES_IN_A_MATRIX = 2**13
 # For each way to normalise a confusion matrix, the axis along which it then sums to 1.
@@ -27,13 +27,16 @@ def accuracy_score(
     *,
     sample_weight: VectorLike | None = None,
     labels: VectorLike | None = None,
+    normalize: bool = True,
 ) -> Array:
     """The share of rows that are right, a scalar. Every column has shape ``(n,)``.
 
-    ``labels`` lists every class that may occur.
+    ``labels`` lists every class that may occur. Without ``normalize`` it is their weight.
     """
     pair = as_predictions({"y_true": y_true, "y_pred": y_pred}, sample_weight, labels)
-    return run_metric(_accuracy, label_checks, (pair.codes,), pair.weights)
+    return run_metric(
+        _accuracy, label_checks, (pair.codes,), pair.weights, normalize=bool(normalize)
+    )
 
 
 def zero_one_loss(
@@ -42,13 +45,16 @@ def zero_one_loss(
     *,
     sample_weight: VectorLike | None = None,
     labels: VectorLike | None = None,
+    normalize: bool = True,
 ) -> Array:
     """The share of rows that are wrong, a scalar. Every column has shape ``(n,)``.
 
-    ``labels`` lists every class that may occur.
+    ``labels`` lists every class that may occur. Without ``normalize`` it is their weight.
     """
     pair = as_predictions({"y_true": y_true, "y_pred": y_pred}, sample_weight, labels)
-    return run_metric(_error_rate, label_checks, (pair.codes,), pair.weights)
+    return run_metric(
+        _error_rate, label_checks, (pair.codes,), pair.weights, normalize=bool(normalize)
+    )
 
 
 def confusion_matrix(
@@ -84,14 +90,14 @@ def confusion_matrix(
     )
 
 
-def _accuracy(codes: Codes, weights: Array) -> Array:
+def _accuracy(codes: Codes, weights: Array, normalize: bool) -> Array:
     true, predicted = codes
-    return mean((true == predicted).astype(weights.dtype), weights)
+    return mean_or_sum((true == predicted).astype(weights.dtype), weights, normalize)
 
 
-def _error_rate(codes: Codes, weights: Array) -> Array:
+def _error_rate(codes: Codes, weights: Array, normalize: bool) -> Array:
     true, predicted = codes
-    return mean((true != predicted).astype(weights.dtype), weights)
+    return mean_or_sum((true != predicted).astype(weights.dtype), weights, normalize)
 
 
 def _confusion(

@@ -117,7 +117,7 @@ def _as_metric(metric: str, X: TableLike) -> str:
         if distances.ndim != 2 or distances.shape[0] != distances.shape[1]:
             raise ValueError(f"precomputed distances must be square, not {distances.shape}.")
         known = checks.concrete(distances)
-        if known is not None and np.abs(np.diagonal(known)).max() > 1e-3 * np.abs(known).max():
+        if known is not None and np.abs(np.diagonal(known)).max() > 1e-5 * np.abs(known).max():
             raise ValueError("precomputed distances must be 0 from each row to itself.")
     return SYNONYMS.get(name, name)
 

@@ -12,7 +12,6 @@ from jax.typing import ArrayLike
 from jaxml.core.checks import Check
 from jaxml.core.inputs import as_choice, as_option
 from jaxml.core.labels import cells_of
-from jaxml.core.text import aligned_lines
 from jaxml.core.types import ScalarLike, VectorLike
 from jaxml.metrics._inputs import (
     Codes,
@@ -188,16 +187,21 @@ def classification_report(
         accuracy = {"accuracy": float(micro.precision)} if has_accuracy else {}
         return {**_by_heading(of_classes), **accuracy, **_by_heading(of_averages)}
 
-    def line(name: str, figures: Sequence[Array | None]) -> list[str]:
-        *shares, support = figures
-        cells = ["" if share is None else f"{share:.{digits}f}" for share in shares]
-        return [name, *cells, f"{support:.8g}"]
+    width = max(digits, *(len(name) for name, _ in of_classes + of_averages))
 
-    lines = [["", *_HEADINGS], *(line(*each) for each in of_classes), [""] * 5]
+    def line(name: str, cells: Sequence[str]) -> str:
+        return f"{name:>{width}} " + "".join(f" {cell:>9}" for cell in cells)
+
+    def as_cells(figures: Sequence[Array | None]) -> list[str]:
+        *shares, support = figures
+        return [*("" if x is None else f"{x:.{digits}f}" for x in shares), f"{support:.8g}"]
+
     if has_accuracy:
-        lines.append(line("accuracy", [None, None, micro.precision, total]))
-    lines += [line(*each) for each in of_averages]
-    return "\n".join(aligned_lines(lines))
+        of_averages.insert(0, ("accuracy", [None, None, micro.precision, total]))
+    by_part = [
+        [line(name, as_cells(row)) for name, row in part] for part in (of_classes, of_averages)
+    ]
+    return "\n\n".join([line("", _HEADINGS), *map("\n".join, by_part)]) + "\n"
 
 
 def _by_heading(lines: list[tuple[str, list[Array]]]) -> dict[str, dict[str, float]]:

@@ -14,7 +14,7 @@ from jaxml.core.types import PyTree, TableLike, VectorLike
 from jaxml.metrics._columns import Scored, as_score_columns, as_two_sides
 from jaxml.metrics._inputs import in_dtype, label_checks, on_host, probability_check
 from jaxml.metrics._running import run_metric
-from jaxml.metrics._sums import mean
+from jaxml.metrics._sums import mean, mean_or_sum
 
 
 def log_loss(
@@ -23,13 +23,15 @@ def log_loss(
     *,
     sample_weight: VectorLike | None = None,
     labels: VectorLike | None = None,
+    normalize: bool = True,
 ) -> Array:
     """The mean of ``-log P(true class)``, with probabilities clipped at the dtype's epsilon.
 
     ``y_proba`` has the shape ``(n, classes)``, or ``(n,)`` for the second of two. ``labels`` gives
-    the class of each column.
+    the class of each column. Without ``normalize`` it is the sum.
     """
-    return _run(_log_loss, as_score_columns("y_proba", y_true, y_proba, sample_weight, labels))
+    rows = as_score_columns("y_proba", y_true, y_proba, sample_weight, labels)
+    return _run(_log_loss, rows, normalize=bool(normalize))
 
 
 def brier_score_loss(
@@ -69,12 +71,12 @@ def _run(function: Callable[..., Array], rows: Scored, **options: PyTree) -> Arr
     return run_metric(function, _checks, columns, in_dtype(rows.weights, dtype), **options)
 
 
-def _log_loss(true: Array, proba: Array, weights: Array) -> Array:
+def _log_loss(true: Array, proba: Array, weights: Array, normalize: bool) -> Array:
     proba = checks.clean(proba)
     table = proba if proba.ndim == 2 else jnp.column_stack([1 - proba, proba])
     of_true_class = table[jnp.arange(len(table)), true]
     margin = epsilon(of_true_class)
-    return mean(-jnp.log(jnp.clip(of_true_class, margin, 1 - margin)), weights)
+    return mean_or_sum(-jnp.log(jnp.clip(of_true_class, margin, 1 - margin)), weights, normalize)
 
 
 def _brier(true: Array, proba: Array, weights: Array, halved: bool) -> Array:

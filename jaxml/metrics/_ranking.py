@@ -81,11 +81,19 @@ def precision_recall_curve(
     pos_label: Hashable = DEFAULT_POSITIVE,
     labels: VectorLike | None = None,
     sample_weight: VectorLike | None = None,
+    drop_intermediate: bool = False,
 ) -> Curve:
     """Precision and recall, of shape ``(points + 1,)``, at rising thresholds, of ``(points,)``."""
     ranked = as_two_sides("y_score", y_true, y_score, sample_weight, labels, pos_label)
     true_positives, false_positives, thresholds = _points(ranked)
     library = library_of(thresholds)
+    if drop_intermediate and library is np and len(thresholds) > 2:
+        # Of the points that have one recall, only the first and the last show in a plot.
+        rises = np.diff(true_positives) != 0
+        ends = np.pad(rises[:-1] | rises[1:], 1, constant_values=True)
+        true_positives = true_positives[ends]
+        false_positives = false_positives[ends]
+        thresholds = thresholds[ends]
     precision = true_positives / (true_positives + false_positives)
     positives = true_positives[-1]
     # With no positive row to find, recall is 1.

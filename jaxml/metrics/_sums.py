@@ -20,6 +20,13 @@ def class_sums(codes: Array, values: Array, count: int) -> Array:
     return row_sum(of_block, values, codes, block=block_rows(count))
 
 
+def mean_or_sum(values: Array, weights: Array, normalize: bool) -> Array:
+    """The weighted mean of one value for each row or, unless ``normalize``, the weighted sum."""
+    if normalize:
+        return mean(values, weights)
+    return jnp.sum(weights * values, where=weights > 0)
+
+
 def mean(values: Array, weights: Array) -> Array:
     """Over the first axis. A row of weight 0 may hold anything."""
     # Usable values are left alone, as the derivative with respect to a zero weight needs them.

@@ -1,5 +1,9 @@
-"""Scores for regression. ``y_true`` and ``y_pred`` have one shape, ``(n,)`` or ``(n, targets)``."""
+"""Scores for regression. ``y_true`` and ``y_pred`` have one shape, ``(n,)`` or ``(n, targets)``.
 
+``multioutput`` is ``"uniform_average"``, ``"raw_values"``, or a weight for each target.
+"""
+
+import functools
 from collections.abc import Callable
 
 import jax.numpy as jnp
@@ -25,7 +29,7 @@ def mean_squared_error(
     y_pred: TableLike,
     *,
     sample_weight: VectorLike | None = None,
-    multioutput: str = "uniform_average",
+    multioutput: str | VectorLike = "uniform_average",
 ) -> Array:
     """The mean of ``(y_pred - y_true)**2``: a scalar, or ``(targets,)`` for ``"raw_values"``."""
     return _run(_squared_error, y_true, y_pred, sample_weight, multioutput)
@@ -36,7 +40,7 @@ def root_mean_squared_error(
     y_pred: TableLike,
     *,
     sample_weight: VectorLike | None = None,
-    multioutput: str = "uniform_average",
+    multioutput: str | VectorLike = "uniform_average",
 ) -> Array:
     """Each target's root mean square: their mean, or ``(targets,)`` for ``"raw_values"``."""
     return _run(_root_squared_error, y_true, y_pred, sample_weight, multioutput)
@@ -47,7 +51,7 @@ def mean_absolute_error(
     y_pred: TableLike,
     *,
     sample_weight: VectorLike | None = None,
-    multioutput: str = "uniform_average",
+    multioutput: str | VectorLike = "uniform_average",
 ) -> Array:
     """The mean of ``|y_pred - y_true|``: a scalar, or ``(targets,)`` for ``"raw_values"``."""
     return _run(_absolute_error, y_true, y_pred, sample_weight, multioutput)
@@ -58,13 +62,16 @@ def r2_score(
     y_pred: TableLike,
     *,
     sample_weight: VectorLike | None = None,
-    multioutput: str = "uniform_average",
+    multioutput: str | VectorLike = "uniform_average",
+    force_finite: bool = True,
 ) -> Array:
     """The share of the variance explained: a scalar, or ``(targets,)`` for ``"raw_values"``.
 
-    A constant target scores 1 if it is predicted exactly, and otherwise 0.
+    A constant target scores 1 if it is predicted exactly, and otherwise 0; without
+    ``force_finite``, NaN and ``-inf``. ``multioutput`` may also be ``"variance_weighted"``.
     """
-    return _run(_r2, y_true, y_pred, sample_weight, multioutput)
+    score = functools.partial(_r2, force_finite=bool(force_finite))
+    return _run(score, y_true, y_pred, sample_weight, multioutput)
 
 
 def _squared_error(true: Array, errors: Array, weights: Array) -> Array:
@@ -79,12 +86,17 @@ def _absolute_error(true: Array, errors: Array, weights: Array) -> Array:
     return mean(jnp.abs(errors), weights)
 
 
-def _r2(true: Array, errors: Array, weights: Array) -> Array:
+def _variance(true: Array, weights: Array) -> Array:
     # Subtracting one of its own values leaves a constant target exactly 0.
     shifted = checks.clean(true) - true[weights.argmax()]
-    variance = _mean_square(shifted - mean(shifted, weights), weights)
+    return _mean_square(shifted - mean(shifted, weights), weights)
+
+
+def _r2(true: Array, errors: Array, weights: Array, force_finite: bool) -> Array:
+    variance = _variance(true, weights)
     error = _mean_square(errors, weights)
-    if_constant = jnp.where(error == 0, 1, 0)
+    if_exact, if_wrong = (1, 0) if force_finite else (jnp.nan, -jnp.inf)
+    if_constant = jnp.where(error == 0, if_exact, if_wrong)
     return jnp.where(variance > 0, 1 - error / or_one(variance), if_constant)
 
 
@@ -97,11 +109,19 @@ def _run(
     y_true: TableLike,
     y_pred: TableLike,
     sample_weight: VectorLike | None,
-    multioutput: str,
+    multioutput: str | VectorLike,
 ) -> Array:
-    multioutput = as_choice("multioutput", multioutput, ("uniform_average", "raw_values"))
     _, _, shifted, errors, weights = read_values(y_true, y_pred, sample_weight)
     tables = tuple(cast(x, weights.dtype).reshape(len(x), -1) for x in (shifted, errors))
+    if isinstance(multioutput, str):
+        ways = ("uniform_average", "raw_values", "variance_weighted")
+        multioutput = as_choice("multioutput", multioutput, ways)
+    else:
+        multioutput = cast(as_numbers("multioutput", multioutput), weights.dtype)
+        if multioutput.shape != tables[0].shape[1:]:
+            raise ValueError(
+                f"multioutput has shape {multioutput.shape}, not {tables[0].shape[1:]}."
+            )
     return run_metric(_over_targets, _checks, tables, weights, score=score, multioutput=multioutput)
 
 
@@ -138,9 +158,14 @@ def _without_offset(true: Array, predicted: Array, weights: Array) -> tuple[Arra
 
 
 def _over_targets(
-    true: Array, errors: Array, weights: Array, score: TargetScores, multioutput: str
+    true: Array, errors: Array, weights: Array, score: TargetScores, multioutput: str | Array
 ) -> Array:
     scores = score(true, errors, weights)
+    if not isinstance(multioutput, str):
+        return jnp.average(scores, weights=multioutput)
+    if multioutput == "variance_weighted":
+        variances = _variance(true, weights)
+        return jnp.average(scores, weights=jnp.where(variances.any(), variances, 1))
     return scores if multioutput == "raw_values" else scores.mean()
 
 

@@ -1,7 +1,7 @@
 """The lasso and the elastic net."""
 
 import numbers
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 import scipy.sparse
@@ -9,6 +9,7 @@ from sklearn import linear_model
 from sklearn.utils import Tags
 
 from jaxml.core.spec import Options
+from jaxml.core.types import TableLike, VectorLike
 from jaxml.experiment import Splits, l1_grid
 from jaxml.models import linear
 from jaxml.sklearn._affine import AffineEstimator
@@ -44,14 +45,51 @@ class _Net(Regressor, AffineEstimator):
         start = self._warm_start(X, y.shape[1:])
         fit = self._fit_model(X, y, weights, init=start, max_iter=iteration_limit(self), **options)
         self.n_iter_ = max(int(fit.n_iter), 1)
+        self.dual_gap_ = self._duality_gap(X, y, weights, fit.params, alpha, l1_ratio)
         return fit.params
 
+    def _duality_gap(
+        self,
+        X: np.ndarray,
+        y: np.ndarray,
+        weights: np.ndarray,
+        params: linear.Params,
+        alpha: float,
+        l1_ratio: float,
+    ) -> np.ndarray:
+        """For each target, a bound on how far its objective is above the least."""
+        lam, l1 = penalties(alpha, l1_ratio).values()
+        coef = np.asarray(params.coef, float)
+        residuals = y - X @ coef - params.intercept
+        pulls = (residuals.T * weights / weights.sum()).T
+        slopes = X.T @ pulls - lam * coef
+        steepest = (slopes if self.positive else np.abs(slopes)).max(axis=0)
+        if l1 == 0:
+            return np.sum(slopes**2, axis=0) / (2 * lam or 1)
+        # Shrunk until no slope exceeds l1, the residuals are a feasible point of the dual.
+        shrink = l1 / np.maximum(steepest, l1)
+        squares = np.sum(pulls * residuals, axis=0) + lam * np.sum(coef**2, axis=0)
+        slack = np.sum(l1 * np.abs(coef) - shrink * coef * slopes, axis=0)
+        return (1 - shrink) ** 2 * squares / 2 + slack
 
-class Lasso(_Net, like=linear_model.Lasso):
-    """:mod:`jaxml.models.linear` under ``l1``, with ``coef_``, ``intercept_`` and ``n_iter_``."""
+
+class _OneAlpha(_Net):
+    def fit(
+        self,
+        X: TableLike,
+        y: VectorLike | None,
+        sample_weight: VectorLike | None = None,
+        check_input: bool = True,
+    ) -> Self:
+        """Fit to ``X`` of shape ``(n, d)``. The input is always checked."""
+        return super().fit(X, y, sample_weight)
 
 
-class ElasticNet(_Net, like=linear_model.ElasticNet):
+class Lasso(_OneAlpha, like=linear_model.Lasso):
+    """:mod:`jaxml.models.linear` under ``l1``, with ``coef_``, ``intercept_`` and ``dual_gap_``."""
+
+
+class ElasticNet(_OneAlpha, like=linear_model.ElasticNet):
     """:class:`Lasso`, with a share of the penalty on the squares."""
 
 
@@ -63,7 +101,7 @@ class _NetCV(_Net):
         folds = splits_of(self, X, y)
         # With every fold weighed up to the whole, one l1 stands for one alpha in them all.
         train = folds.train * (total / (folds.train @ weights))[:, None]
-        scoring = {"cv": Splits(train, folds.test), "weights": weights, "metric": "loss"}
+        scoring = {"cv": Splits(train, folds.test), "weights": weights}
 
         ratios = np.atleast_1d(self._l1_ratio)
         alphas = np.array([self._alphas(X, y, weights, ratio) for ratio in ratios])
@@ -97,8 +135,8 @@ class _NetCV(_Net):
         if np.ptp(y[weights > 0]) == 0:
             return np.full(count, np.finfo(float).resolution)  # Any penalty gives the same fit.
         grid = in_precision(l1_grid, of=X)
-        l1s = grid(linear, X, y, n=count, ratio=self.eps, weights=weights, options=self._options())
-        return l1s / weights.sum() / ratio
+        (largest,) = grid(linear, X, y, n=1, weights=weights, options=self._options())
+        return np.geomspace(1, self.eps, count) * largest / weights.sum() / ratio
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -16,7 +16,13 @@ from jaxml.core.spec import Options
 from jaxml.models import linear
 from jaxml.sklearn._affine import AffineEstimator
 from jaxml.sklearn._base import Regressor, column_as_vector
-from jaxml.sklearn._cross_validation import higher_is_better, metric_of, splits_of, sweep_penalties
+from jaxml.sklearn._cross_validation import (
+    best_of,
+    fold_scores,
+    scoring_of,
+    splits_of,
+    sweep_penalties,
+)
 from jaxml.sklearn._logistic import LogisticRegression, LogisticRegressionCV
 from jaxml.sklearn._options import any_value_of
 from jaxml.sklearn._precision import in_precision
@@ -47,13 +53,19 @@ class LinearRegression(_Linear, like=linear_model.LinearRegression):
         return self._ridge(X, y, weights, lam=0)
 
 
-class Ridge(_Linear, like=linear_model.Ridge):
+class _Ridge(_Linear):
+    def _ridge(
+        self, X: np.ndarray, y: np.ndarray, weights: np.ndarray, lam: float | np.ndarray
+    ) -> linear.Params:
+        return super()._ridge(X, column_as_vector(y), weights, lam)
+
+
+class Ridge(_Ridge, like=linear_model.Ridge):
     """:mod:`jaxml.models.linear`, with ``coef_``, ``intercept_`` and ``n_iter_``."""
 
     _supported: ClassVar = any_value_of("alpha", "fit_intercept", "positive")
 
     def _fit(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> linear.Params:
-        y = column_as_vector(y)
         alpha = np.asarray(self.alpha, float)
         targets = np.size(y[0])
         if alpha.ndim > 1 or alpha.size not in (1, targets):
@@ -62,7 +74,7 @@ class Ridge(_Linear, like=linear_model.Ridge):
         return self._ridge(X, y, weights, alpha.item() if alpha.size == 1 else alpha[None])
 
 
-class RidgeCV(_Linear, like=linear_model.RidgeCV):
+class RidgeCV(_Ridge, like=linear_model.RidgeCV):
     """:class:`Ridge` at the best of ``alphas``, which is ``alpha_``, with its ``best_score_``."""
 
     _supported: ClassVar = any_value_of(
@@ -73,18 +85,17 @@ class RidgeCV(_Linear, like=linear_model.RidgeCV):
         return self.cv is not None  # Leaving one out needs a dense factorisation.
 
     def _fit(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> linear.Params:
-        y = column_as_vector(y)
         alphas = np.atleast_1d(self.alphas).astype(float)
         if self.cv is not None:
-            scores = self._fold_scores(X, y, weights, alphas)
+            scores = self._fold_scores(X, column_as_vector(y), weights, alphas)
         else:
             by_target = self._leave_one_out_scores(X, y, weights, alphas)
-            if self.alpha_per_target and y.ndim == 2:
+            if self.alpha_per_target and y[0].size > 1:
                 self.alpha_ = alphas[np.nanargmax(by_target, axis=0)]
                 self.best_score_ = np.nanmax(by_target, axis=0)
                 return self._ridge(X, y, weights, self.alpha_[None])
             scores = by_target.mean(axis=1)
-        best = np.nanargmax(scores)
+        best = best_of(scores)
         self.alpha_ = float(alphas[best])
         self.best_score_ = scores[best]
         return self._ridge(X, y, weights, self.alpha_)
@@ -95,11 +106,12 @@ class RidgeCV(_Linear, like=linear_model.RidgeCV):
         for name in ("alpha_per_target", "store_cv_results"):
             if getattr(self, name):
                 raise ValueError(f"{name}=True needs cv=None.")
-        scoring = {"cv": splits_of(self, X, y), "metric": metric_of(self, default="r2")}
-        found = sweep_penalties(
-            linear, X, y, alphas, 0, self._options(), weights=weights, **scoring
-        )
-        return higher_is_better(found).mean(axis=1)
+        folds = splits_of(self, X, y)
+        scoring = scoring_of(self, default="r2")
+        arguments = {"cv": folds, "weights": weights, "keep_params": callable(scoring)}
+        found = sweep_penalties(linear, X, y, alphas, 0, self._options(), scoring, **arguments)
+        data = Data(X, y, weights)  # type: ignore[arg-type]
+        return fold_scores(self, scoring, found, found.params, data, folds).mean(axis=1)
 
     def _leave_one_out_scores(
         self, X: np.ndarray, y: np.ndarray, weights: np.ndarray, alphas: np.ndarray

@@ -6,21 +6,24 @@ from typing import ClassVar
 import numpy as np
 from sklearn import linear_model
 
+from jaxml.core.inputs import Data
 from jaxml.core.spec import Options
+from jaxml.experiment import Splits
 from jaxml.models import logistic
-from jaxml.sklearn._affine import AffineEstimator, Scores, with_constant
+from jaxml.sklearn._affine import AffineClassifier, with_constant
 from jaxml.sklearn._base import Estimator, ProbabilisticClassifier
 from jaxml.sklearn._cross_validation import (
-    higher_is_better,
-    metric_of,
+    best_of,
+    fold_scores,
     penalties,
+    scoring_of,
     splits_of,
     sweep_penalties,
 )
 from jaxml.sklearn._options import any_value_of, is_set, iteration_limit
 
 
-class _Logistic(ProbabilisticClassifier, Scores, AffineEstimator):
+class _Logistic(AffineClassifier, ProbabilisticClassifier):
     _model = logistic
     _needs_two_classes = True
     _supported: ClassVar = any_value_of("class_weight", "fit_intercept", "intercept_scaling") | {
@@ -90,6 +93,7 @@ class LogisticRegressionCV(_Logistic, like=linear_model.LogisticRegressionCV):
     _supported: ClassVar = (
         _Logistic._supported
         | any_value_of("Cs", "alphas", "l1_ratios", "cv", "scoring", "use_legacy_attributes")
+        | any_value_of("refit")
         | {"penalty": ("l1", "l2", "elasticnet")}
     )
 
@@ -98,22 +102,52 @@ class LogisticRegressionCV(_Logistic, like=linear_model.LogisticRegressionCV):
         ratios = self._l1_ratios("l1_ratios")
         design = self._design(X)
         options = {**self._task_options(), **self._options()}
-        folds = {"cv": splits_of(self, X, y), "weights": weights}
-        metric = metric_of(self, default="accuracy")
-        found = [
-            sweep_penalties(logistic, design, y, strengths, ratio, options, metric=metric, **folds)
-            for ratio in ratios
-        ]
-        scores = np.array([higher_is_better(each) for each in found])
-        ratio, best = np.unravel_index(np.nanargmax(scores.mean(axis=2)), scores.shape[:2])
+        folds = splits_of(self, X, y)
+        scoring = scoring_of(self, default="accuracy")
+        # The classes' weights count in training, and not in the scores.
+        factors = self._with_class_weights(y, weights) / np.where(weights > 0, weights, 1)
+        weighed = Splits(folds.train * factors, folds.test)
+        arguments = {"cv": weighed, "weights": weights, "keep_params": True}
+        data = Data(X, y, weights)  # type: ignore[arg-type]
+
+        by_ratio = []
+        paths = []
+        for ratio in ratios:
+            found = sweep_penalties(
+                logistic, design, y, strengths, ratio, options, scoring, **arguments
+            )
+            params = self._with_intercept(found.params)
+            by_ratio.append(fold_scores(self, scoring, found, params, data, folds))
+            paths.append(self._as_rows(params))
+        # From here on the axes are folds, ratios and strengths.
+        scores = np.moveaxis(by_ratio, 2, 0)
+        coefs = np.moveaxis(paths, 2, 0)
 
         self.alphas_ = strengths
-        self.alpha_ = float(strengths[best])
         self.l1_ratios_ = ratios
         with np.errstate(divide="ignore"):
             self.Cs_ = 1 / strengths
-        self._set_choice(self.Cs_[best], ratios[ratio], scores.transpose(2, 0, 1))
-        return self._logistic(X, y, weights, self.alpha_, ratios[ratio])
+        if self.refit:
+            ratio, best = best_of(scores.mean(axis=0))
+            self._set_choice(self.Cs_[best], ratios[ratio], scores, coefs)
+            return self._logistic(X, y, weights * factors, strengths[best], ratios[ratio])
+        own_ratio, own_best = np.transpose([best_of(fold) for fold in scores])
+        self._set_choice(self.Cs_[own_best].mean(), ratios[own_ratio].mean(), scores, coefs)
+        self.n_iter_ = np.ones(1, int)
+        mean = coefs[np.arange(len(coefs)), own_ratio, own_best].mean(axis=0).T
+        mean = mean[:, 0] if self._n_classes == 2 else mean
+        intercept = mean[-1] if self.fit_intercept else np.zeros_like(mean[-1])
+        return logistic.Params(mean[: X.shape[1]], intercept)
+
+    def _encoded_targets(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self._class_codes(y, weights), weights
+
+    def _as_rows(self, params: logistic.Params) -> np.ndarray:
+        """Stacked parameters, with a row for each score: its ``coef``, and then any intercept."""
+        coef = np.reshape(params.coef, (*params.coef.shape[:3], -1)).mT
+        if not self.fit_intercept:
+            return coef
+        return np.concatenate([coef, np.reshape(params.intercept, (*coef.shape[:3], 1))], axis=3)
 
     def _strengths(self) -> np.ndarray:
         grid = self.Cs if is_set(self, "Cs") else self.alphas
@@ -121,18 +155,25 @@ class LogisticRegressionCV(_Logistic, like=linear_model.LogisticRegressionCV):
             return np.logspace(4, -4, int(grid))
         return _strength(self, direct="alphas", inverse="Cs")
 
-    def _set_choice(self, C: float, l1_ratio: float, scores: np.ndarray) -> None:
-        """``scores`` is by fold, ratio and C. The legacy shapes repeat for each class."""
-        self.C_: float | np.ndarray = C
-        self.l1_ratio_: float | np.ndarray = l1_ratio
+    def _set_choice(self, C: float, l1_ratio: float, scores: np.ndarray, coefs: np.ndarray) -> None:
+        """In scikit-learn's shapes. The legacy ones have an entry for each class."""
+        self.alpha_ = float(1 / C)
+        self.C_: float | np.ndarray = float(C)
+        self.l1_ratio_: float | np.ndarray = float(l1_ratio)
         self.scores_: np.ndarray | dict[object, np.ndarray] = scores
+        self.coefs_paths_: np.ndarray | dict[object, np.ndarray] = coefs
         if self.get_params(deep=False).get("use_legacy_attributes") not in (True, "warn"):
             return
+        lists_ratios = is_set(self, "l1_ratios") and self.l1_ratios is not None
+
+        def legacy(array: np.ndarray) -> np.ndarray:
+            return array.swapaxes(1, 2) if lists_ratios else array[:, 0]
+
         classes = self.classes_[1:] if len(self.classes_) == 2 else self.classes_
         self.C_ = np.full(len(classes), C)
         self.l1_ratio_ = np.full(len(classes), l1_ratio)
-        lists_ratios = is_set(self, "l1_ratios") and self.l1_ratios is not None
-        self.scores_ = dict.fromkeys(classes, scores.mT if lists_ratios else scores[:, 0])
+        self.scores_ = dict.fromkeys(classes, legacy(scores))
+        self.coefs_paths_ = {label: legacy(coefs[..., row, :]) for row, label in enumerate(classes)}
 
 
 def _strength(estimator: Estimator, direct: str, inverse: str) -> np.ndarray:

@@ -35,7 +35,7 @@ class _Network(Estimator):
         | any_value_of("learning_rate", "learning_rate_init", "power_t")
         | any_value_of("momentum", "nesterovs_momentum", "beta_1", "beta_2", "epsilon")
         | any_value_of("early_stopping", "validation_fraction", "n_iter_no_change")
-        | {"activation": ("tanh", "logistic"), "solver": ("sgd", "lbfgs")}
+        | {"activation": ("tanh", "logistic", "identity"), "solver": ("sgd", "lbfgs")}
     )
 
     def _fit(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> mlp.Params:

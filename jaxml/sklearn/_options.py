@@ -13,6 +13,8 @@ from jaxml.core.types import PyTree
 # The parameters that an estimator honours, each with the values that it takes beside the default.
 Supported: TypeAlias = Mapping[str, tuple[object, ...] | None]
 ANY = None
+# Among the values that are taken, it stands for any callable.
+FUNCTION = "a function"
 
 # The defaults of parameters that scikit-learn is retiring or changing.
 _PLACEHOLDERS = ("deprecated", "warn")
@@ -47,6 +49,10 @@ _RANGES: dict[str, tuple[tuple[str, ...], Callable[[np.ndarray], np.ndarray]]] =
         lambda x: x >= 1,
     ),
     "at least 2": (("max_leaf_nodes",), lambda x: x >= 2),
+    "a share, or at least 2": (
+        ("min_samples_split",),
+        lambda x: x > (1 if x.dtype.kind == "i" else 0),
+    ),
     "from 0 to 1": (("l1_ratio", "l1_ratios", "momentum"), lambda x: (x >= 0) & (x <= 1)),
     "from 0 to 0.5": (("min_weight_fraction_leaf",), lambda x: (x >= 0) & (x <= 0.5)),
 }
@@ -59,6 +65,8 @@ def refuse_unsupported(estimator: BaseEstimator, supported: Supported) -> None:
     for name, parameter in inspect.signature(estimator._like).parameters.items():
         others = honoured.get(name, ())
         if others is ANY or name not in given:
+            continue
+        if callable(given[name]) and FUNCTION in others:
             continue
         allowed: list[PyTree] = [parameter.default, *others]
         if not any(np.array_equal(given[name], x) for x in allowed):

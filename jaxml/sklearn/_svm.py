@@ -8,16 +8,18 @@ import numpy as np
 import scipy.sparse
 from jax import Array
 from sklearn import svm as their_svm
-from sklearn.utils import Tags
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import Tags, check_array
 from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
 
 from jaxml.core.fit import Fit
 from jaxml.core.types import TableLike
 from jaxml.models import glm, svm
 from jaxml.models._affine import Affine
-from jaxml.sklearn._affine import AffineEstimator, Scores, with_constant
+from jaxml.sklearn._affine import AffineClassifier, with_constant
 from jaxml.sklearn._base import Classifier, assigned
-from jaxml.sklearn._options import any_value_of, is_set, iteration_limit, unsupported
+from jaxml.sklearn._options import FUNCTION, any_value_of, is_set, iteration_limit, unsupported
 from jaxml.sklearn._precision import in_precision
 
 
@@ -34,7 +36,7 @@ class SVC(Classifier, like=their_svm.SVC):
     _needs_two_classes = True
     _supported: ClassVar = any_value_of(
         "C", "class_weight", "break_ties", "degree", "gamma", "coef0", "probability"
-    ) | {"kernel": ("linear", "poly", "precomputed"), "decision_function_shape": ("ovo",)}
+    ) | {"kernel": ("linear", "poly", "precomputed", FUNCTION), "decision_function_shape": ("ovo",)}
 
     def decision_function(self, X: TableLike) -> np.ndarray:
         """Shape ``(n,)`` for two classes; for more, ``(n, classes)`` or ``(n, pairs)``."""
@@ -52,6 +54,9 @@ class SVC(Classifier, like=their_svm.SVC):
     @available_if(_has_probabilities)
     def predict_proba(self, X: TableLike) -> np.ndarray:
         """Shape ``(n, classes)``."""
+        check_is_fitted(self)
+        if self.params_.sigmoids is None:
+            raise NotFittedError("it was fitted without probability=True. Fit it again.")
         return self._apply(svm.predict_proba, X)
 
     @available_if(_has_probabilities)
@@ -59,14 +64,29 @@ class SVC(Classifier, like=their_svm.SVC):
         """Shape ``(n, classes)``."""
         return np.log(self.predict_proba(X))
 
-    def _fit(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> svm.Params:
+    def _new_table(self, X: TableLike) -> np.ndarray:
+        return self._as_model_reads(super()._new_table(X))
+
+    def _for_model(self, X: np.ndarray) -> np.ndarray:
+        return X  # A kernel of the user's is given sparse rows as they are.
+
+    def _as_model_reads(self, X: np.ndarray) -> np.ndarray:
+        if callable(self.kernel):
+            X = check_array(self.kernel(X, self._training_rows), accept_sparse=True, dtype=X.dtype)
+        return super()._for_model(X)
+
+    def _fit(self, given: np.ndarray, y: np.ndarray, weights: np.ndarray) -> svm.Params:
+        self._training_rows = given.copy() if callable(self.kernel) else None
+        X = self._as_model_reads(given)
         fit = self._fit_model(X, y, weights, **self._options(X))
         duals = fit.info["dual_coef"].reshape(len(y), -1)
         support = np.flatnonzero(duals.any(axis=1))
         by_class = np.argsort(y[support], kind="stable")
         self.support_ = support[by_class].astype(np.int32)
-        self.support_vectors_ = X[self.support_]
+        self.support_vectors_ = given[self.support_]
         self.dual_coef_ = self._by_opponent(duals[self.support_], y[self.support_])
+        if scipy.sparse.issparse(given):
+            self.dual_coef_ = type(given)(self.dual_coef_)
         self.n_support_ = np.bincount(y[support], minlength=self._n_classes).astype(np.int32)
         self.n_iter_ = np.full(duals.shape[1], max(int(fit.n_iter), 1))
         return in_precision(svm.trim, of=X)(fit.params)
@@ -92,7 +112,8 @@ class SVC(Classifier, like=their_svm.SVC):
         return dataclasses.replace(params, coef=coef, intercept=intercept)
 
     def _options(self, X: np.ndarray) -> dict[str, object]:
-        options = {"C": self.C, "kernel": self.kernel, "tol": self.tol}
+        kernel = "precomputed" if callable(self.kernel) else self.kernel
+        options = {"C": self.C, "kernel": kernel, "tol": self.tol}
         options |= {"multiclass": "one-vs-one", "probability": _has_probabilities(self)}
         if self.max_iter >= 0:
             options["max_iter"] = self.max_iter
@@ -111,7 +132,7 @@ class SVC(Classifier, like=their_svm.SVC):
             return 1 / columns
         if self.gamma == "scale":
             variance = X.var(dtype=float)
-            return 1 / (columns * variance) if variance else 1.0
+            return 1 / (columns * variance) if 0 < variance < np.inf else 1.0
         return self.gamma
 
     def __sklearn_tags__(self) -> Tags:
@@ -131,7 +152,7 @@ def _squared_hinge(score: Array, side: Array) -> Array:
 _SQUARED_HINGE = glm.Family("squared hinge", _identity, _identity, _squared_hinge)
 
 
-class LinearSVC(Classifier, Scores, AffineEstimator, like=their_svm.LinearSVC):
+class LinearSVC(AffineClassifier, like=their_svm.LinearSVC):
     """Each class against the rest, with ``coef_``, ``intercept_`` and ``n_iter_``.
 
     The hinge is :mod:`jaxml.models.svm`'s, and the squared hinge a family of

@@ -1,13 +1,17 @@
 """Decision trees."""
 
+import numbers
 from typing import ClassVar
 
 import numpy as np
 import scipy.sparse
 from sklearn import tree as their_tree
+from sklearn.base import clone
+from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
-from jaxml.core.types import TableLike
+from jaxml.core.inputs import as_choice
+from jaxml.core.types import TableLike, VectorLike
 from jaxml.models import tree
 from jaxml.sklearn._base import Estimator, ProbabilisticClassifier, Regressor, column_as_vector
 from jaxml.sklearn._options import any_value_of, count_of, unsupported
@@ -17,9 +21,34 @@ from jaxml.sklearn._tree_arrays import TreeArrays
 
 class _Tree(Estimator):
     _model = tree
-    _supported: ClassVar = any_value_of(
-        "max_depth", "min_samples_split", "min_samples_leaf", "max_leaf_nodes"
-    ) | any_value_of("min_weight_fraction_leaf", "min_impurity_decrease", "ccp_alpha")
+    _supported: ClassVar = (
+        any_value_of("max_depth", "min_samples_split", "min_samples_leaf", "max_leaf_nodes")
+        | any_value_of("min_weight_fraction_leaf", "min_impurity_decrease", "ccp_alpha")
+        | any_value_of("max_features")
+    )
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each column's share of the weighted gain, shape ``(d,)``."""
+        check_is_fitted(self)
+        return np.asarray(in_precision(tree.feature_importances, of=self.params_)(self.params_))
+
+    def cost_complexity_pruning_path(
+        self, X: TableLike, y: VectorLike, sample_weight: VectorLike | None = None
+    ) -> Bunch:
+        """The ``ccp_alphas`` that shrink a tree for ``X`` of ``(n, d)``, and its ``impurities``."""
+        whole = clone(self).set_params(ccp_alpha=0.0).fit(X, y, sample_weight)
+        alphas, impurities = whole.tree_.pruning_path()
+        return Bunch(ccp_alphas=alphas, impurities=impurities)
+
+    def _columns_tried(self, columns: int) -> int:
+        wanted = self.max_features
+        if isinstance(wanted, str):
+            rules = {"sqrt": np.sqrt, "log2": np.log2}
+            return max(int(rules[as_choice("max_features", wanted, rules)](columns)), 1)
+        if wanted is None or isinstance(wanted, numbers.Integral):
+            return columns if wanted is None else int(wanted)
+        return max(int(wanted * columns), 1)
 
     def get_depth(self) -> int:
         """The most tests on the way to a leaf."""
@@ -35,8 +64,8 @@ class _Tree(Estimator):
 
     def apply(self, X: TableLike) -> np.ndarray:
         """Each row's leaf in ``tree_``, shape ``(n,)``."""
-        leaves = self._apply(tree.leaves, X)
-        return self.tree_.numbers[leaves]
+        check_is_fitted(self)
+        return self.tree_.apply(self._new_table(X))
 
     def decision_path(self, X: TableLike) -> scipy.sparse.csr_matrix:
         """1 for each node of ``tree_`` that a row passes, shape ``(n, nodes)``."""
@@ -55,7 +84,9 @@ class _Tree(Estimator):
         self, X: np.ndarray, y: np.ndarray, weights: np.ndarray, criterion: str, n_classes: int
     ) -> tree.Params:
         self.n_outputs_ = y[0].size
-        self.max_features_ = X.shape[1]
+        self.max_features_ = self._columns_tried(X.shape[1])
+        tries_all = self.max_features_ >= X.shape[1]
+        drawing = {} if tries_all else {"max_features": self.max_features_, "key": self._key()}
         by_fraction = self.min_weight_fraction_leaf * weights.sum()
         params = self._fit_model(
             X,
@@ -69,8 +100,8 @@ class _Tree(Estimator):
             # jaxml sums the targets' variances, where scikit-learn takes their mean.
             min_weighted_gain=self.min_impurity_decrease * self.n_outputs_,
             leaf_cost=self.ccp_alpha * self.n_outputs_ or None,
+            **drawing,
         ).params
-        self.feature_importances_ = in_precision(tree.feature_importances, of=X)(params)
         leaves = np.asarray(in_precision(tree.leaves, of=X)(params, X))
         self.tree_ = TreeArrays.of(params, leaves, y, weights, criterion, n_classes)
         return params

@@ -3,8 +3,10 @@
 import dataclasses
 
 import numpy as np
+import scipy.sparse
 
 from jaxml.models import tree
+from jaxml.sklearn._precision import in_precision
 
 # scikit-learn's marks for a leaf: as its child, and as its feature and threshold.
 _NO_CHILD = -1
@@ -16,7 +18,7 @@ class TreeArrays:
     """The attributes of scikit-learn's ``tree_``, with the nodes level by level from the root.
 
     Attributes:
-        numbers: For each entry of jaxml's parameters, its place here.
+        params, numbers: jaxml's parameters, and for each of their entries its place here.
     """
 
     children_left: np.ndarray
@@ -31,6 +33,7 @@ class TreeArrays:
     n_classes: np.ndarray
     n_features: int
     max_depth: int
+    params: tree.Params
     numbers: np.ndarray
 
     @classmethod
@@ -72,8 +75,42 @@ class TreeArrays:
             n_classes=np.full(value.shape[1], n_classes),
             n_features=len(params.n_categories),
             max_depth=int(params.depth[used].max()),
+            params=params,
             numbers=numbers,
         )
+
+    def apply(self, X: np.ndarray) -> np.ndarray:
+        """Each row's leaf, shape ``(n,)``."""
+        rows = X.toarray() if scipy.sparse.issparse(X) else np.asarray(X)  # type: ignore[attr-defined]
+        return self.numbers[in_precision(tree.leaves, of=(self.params, rows))(self.params, rows)]
+
+    def pruning_path(self) -> tuple[np.ndarray, np.ndarray]:
+        """Cut the weakest link, again and again: the cost that does so, and the impurity left."""
+        used = self.params.weight > 0
+        parents = self.numbers[self.params.parent[used]]
+        gains = np.asarray(self.params.gain, float) * self.params.weight / self.params.weight[0]
+        # For each node, the gain of all the splits under it and their number.
+        gained = _subtree_sums(self.params, gains / self.n_outputs)[used]
+        splits = _subtree_sums(self.params, np.where(self.params.feature < 0, 0, 1))[used]
+        alphas = [0.0]
+        impurities = [self.impurity[0] - gained[0]]
+        while splits[0]:
+            by_split = np.where(splits > 0, gained / np.maximum(splits, 1), np.inf)
+            weakest = by_split.argmin()
+            lost_gain = gained[weakest]
+            lost_splits = splits[weakest]
+            alphas.append(by_split[weakest])
+            impurities.append(impurities[-1] + lost_gain)
+            ancestor = weakest
+            while ancestor:
+                ancestor = parents[ancestor]
+                gained[ancestor] -= lost_gain
+                splits[ancestor] -= lost_splits
+            below = np.array([weakest])
+            while len(below := below[splits[below] > 0]):
+                splits[below] = 0
+                below = np.concatenate([self.children_left[below], self.children_right[below]])
+        return np.maximum.accumulate(alphas), np.array(impurities)
 
     @property
     def node_count(self) -> int:

@@ -208,8 +208,8 @@ def test_each_training_rows_own_neighbours():
         ("LinearSVC", {"multi_class": "crammer_singer"}),
         ("SVC", {"kernel": "sigmoid"}),
         ("KNeighborsRegressor", {"metric": "hamming"}),
-        ("DecisionTreeClassifier", {"max_features": 2}),
-        ("MLPClassifier", {"activation": "identity"}),
+        ("DecisionTreeClassifier", {"splitter": "random"}),
+        ("MLPClassifier", {"activation": "gelu"}),
         ("PCA", {"n_components": "mle"}),
     ],
 )

@@ -193,7 +193,7 @@ def fit(
             mini-batches that holds of the expected gradient, not step for step.
         lam: The penalty, a scalar.
         hidden: The units in each hidden layer: ``(25,)`` by default, and ``()`` for none.
-        activation: ``"tanh"`` (the default), ``"sigmoid"`` or ``"relu"``.
+        activation: ``"tanh"`` (the default), ``"sigmoid"``, ``"relu"`` or ``"identity"``.
         task, n_classes: ``"classification"``, with one output for each class, or ``"regression"``.
         output: For classification, ``"softmax"`` (the default) or independent ``"sigmoid"`` units.
         init: A fit or parameters to start from, which set the layers and activations.

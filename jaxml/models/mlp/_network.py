@@ -30,6 +30,7 @@ ACTIVATIONS = {
     "sigmoid": Activation(jax.nn.sigmoid, lambda a: a * (1 - a)),
     "tanh": Activation(jnp.tanh, lambda a: 1 - a * a),
     "relu": Activation(jax.nn.relu, lambda a: (a > 0).astype(a.dtype)),
+    "identity": Activation(lambda z: z, jnp.ones_like),
 }
 
 # Each output is paired with the loss whose derivative by the scores is prediction - target.

@@ -35,7 +35,7 @@ class Params(Learned):
 
     Attributes:
         layers: The hidden layers, and then the output layer.
-        activation: Static: ``"tanh"``, ``"sigmoid"`` or ``"relu"``, for every hidden layer.
+        activation: Static: ``"tanh"``, ``"sigmoid"``, ``"relu"`` or ``"identity"``.
         output: Static: ``"softmax"``; ``"sigmoid"``, one for each class, or a single one for two
             classes; or ``"linear"`` for regression.
         multi_target: Static: whether a single linear output is a column, not a vector.

@@ -28,9 +28,9 @@ from jaxml.core.devices import on_cpu
 from jaxml.core.fit import Fit, Status, nan_where, params_of, status_of
 from jaxml.core.groups import take_rows
 from jaxml.core.implicit import without_derivative
-from jaxml.core.inputs import Data, Sizes, as_choice, as_numbers
+from jaxml.core.inputs import Data, Sizes, as_choice, as_key, as_numbers
 from jaxml.core.lanes import in_chunks
-from jaxml.core.options import N_CLASSES, TASK, CategoryCounts, Count, Number, Static
+from jaxml.core.options import N_CLASSES, TASK, CategoryCounts, Count, Number, Option, Static
 from jaxml.core.reading import good_rows, read_params
 from jaxml.core.semantics import standard_promotion
 from jaxml.core.spec import Options, Spec, Target
@@ -86,6 +86,8 @@ def fit(
     min_weighted_gain: ScalarLike = 0.0,
     max_leaves: ScalarLike | None = None,
     leaf_cost: ScalarLike | None = None,
+    max_features: ScalarLike | None = None,
+    key: Array | None = None,
 ) -> Fit[Params]:
     """Grow a tree, until its leaves are pure or a limit stops it. It has no derivative.
 
@@ -103,11 +105,13 @@ def fit(
         max_nodes: The length of the parameters' arrays. The default, ``2n - 1``, always suffices.
         max_bins: Thresholds lie between this many intervals of each column. By default there are
             255, but up to 2,048 rows every threshold is tried.
-        min_split: The least weight in a node that is split. Like the next three, it is traced.
+        min_split: The least weight in a node that is split. Like those after it, it is traced.
         min_weighted_gain: The least of a split's gain times its node's share of all the weight.
         max_leaves: Keep the splits with the most weighted gain, from the root down.
         leaf_cost: Prune each subtree whose weighted gain is no more than this for each leaf that
             it adds. This is CART's cost-complexity pruning.
+        max_features, key: Each node chooses among this many random columns that could split it, as
+            in a random forest.
 
     Returns:
         A fit whose ``info`` has ``n_nodes``, ``depth`` and ``budget_reached``. If that is true,
@@ -131,6 +135,8 @@ def fit(
         min_weighted_gain=min_weighted_gain,
         max_leaves=max_leaves,
         leaf_cost=leaf_cost,
+        max_features=max_features,
+        key=key,
     )
 
 
@@ -285,12 +291,16 @@ def _solve(data: Data, valid: Array, limits: GrowthLimits, **static: PyTree) -> 
     lanes = lanes_at_once(max(data.X.size, 8 * config.histogram_entries))
     frozen_data, frozen_limits = lax.stop_gradient((data, limits))
     grown = in_chunks(one_lane, lanes)(frozen_data, frozen_limits, valid)
-    value, error = without_derivative((grown.params.value, grown.loss), (data, limits))
+    value, error = without_derivative(
+        (grown.params.value, grown.loss), (data, limits._replace(key=None))
+    )
     params = dataclasses.replace(grown.params, value=value)
     return dataclasses.replace(grown, params=params, loss=error)
 
 
 def _plan(data: Data, **options: PyTree) -> Options:
+    key = options.pop("key")
+    options["key"] = None if options["max_features"] is None else as_key(key)
     limits = GrowthLimits(*(options.pop(name) for name in GrowthLimits._fields))
     return {"limits": limits, **_plan_static(data, **options)}
 
@@ -349,6 +359,10 @@ def _is_depth(name: str, depth: Array) -> checks.Check:
     return checks.Check(name, depth, is_whole, "it must be a whole number of at least 0, or None")
 
 
+def _at_least_one(name: str, count: Array) -> checks.Check:
+    return checks.Check(name, count, count >= 1, "it must be at least 1, or None")
+
+
 class _Depth(Number):
     """None is read as infinity, so that it shares a program with every other depth."""
 
@@ -380,8 +394,10 @@ SPEC = Spec(
         "max_bins": Count(least=2, optional=True),
         "min_split": Number(),
         "min_weighted_gain": Number(),
-        "max_leaves": Number(checks.positive, optional=True),
+        "max_leaves": Number(_at_least_one, optional=True),
         "leaf_cost": Number(optional=True),
+        "max_features": Number(_at_least_one, optional=True),
+        "key": Option(),  # Only max_features reads it.
     },
     solve=_solve,
     layout=_layout,

@@ -27,6 +27,8 @@ class GrowthLimits(NamedTuple):
     min_weighted_gain: Array
     max_leaves: Array | None
     leaf_cost: Array | None
+    max_features: Array | None
+    key: Array | None
 
 
 class Config(NamedTuple):

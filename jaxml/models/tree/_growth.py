@@ -17,7 +17,7 @@ from jaxml.models.tree._config import Config, GrowthLimits
 from jaxml.models.tree._histograms import best_splits
 from jaxml.models.tree._nodes import LEAF, Params
 from jaxml.models.tree._partition import NodeSummary, partition, root_summary
-from jaxml.models.tree._splits import HEAVIEST, choose, slack
+from jaxml.models.tree._splits import HEAVIEST, among_random_columns, choose, slack
 from jaxml.models.tree._table import BinnedTable, NodeBatch
 
 
@@ -150,6 +150,8 @@ def _split_nodes(
     nodes = NodeSummary(tree.weight[ids], tree.value[ids], growth.low[ids], growth.high[ids])
 
     candidates = best_splits(table, batch, nodes, limits.min_leaf, config)
+    if limits.max_features is not None:
+        candidates = among_random_columns(candidates, ids, limits.max_features, limits.key)
     column, split = choose(candidates, config.criterion)
     branch_of_row, children, threshold = partition(table, batch, nodes, column, split, config)
 

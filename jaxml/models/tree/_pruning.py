@@ -9,6 +9,7 @@ from jaxml.core.checks import clean
 from jaxml.core.fixed_point import unit, whole
 from jaxml.core.inputs import Data
 from jaxml.core.lanes import while_any_lane
+from jaxml.core.linalg import epsilon
 from jaxml.core.rows import weigh
 from jaxml.models.tree._nodes import LEAF, Params, descend, weighted_gains
 
@@ -24,7 +25,9 @@ def by_leaf_cost(params: Params, cost: Array) -> Params:
     added_leaves = jnp.maximum(params.n_children - 1, 0).astype(gains.dtype)
     total = gains.sum()
     # No split can make up for more than all the gain, so a larger loss need not be held.
-    savings = whole(unit(total) * jnp.maximum(gains - cost * added_leaves, -total))
+    net = jnp.maximum(gains - cost * (1 + 64 * epsilon(cost)) * added_leaves, -total)
+    # Rounding down and that margin prune a subtree that only breaks even.
+    savings = whole(jnp.floor(unit(total) * net))
     return _keeping(params, (_subtree_savings(params, savings) > 0) | (cost == 0))
 
 

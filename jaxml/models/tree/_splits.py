@@ -16,6 +16,7 @@ from jax import Array, lax
 from jaxml.core.devices import on_cpu
 from jaxml.core.lanes import if_any_lane, select
 from jaxml.core.linalg import epsilon, or_one
+from jaxml.core.types import PyTree
 from jaxml.models.tree._config import FEW_CHANNELS
 
 HEAVIEST = -1
@@ -157,6 +158,18 @@ def by_category(histogram: Array, criterion: str, least_weight: Array) -> Split:
         last_bin=jnp.zeros_like(commonest),
         missing=commonest,
     )
+
+
+def among_random_columns(splits: Split, nodes: Array, count: Array, key: PyTree) -> Split:
+    """With only ``count`` of the columns that can split each node. Its number seeds the draw."""
+
+    def draw(node: Array) -> Array:
+        return jax.random.uniform(jax.random.fold_in(key, node), splits.gain.shape[1:], jnp.float32)
+
+    draws = jnp.where(splits.gain > -jnp.inf, jax.vmap(draw)(nodes), jnp.inf)
+    last_place = jnp.clip(count, 1, draws.shape[1]).astype(jnp.int32) - 1
+    is_drawn = draws <= jnp.sort(draws, axis=1)[:, last_place, None]
+    return splits._replace(gain=jnp.where(is_drawn, splits.gain, -jnp.inf))
 
 
 def choose(splits: Split, criterion: str) -> tuple[Array, Split]:

@@ -8,7 +8,7 @@ BIN := $(VENV)/bin
 comma := ,
 installed = $(VENV)/installed-$(1)$(if $(DEVICE),$(comma)$(DEVICE))
 
-.PHONY: demo test test-slow test-lowest lint docs bench bench-gradients bench-gpu-plan gpu
+.PHONY: demo test test-slow test-lowest test-sklearn lint docs bench bench-gradients bench-gpu-plan gpu
 
 demo: $(call installed,plot$(comma)sklearn)
 	$(BIN)/python examples/demo.py
@@ -22,8 +22,11 @@ test-slow: $(call installed,dev)
 test-lowest: $(LOWEST)/installed
 	$(LOWEST)/bin/pytest -q tests/ecosystem/test_dependencies.py $(ARGS)
 
+test-sklearn: $(call installed,dev)
+	$(BIN)/python -m bench.sklearn_tests $(ARGS)
+
 docs: $(call installed,docs)
-	$(BIN)/pdoc --docformat google --output-directory build/api jaxml jaxml.plot jaxml.sklearn
+	$(BIN)/sphinx-build --quiet --fail-on-warning docs build/site
 
 lint: $(call installed,dev)
 	$(BIN)/ruff check .

@@ -78,7 +78,7 @@ class Case:
     @property
     def discrete(self):
         """Whether its fit has no derivative."""
-        return self.model in (tree, q_learning, *CONCEPTS)
+        return not self.model.SPEC.has_derivative
 
     @property
     def bad_cell(self):

@@ -33,23 +33,19 @@ REQUIRED_SHARE = 0.7
 UNEXPLAINED = "another answer, unexplained"
 # The first pattern that an error matches is its cause.
 CAUSES = {
-    "the same error or warning, in other words": "Regex pattern did not match|Regex: ",
-    "an option or input that is refused": "does not support|unexpected keyword argument",
-    "an attribute or method that is missing": "^AttributeError",
+    "the same error or warning, in other words": "Regex pattern did not match",
     "no error or warning where scikit-learn has one": "DID NOT (RAISE|WARN)",
-    "an option or input that is refused ": "^(ValueError|TypeError)",
-    "a warning where scikit-learn has none": r"^\w*Warning",
+    "an option or input that is refused": "^(ValueError|TypeError)",
+    "an attribute or method that is missing": "^AttributeError",
 }
 
 
 def cause_of(test, error):
-    for cause, pattern in CAUSES.items():
-        if re.search(pattern, error):
-            return cause.strip()
-    return reason_for(test) or UNEXPLAINED
+    matching = (cause for cause, pattern in CAUSES.items() if re.search(pattern, error))
+    return reason_for(test) or next(matching, UNEXPLAINED)
 
 
-def run(cases, selection):
+def run(cases, selection, wording):
     root = Path(sklearn.__file__).parent
     paths = [
         root / folder / "tests" / f"test_{name}.py"
@@ -62,6 +58,7 @@ def run(cases, selection):
     options += ["-c", os.devnull, "--rootdir", root, "-p", "no:cacheprovider"]
     options += ["-p", "bench.sklearn_tests.plugin", f"--outcomes={OUTCOMES}", "-k", selection]
     options += [f"--cases={cases}"] if cases else []
+    options += ["--wording"] if wording else []
     cache = {"JAXML_CACHE_DIR": str(Path("build", "sklearn-programs").resolve())}
     subprocess.run([sys.executable, "-m", "pytest", *options, *paths], env=os.environ | cache)
 
@@ -91,10 +88,11 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m bench.sklearn_tests", description=__doc__)
     parser.add_argument("--cases", type=int, default=1, help="of each test function; 0 for all")
     parser.add_argument("-k", default="", help="pytest's selection")
+    parser.add_argument("--wording", action="store_true", help="require the same messages too")
     parser.add_argument("--again", action="store_true", help="only report the last run")
     args = parser.parse_args()
     if not args.again:
-        run(args.cases, args.k)
+        run(args.cases, args.k, args.wording)
     sys.exit(not report())
 
 

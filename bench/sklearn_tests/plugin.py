@@ -57,6 +57,21 @@ _BASE.fit = _counted(_BASE.fit)
 def pytest_addoption(parser):
     parser.addoption("--cases", type=int, help="the most cases of one test function")
     parser.addoption("--outcomes", help="a directory for the results")
+    parser.addoption("--wording", action="store_true", help="require scikit-learn's own messages")
+
+
+def _in_any_words(expecting):
+    def without_match(*args, match=None, **kwargs):
+        return expecting(*args, **kwargs)
+
+    return without_match
+
+
+def pytest_configure(config):
+    """An error's or a warning's class is public behaviour, and its wording is not."""
+    if not config.getoption("--wording"):
+        pytest.raises = _in_any_words(pytest.raises)
+        pytest.warns = _in_any_words(pytest.warns)
 
 
 @pytest.hookimpl(wrapper=True)

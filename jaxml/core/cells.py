@@ -53,6 +53,11 @@ class Numbers:
     # Whether new rows have the columns that were fitted, so that their names can be compared.
     matches_names: ClassVar[bool] = True
 
+    @property
+    def takes_gaps(self) -> bool:
+        """Whether a cell may be missing."""
+        return False
+
     def in_standard_order(self, X: TableLike) -> TableLike:
         """The table as it can be read by position, if its columns' names have a meaning."""
         return X
@@ -106,6 +111,10 @@ class Categories(Numbers):
     """
 
     gaps: bool = True
+
+    @property
+    def takes_gaps(self) -> bool:
+        return self.gaps
 
     def in_dtype(self, params: PyTree, dtype: np.dtype) -> PyTree:
         # A model of categories may hold codes, links and flags, which are no amounts.

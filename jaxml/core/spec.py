@@ -90,6 +90,7 @@ class Spec(NamedOnce, Generic[P]):
         fit_folds: A quicker way to fit and score disjoint folds, as ``linear.fit_folds``.
         arbitrary: What equally good fits differ in, so that their parameters cannot be compared.
         keeps_rows: Whether the parameters hold the training rows.
+        has_derivative: Whether ``jax.grad`` of a fit gives numbers, and not NaN.
         lanes_take_turns: Whether an extra lane costs a whole fit.
         runs_long: Whether even a small table takes thousands of steps, which repay a slow compiler.
     """
@@ -116,6 +117,7 @@ class Spec(NamedOnce, Generic[P]):
     fit_folds: Callable[..., FoldFits | None] | None = None
     arbitrary: str = ""
     keeps_rows: bool = False
+    has_derivative: bool = True
     lanes_take_turns: bool = False
     runs_long: bool = False
 

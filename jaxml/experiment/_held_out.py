@@ -73,8 +73,9 @@ def cross_val_predict(
         cv: Folds that hold each row out exactly once.
         method: ``"predict"``, ``"predict_proba"``, ``"decision_function"`` or ``"transform"``. A
             pipeline with an encoder predicts the labels of ``y``, and not their codes.
-        model, X, y, options, weights, class_weight, groups, key, memory_budget, progress, devices,
-            checkpoint: As for :func:`jaxml.sweep`.
+        model, X, y, options, weights, class_weight, groups, key, memory_budget, progress, devices:
+            As for :func:`jaxml.sweep`.
+        checkpoint: The same.
 
     >>> from jaxml.models import linear
     >>> print(cross_val_predict(linear, [[0], [1], [2], [3]], [0, 1, 2, 7], cv=4)[-1].round(3))

@@ -55,8 +55,9 @@ def nested(
         cv: The outer folds.
         inner: How to divide each one's training rows: a count, a splitter, or a fold number for
             each row, shape ``(n,)``. Under a ``cv`` in time order, a count is in time order too.
-        model, X, y, grid, weights, class_weight, groups, metric, higher_is_better, options, key,
-            repeats, memory_budget, progress, devices, checkpoint: As for :func:`jaxml.sweep`.
+        model, X, y, grid, weights, class_weight, groups, metric, higher_is_better, options, key:
+            As for :func:`jaxml.sweep`.
+        repeats, memory_budget, progress, devices, checkpoint: The same.
     """
     metrics = Metrics.of(metric, higher_is_better)
     resources = Resources(memory_budget, progress, devices, checkpoint)

@@ -115,8 +115,9 @@ def permutation_test(
         key: Decides the permutations, and seeds the model if it takes a key.
         groups: Shape ``(rows,)``: labels. Targets then change places only within a group. A count
             of folds keeps groups whole too, unless there are fewer groups than folds.
-        model, X, y, cv, metric, options, higher_is_better, memory_budget, progress, devices,
-            checkpoint: As for :func:`jaxml.sweep`, with one metric.
+        model, X, y, cv, metric, options, higher_is_better, memory_budget, progress, devices:
+            As for :func:`jaxml.sweep`, with one metric.
+        checkpoint: The same.
 
     >>> from jaxml.models import linear
     >>> X = np.linspace(0, 1, 50)[:, None]

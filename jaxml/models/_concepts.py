@@ -140,6 +140,7 @@ SHARED_SPEC: Spec = Spec(
     name="a concept learner",
     cells=Categories(gaps=False),
     target=Target.CONCEPT,
+    has_derivative=False,
     options={"n_categories": CategoryCounts(numeric=False)},
     solve=_solved_by_each_learner,
     layout=_layout,

@@ -25,7 +25,6 @@ from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxml.core import programs
-from jaxml.core.cells import Categories
 from jaxml.core.fit import ConvergenceWarning, Fit
 from jaxml.core.sparse.table import is_sparse
 from jaxml.core.spec import Spec, Target
@@ -162,9 +161,7 @@ class Estimator(BaseEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         theirs = get_tags(self._like()).input_tags
-        cells = self._spec.cells
-        takes_gaps = isinstance(cells, Categories) and cells.gaps
-        tags.input_tags.allow_nan = theirs.allow_nan and takes_gaps
+        tags.input_tags.allow_nan = theirs.allow_nan and self._spec.cells.takes_gaps
         tags.input_tags.sparse = theirs.sparse
         tags.input_tags.positive_only = theirs.positive_only
         tags.input_tags.categorical = theirs.categorical

@@ -23,7 +23,8 @@ from jaxml.sklearn._precision import in_precision
 
 # The scorers that a sweep computes itself, for all folds at once.
 _METRICS = (
-    *("accuracy", "balanced_accuracy", "roc_auc", "roc_auc_ovr", "neg_log_loss", "r2"),
+    *("accuracy", "balanced_accuracy", "roc_auc", "roc_auc_ovr", "r2"),
+    *("neg_log_loss", "neg_brier_score"),
     *("neg_mean_squared_error", "neg_root_mean_squared_error", "neg_mean_absolute_error"),
 )
 
@@ -41,7 +42,7 @@ def scoring_of(estimator: Estimator, default: str) -> str | Callable[..., float]
     """jaxml's name for the estimator's ``scoring`` or, if it has none, scikit-learn's scorer."""
     scoring = (estimator.scoring if is_set(estimator, "scoring") else None) or default
     if isinstance(scoring, str) and (scoring in _METRICS or scoring not in get_scorer_names()):
-        return scoring.removeprefix("neg_").removesuffix("_ovr")
+        return scoring.removeprefix("neg_").removesuffix("_ovr").replace("brier_score", "brier")
     return get_scorer(scoring)
 
 
@@ -68,9 +69,8 @@ def fold_scores(
 
     lane.__dict__.pop("feature_names_in_", None)  # The rows are an array by now.
     settings, count = found.scores.shape
-    return np.array(
-        [[score(setting, fold) for fold in range(count)] for setting in range(settings)]
-    )
+    by_fold = [[score(setting, fold) for setting in range(settings)] for fold in range(count)]
+    return np.transpose(by_fold)
 
 
 def best_of(scores: np.ndarray) -> tuple[np.intp, ...]:

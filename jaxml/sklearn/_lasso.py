@@ -101,7 +101,7 @@ class _NetCV(_Net):
         folds = splits_of(self, X, y)
         # With every fold weighed up to the whole, one l1 stands for one alpha in them all.
         train = folds.train * (total / (folds.train @ weights))[:, None]
-        scoring = {"cv": Splits(train, folds.test), "weights": weights}
+        scoring: Options = {"cv": Splits(train, folds.test), "weights": weights}
 
         ratios = np.atleast_1d(self._l1_ratio)
         alphas = np.array([self._alphas(X, y, weights, ratio) for ratio in ratios])

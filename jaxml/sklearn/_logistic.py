@@ -5,9 +5,11 @@ from typing import ClassVar
 
 import numpy as np
 from sklearn import linear_model
+from sklearn.metrics import get_scorer, get_scorer_names
 
 from jaxml.core.inputs import Data
 from jaxml.core.spec import Options
+from jaxml.core.types import TableLike, VectorLike
 from jaxml.experiment import Splits
 from jaxml.models import logistic
 from jaxml.sklearn._affine import AffineClassifier, with_constant
@@ -97,6 +99,14 @@ class LogisticRegressionCV(_Logistic, like=linear_model.LogisticRegressionCV):
         | {"penalty": ("l1", "l2", "elasticnet")}
     )
 
+    def score(self, X: TableLike, y: VectorLike, sample_weight: VectorLike | None = None) -> float:
+        """By ``scoring``, for ``X`` of shape ``(n, d)``."""
+        scoring = self.scoring if is_set(self, "scoring") else None
+        if not (callable(scoring) or scoring in get_scorer_names()):
+            return super().score(X, y, sample_weight)
+        weighted = {} if sample_weight is None else {"sample_weight": sample_weight}
+        return get_scorer(scoring)(self, X, y, **weighted)
+
     def _fit(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray) -> logistic.Params:
         strengths = self._strengths()
         ratios = self._l1_ratios("l1_ratios")
@@ -120,8 +130,8 @@ class LogisticRegressionCV(_Logistic, like=linear_model.LogisticRegressionCV):
             by_ratio.append(fold_scores(self, scoring, found, params, data, folds))
             paths.append(self._as_rows(params))
         # From here on the axes are folds, ratios and strengths.
-        scores = np.moveaxis(by_ratio, 2, 0)
-        coefs = np.moveaxis(paths, 2, 0)
+        scores = np.moveaxis(np.array(by_ratio), 2, 0)
+        coefs = np.moveaxis(np.array(paths), 2, 0)
 
         self.alphas_ = strengths
         self.l1_ratios_ = ratios

@@ -44,6 +44,7 @@ class _Network(Estimator):
             options["init"] = self.params_
         if self.solver == "lbfgs":
             options |= {"lam": self.alpha, "tol": self.tol}
+            options["max_iter"] = min(self.max_iter, self.max_fun)
         else:
             options |= self._mini_batch_options(len(X))
         fit = self._fit_model(X, column_as_vector(y), weights, **options)

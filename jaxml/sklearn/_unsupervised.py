@@ -158,7 +158,8 @@ class PCA(_Decomposition, like=decomposition.PCA):
         self.explained_variance_ratio_ = fit.info["explained_variance_ratio"][:k]
         self.singular_values_ = np.sqrt(params.variances * (rows - 1))
         unexplained_variance = float(fit.loss) * rows / (rows - 1)
-        self.noise_variance_ = unexplained_variance / max(min(X.shape) - k, 1)
+        left_out = min(X.shape) - k
+        self.noise_variance_ = unexplained_variance / left_out if left_out else 0.0
         return params
 
 

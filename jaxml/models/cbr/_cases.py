@@ -29,6 +29,10 @@ from jaxml.core.types import PyTree, VectorLike
 class Cases(Numbers):
     """Any pytree of arrays with a row for each case. A field keeps its dtype, and may have gaps."""
 
+    @property
+    def takes_gaps(self) -> bool:
+        return True
+
     def training_data(self, X: PyTree, y: PyTree, weights: VectorLike | None) -> Data:
         cases = _as_cases("X", X)
         return _with_solutions(cases, y, weights, _similarity_dtype(cases))

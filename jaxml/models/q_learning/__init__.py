@@ -284,6 +284,7 @@ def _layout(params: Params) -> Layout:
 
 SPEC = Spec(
     name="q_learning",
+    has_derivative=False,
     cells=_log.Transitions(),
     target=Target.NONE,
     options={

@@ -45,7 +45,7 @@ def descend(matrix: Array, box: Box, coef: Array, wanted: Array) -> tuple[Array,
         return _State(new, new + streak / (streak + 3) * (new - change), streak), None
 
     zeros = jnp.zeros_like(coef)
-    (change, _, _), _ = lax.scan(step, _State(zeros, zeros, zeros[0]), length=STEPS)
+    (change, _, _), _ = lax.scan(step, _State(zeros, zeros, zeros[0]), length=STEPS, unroll=4)
     fall = inner(change, wanted - matmul(matrix, change) / 2)
     # A step to a bound lands on it exactly.
     moved = jnp.where(change == room_above, box.high, jnp.clip(coef + change, box.low, box.high))

@@ -1,5 +1,7 @@
 """Decision trees by ID3: split each node on the column that tells most about the label.
 
+That is the column with the highest gain::
+
     entropy(S) = -sum_c p_c log2 p_c
     gain(S, A) = entropy(S) - sum_v |S_v| / |S| entropy(S_v)
 
@@ -379,6 +381,7 @@ class _Cells(Categories):
 
 SPEC = Spec(
     name="tree",
+    has_derivative=False,
     arbitrary="the place of each node",
     cells=_Cells(),
     target=Target.BY_TASK,

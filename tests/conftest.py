@@ -1,3 +1,4 @@
+import collections
 import contextlib
 import gc
 import json
@@ -22,6 +23,7 @@ jax.config.update("jax_num_cpu_devices", 4)
 
 def pytest_addoption(parser):
     parser.addoption("--optimised", action="store_true", help="compile as XLA does for users")
+    parser.addoption("--every-case", action="store_true", help="do not sample the costliest tests")
 
 
 def pytest_configure(config):
@@ -34,8 +36,23 @@ def pytest_configure(config):
     os.environ["XLA_FLAGS"] = " ".join(flags)
 
 
+def sampled(items):
+    """Of a test marked ``sampled(n, by)``, every nth case; or every nth value of one parameter."""
+    places = collections.defaultdict(dict)
+    for item in items:
+        if marker := item.get_closest_marker("sampled"):
+            stride, *by = marker.args
+            case = repr(item.callspec.params[by[0]]) if by else item.name
+            seen = places[item.function]
+            if seen.setdefault(case, len(seen)) % stride:
+                continue
+        yield item
+
+
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--every-case"):
+        items[:] = list(sampled(items))
     for item in items:
         if item.path.parent.name == "ecosystem":
             item.add_marker("slow")

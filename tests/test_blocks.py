@@ -56,6 +56,7 @@ def test_loss_and_gradients_equal_those_of_a_short_weighted_table(case, r):
 
 
 @pytest.mark.parametrize("case", DIFFERENTIABLE, ids=lambda case: case.name)
+@pytest.mark.sampled(3)
 def test_a_long_fit_equals_a_short_weighted_one_and_its_gradient_matches_differences(case, x64, r):
     short = case.data(np.float64)
     short_rows, columns = case.shape

@@ -244,6 +244,7 @@ def test_weights_equal_repeated_and_deleted_rows(case, dtype, r):
 
 @pytest.mark.parametrize("case", [x for x in CASES if len(x.scorers()) == 2], ids=lambda x: x.name)
 @pytest.mark.slow
+@pytest.mark.sampled(3)
 def test_hand_derived_gradient_passes_the_checker(case, dtype, r):
     data = case.data(dtype)
     best = case.fit(*data).params

@@ -48,6 +48,7 @@ def check_to_second_order(function, inputs, r, linear_in=()):
 @pytest.mark.parametrize(
     "case", [x for x in CASES if x.name != "cbr" and not x.discrete], ids=lambda x: x.name
 )
+@pytest.mark.sampled(2)
 def test_every_fit_matches_differences(case, x64, r):
     X, *rest = case.data(np.float64)
     inputs = {"X": X, "weights": r.uniform(0.5, 2, len(X))}

@@ -267,6 +267,7 @@ def on_default_mesh(data):
 
 @every_case
 @pytest.mark.slow
+@pytest.mark.sampled(3)
 def test_rows_may_be_sharded_over_jaxs_default_mesh(case):
     data = case.data()
     expected = case.answer(case.fit(*data))

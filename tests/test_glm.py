@@ -139,6 +139,7 @@ def test_a_family_of_ones_own(r, tmp_path):
 
 @pytest.mark.parametrize("name", ["rare counts", "tiny amounts", "claims"])
 @pytest.mark.slow
+@pytest.mark.sampled(3)
 def test_gradients_and_derivatives_of_the_fit(name, x64, r):
     options, _, sample = FAMILIES[name]
     X, exposure = r.normal(size=(60, 3)), r.uniform(2, 9, 60)

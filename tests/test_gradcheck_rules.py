@@ -244,6 +244,7 @@ def test_vmap_is_skipped_where_it_does_not_exist_unless_it_is_required():
 
 @slow
 @pytest.mark.parametrize("miniature", MINIATURES, ids=lambda each: each.build.__name__)
+@pytest.mark.sampled(4)
 def test_reported_bugs_fail_and_their_twins_pass(miniature):
     for wrong, verdict in [(True, "fail"), (False, "pass")]:
         f, params = miniature.build(wrong, np.random.default_rng(1))

@@ -173,7 +173,7 @@ def test_labels_as_users_hold_them():
     for held in (list, pd.Series, pl.Series, pd.Categorical):
         np.testing.assert_array_equal(metrics.confusion_matrix(held(true), predicted), expected)
     report = metrics.classification_report(true, predicted)
-    assert report.split() == sk.classification_report(true, predicted).split()
+    assert report == sk.classification_report(true, predicted)
     found = metrics.f1_score(words[TRUE % 2], words[PREDICTED % 2], pos_label="a")
     np.testing.assert_allclose(found, sk.f1_score(TRUE % 2, PREDICTED % 2), 1e-6)
     np.testing.assert_allclose(metrics.log_loss(true, PROBA), sk.log_loss(true, PROBA), 1e-6)

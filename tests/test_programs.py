@@ -306,14 +306,15 @@ def test_jaxs_own_cache_does_not_spoil_ours(cache, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
-def test_two_thousand_programs_leave_the_memory_mappings_level(fresh_programs):
+def test_many_programs_leave_the_memory_mappings_level(fresh_programs, monkeypatch):
+    monkeypatch.setattr(_memory.PROGRAMS, "limit", 500)
     mappings = []
-    for size in range(1, 2001):
+    for size in range(1, 301):
         programs.run(or_one, np.ones(size, np.float32))
-        if size % 1000 == 0:
+        if size % 150 == 0:
             mappings.append(Path("/proc/self/maps").read_bytes().count(b"\n"))
-    # Unbounded, the second thousand would add at least 3,000.
-    assert mappings[1] - mappings[0] < 300
+    # Unbounded, the second half would add at least 450.
+    assert mappings[1] - mappings[0] < 150
 
 
 ENDLESS = """

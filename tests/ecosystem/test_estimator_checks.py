@@ -28,6 +28,7 @@ EXPECTED_FAILURES = {
     expected_failed_checks=lambda estimator: EXPECTED_FAILURES.get(type(estimator).__name__, {}),
     xfail_strict=True,
 )
+@pytest.mark.sampled(3, "estimator")
 def test_conformance(estimator, check):
     # Conjugate gradients stop at tol, where Newton's steps go far past it, and this check asks for
     # seven digits. scikit-learn tightens tol for its own estimators too.

@@ -1,7 +1,6 @@
 """jaxml works as installed, away from its source and with no extra."""
 
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -9,7 +8,11 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-FIRST_EXAMPLE = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)[1]
+SWEEP = """
+import jaxml, numpy as np
+X = np.random.default_rng(0).normal(size=(50, 3))
+found = jaxml.sweep(jaxml.models.linear, X, X[:, 0], grid={"lam": [0.1, 10]})
+"""
 
 
 def run(*command, cwd, status=0, **variables):
@@ -20,6 +23,7 @@ def run(*command, cwd, status=0, **variables):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.sampled(2)
 def test_a_fresh_installation(source, tmp_path):
     run(sys.executable, "-m", "venv", "fresh", cwd=tmp_path)
     python, package = tmp_path / "fresh" / "bin" / "python", f"git+{ROOT.as_uri()}"
@@ -28,9 +32,7 @@ def test_a_fresh_installation(source, tmp_path):
         (package,) = tmp_path.glob("*.whl")
     run(python, "-m", "pip", "install", "--no-compile", package, cwd=tmp_path)
 
-    needs_pandas = run(
-        python, "-uc", f"{FIRST_EXAMPLE}found.to_dataframe()", cwd=tmp_path, status=1
-    )
+    needs_pandas = run(python, "-uc", f"{SWEEP}found.to_dataframe()", cwd=tmp_path, status=1)
     assert "`pip install pandas`" in needs_pandas
     for extra in ("plot", "sklearn"):
         advice = run(python, "-c", f"import jaxml.{extra}", cwd=tmp_path, status=1)

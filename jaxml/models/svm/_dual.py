@@ -103,7 +103,8 @@ class _StoredMatrix(NamedTuple):
 
     def times(self, coef: Array) -> Array:
         # Large coefficients cancel, and short runs round five times less than one long one.
-        return row_sum(matmul, coef, self.matrix, block=64) + self.level * coef.sum()
+        block = 64 if on_cpu() else 512
+        return row_sum(matmul, coef, self.matrix, block=block) + self.level * coef.sum()
 
 
 class _LazyMatrix(NamedTuple):
@@ -153,7 +154,9 @@ def _solve(matrix: _StoredMatrix | _LazyMatrix, box: Box, stop: Termination) -> 
         if n > working_set():
             # Solving a part far past the gap of the whole is wasted.
             tol = jnp.maximum(tol, 0.1 * box.gap(old.coef, wanted))
-        tol = jnp.where(i > 0, tol, jnp.inf)  # Step 0 only assesses the start.
+        # Step 0 only assesses the start, and a lane that has converged must not hold up the others.
+        has_converged = (old.checks > 0) & (box.gap(old.coef, wanted) <= stop.tol)
+        tol = jnp.where((i > 0) & ~has_converged, tol, jnp.inf)
         part = matrix.part(rows)
         after = _improved(part.among, Box(box.side[rows], low, high), before, wanted[rows], tol)
         coef = old.coef.at[jnp.where(distinct, rows, n)].set(after, mode="drop")

@@ -44,6 +44,8 @@ def main():
     jax.default_backend = lambda: "gpu"  # jaxml tunes itself by this.
     warnings.simplefilter("ignore")
     print(f"Counts from XLA's compiler for an {CARD}, JAX {jax.__version__}. None is a speed.")
+    if args.scale != 1:
+        print(f"Each job has {args.scale:g} times the rows that its title states.")
     chosen = args.jobs or known
     names = [name for name in chosen if name in JOBS]
     tables = [counts(names, args.scale)] if names else []

@@ -56,7 +56,7 @@ def replay(
         return q.at[at].set(updated), visits.at[at].set(visits[at] + weight)
 
     def one_pass(_: Array, tables: _Tables) -> _Tables:
-        return repeat(learn, tables, n_rows, len(data.X))
+        return repeat(learn, tables, n_rows, len(data.weights))
 
     passes = jnp.where(valid, max_iter, 0).astype(jnp.int32)
     start = rule.first_table(legal)

@@ -52,3 +52,22 @@ def test_silhouettes_by_other_distances_and_of_a_sample(metric, r):
     for sample in ({}, {"sample_size": 40, "random_state": 3}):
         expected = sk.silhouette_score(X, labels, metric=metric, **sample)
         assert_close(metrics.silhouette_score(X, labels, metric=metric, **sample), expected, 1e-5)
+
+
+def test_sums_in_place_of_means_and_weights_for_targets(r):
+    y, weights = r.integers(2, size=30), r.uniform(size=30)
+    values, guesses = r.normal(size=(2, 30, 2)) * [1, 5]
+    for name, pair, options in [
+        ("accuracy_score", (y, y[::-1]), {"normalize": False}),
+        ("zero_one_loss", (y, y[::-1]), {"normalize": False}),
+        ("log_loss", (y, weights), {"normalize": False}),
+        ("r2_score", (values, guesses), {"multioutput": "variance_weighted"}),
+        ("mean_absolute_error", (values, guesses), {"multioutput": [1, 3]}),
+        ("precision_recall_curve", (y, np.float32(values[:, 0])), {"drop_intermediate": True}),
+    ]:
+        found, expected = (
+            getattr(library, name)(*pair, sample_weight=weights, **options)
+            for library in (metrics, sk)
+        )
+        assert_close(found, expected, 1e-5)
+    assert metrics.r2_score([1, 1], [1, 2], force_finite=False) == -np.inf

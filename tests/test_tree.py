@@ -260,7 +260,7 @@ def test_bad_options_are_named(options, message):
 @pytest.mark.parametrize(
     ("ours", "theirs"),
     [
-        ({"min_split": 40}, {"min_samples_split": 40}),
+        ({"min_split_rows": 40}, {"min_samples_split": 40}),
         ({"min_weighted_gain": 0.03}, {"min_impurity_decrease": 0.03}),
         pytest.param({"max_leaves": 9}, {"max_leaf_nodes": 9}, marks=pytest.mark.slow),
         pytest.param({"leaf_cost": 0.04}, {"ccp_alpha": 0.04}, marks=pytest.mark.slow),
@@ -273,3 +273,36 @@ def test_each_limit_gives_scikit_learns_tree(ours, theirs, r):
     assert (fit.info["n_nodes"], fit.info["depth"]) == (peer.tree_.node_count, peer.get_depth())
     assert_close(tree.predict(fit, X), peer.predict(X), 1e-5)
     assert adjusted_rand_score(np.asarray(tree.leaves(fit, X)), peer.apply(X)) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("max_bins", [None, 32])
+def test_limits_on_rows_ignore_their_weights(max_bins, r):
+    X, y = noisy(r)
+    X = np.where(r.random(X.shape) < 0.1, NAN, np.round(3 * X))
+    weights = r.uniform(0.1, 5, 300) * (r.random(300) < 0.9)
+    limits = {"min_leaf_rows": 12, "min_split_rows": 40, "max_bins": max_bins}
+    fit = tree.fit(X, y > 1, weights=weights, **limits)
+    peer = DecisionTreeClassifier(criterion="entropy", min_samples_leaf=12, min_samples_split=40)
+    expected = peer.fit(X, y > 1, weights).predict_proba(X[weights > 0])
+    assert_close(tree.predict_proba(fit, X[weights > 0]), expected, 1e-5)
+
+
+@pytest.mark.slow
+def test_a_limit_on_rows_holds_for_categories():
+    X, y = [[0], [0], [1], [NAN], [1], [2], [2]], [0, 0, 1, 0, 1, 0, 1]
+    sizes = [tree.fit(X, y, n_categories=3, min_leaf_rows=rows).info["n_nodes"] for rows in (2, 3)]
+    assert sizes == [4, 1]
+
+
+@pytest.mark.slow
+def test_random_columns_make_a_forest_of_full_trees(r):
+    X, y = noisy(r)
+    keys = jax.random.split(jax.random.key(0), 24)
+    forest = jax.vmap(lambda key: tree.fit(X, y > 1, max_features=1, key=key))(keys)
+    assert set(forest.params.feature[:, 0].tolist()) == {0, 1, 2, 3}
+    assert not forest.loss.any()
+    whole = tree.fit(X, y > 1, max_features=4, key=keys[0])
+    assert tree.to_text(whole) == tree.to_text(tree.fit(X, y > 1))
+    with pytest.raises(ValueError, match="key"):
+        tree.fit(X, y > 1, max_features=1)

@@ -235,12 +235,16 @@ class Classifier(ClassifierMixin, Estimator):
             raise ValueError(f"y has {unknown!r}, which is not among {self.classes_!r}.")
         return np.searchsorted(self.classes_, y)
 
+    def _class_factors(self, codes: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        labels = self.classes_[codes]
+        return compute_class_weight(
+            self.class_weight, classes=self.classes_, y=labels, sample_weight=weights
+        )
+
     def _with_class_weights(self, codes: np.ndarray, weights: np.ndarray) -> np.ndarray:
         if "class_weight" not in self._supported or self.class_weight is None:
             return weights
-        by_class = compute_class_weight(
-            self.class_weight, classes=self.classes_, y=self.classes_[codes], sample_weight=weights
-        )
+        by_class = self._class_factors(codes, weights)
         # To balance a class that has no weight takes an infinite factor.
         by_row = np.where(weights != 0, by_class[codes], 0)
         return (weights * by_row).astype(weights.dtype)

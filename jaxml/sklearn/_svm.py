@@ -13,7 +13,7 @@ from sklearn.utils import Tags, check_array
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from jaxml.core.fit import Fit
+from jaxml.core.fit import Fit, Status
 from jaxml.core.types import TableLike
 from jaxml.models import glm, svm
 from jaxml.models._affine import Affine
@@ -64,6 +64,10 @@ class SVC(Classifier, like=their_svm.SVC):
         """Shape ``(n, classes)``."""
         return np.log(self.predict_proba(X))
 
+    def _class_factors(self, codes: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+        # scikit-learn's SVC balances the classes' rows, where its other estimators balance weights.
+        return super()._class_factors(codes, None)
+
     def _new_table(self, X: TableLike) -> np.ndarray:
         return self._as_model_reads(super()._new_table(X))
 
@@ -87,6 +91,9 @@ class SVC(Classifier, like=their_svm.SVC):
         self.dual_coef_ = self._by_opponent(duals[self.support_], y[self.support_])
         if scipy.sparse.issparse(given):
             self.dual_coef_ = type(given)(self.dual_coef_)
+        self.class_weight_ = self._class_factors(y, weights)
+        self.fit_status_ = 0 if fit.status == Status.CONVERGED else 1
+        self.shape_fit_ = given.shape
         self.n_support_ = np.bincount(y[support], minlength=self._n_classes).astype(np.int32)
         self.n_iter_ = np.full(duals.shape[1], max(int(fit.n_iter), 1))
         return in_precision(svm.trim, of=X)(fit.params)

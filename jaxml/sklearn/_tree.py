@@ -14,7 +14,7 @@ from jaxml.core.inputs import as_choice
 from jaxml.core.types import TableLike, VectorLike
 from jaxml.models import tree
 from jaxml.sklearn._base import Estimator, ProbabilisticClassifier, Regressor, column_as_vector
-from jaxml.sklearn._options import any_value_of, count_of, unsupported
+from jaxml.sklearn._options import any_value_of, count_of
 from jaxml.sklearn._precision import in_precision
 from jaxml.sklearn._tree_arrays import TreeArrays
 
@@ -87,15 +87,15 @@ class _Tree(Estimator):
         self.max_features_ = self._columns_tried(X.shape[1])
         tries_all = self.max_features_ >= X.shape[1]
         drawing = {} if tries_all else {"max_features": self.max_features_, "key": self._key()}
-        by_fraction = self.min_weight_fraction_leaf * weights.sum()
         params = self._fit_model(
             X,
             y,
             weights,
             criterion=criterion,
             max_depth=self.max_depth,
-            min_leaf=max(self._as_weight("min_samples_leaf", weights, least=1), by_fraction),
-            min_split=self._as_weight("min_samples_split", weights, least=2),
+            min_leaf=self.min_weight_fraction_leaf * weights.sum(),
+            min_leaf_rows=_if_above(1, count_of(self.min_samples_leaf, len(X))),
+            min_split_rows=_if_above(2, count_of(self.min_samples_split, len(X))),
             max_leaves=self.max_leaf_nodes,
             # jaxml sums the targets' variances, where scikit-learn takes their mean.
             min_weighted_gain=self.min_impurity_decrease * self.n_outputs_,
@@ -106,14 +106,10 @@ class _Tree(Estimator):
         self.tree_ = TreeArrays.of(params, leaves, y, weights, criterion, n_classes)
         return params
 
-    def _as_weight(self, name: str, weights: np.ndarray, least: int) -> float:
-        """jaxml bounds a node's weight, where scikit-learn bounds its rows."""
-        rows = count_of(getattr(self, name), len(weights))
-        if rows <= least:
-            return 0.0
-        if np.ptp(weights[weights > 0]):
-            raise unsupported(self, name, "Beside unequal weights, use min_weight_fraction_leaf")
-        return rows * weights.max()
+
+def _if_above(least: int, rows: int) -> int | None:
+    """None for a limit that every tree meets, so that no rows are counted."""
+    return rows if rows > least else None
 
 
 class DecisionTreeClassifier(

@@ -101,18 +101,19 @@ CASES = [
     ("LinearSVC", {"C": 0.1, "loss": "hinge", "tol": 1e-9, "max_iter": 10**6}, X, TWO, LINE),
     (
         "SVC",
-        {"tol": 1e-8, "decision_function_shape": "ovo"},
+        {"tol": 1e-8, "decision_function_shape": "ovo", "class_weight": "balanced"},
         X,
         THREE,
-        "support_ dual_coef_ intercept_ decision_function predict",
+        "support_ dual_coef_ intercept_ class_weight_ decision_function predict",
     ),
     (
         "DecisionTreeRegressor",
-        {"max_leaf_nodes": 6, "ccp_alpha": 0.01},
+        {"max_leaf_nodes": 6, "ccp_alpha": 0.01, "min_samples_leaf": 9},
         X,
         AMOUNTS,
         "feature_importances_ predict",
     ),
+    ("KNeighborsRegressor", {"weights": np.sqrt, "p": 3}, X, AMOUNTS, "predict"),
     ("BernoulliNB", {"binarize": 0.5}, X, THREE, "feature_count_ feature_log_prob_ predict_proba"),
     (
         "GaussianMixture",
@@ -294,6 +295,18 @@ def test_scikit_learn_draws_and_exports_a_tree(name):
     ]
     assert (found.decision_path(X).sum(axis=0) == found.tree_.n_node_samples).all()
     assert (found.tree_.children_left[found.apply(X)] == -1).all()
+
+
+def test_each_cost_on_the_pruning_path_gives_scikit_learns_tree():
+    found, expected = (
+        kind(max_depth=3).cost_complexity_pruning_path(X, AMOUNTS[:, 0])
+        for kind in (ours.DecisionTreeRegressor, THEIRS["DecisionTreeRegressor"])
+    )
+    assert_close(list(found.values()), list(expected.values()), 1e-7)
+    pruned = [ours.DecisionTreeRegressor(max_depth=3, ccp_alpha=x) for x in found.ccp_alphas]
+    leaves = [each.fit(X, AMOUNTS[:, 0]).get_n_leaves() for each in pruned]
+    assert (np.diff(leaves) < 0).all()
+    assert leaves[-1] == 1
 
 
 def test_ica_finds_scikit_learns_sources():

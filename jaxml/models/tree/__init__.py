@@ -84,7 +84,8 @@ def fit(
     min_gain: ScalarLike = 0.0,
     max_nodes: int | None = None,
     max_bins: int | None = None,
-    min_split: ScalarLike = 0.0,
+    min_leaf_rows: ScalarLike | None = None,
+    min_split_rows: ScalarLike | None = None,
     min_weighted_gain: ScalarLike = 0.0,
     max_leaves: ScalarLike | None = None,
     leaf_cost: ScalarLike | None = None,
@@ -107,7 +108,8 @@ def fit(
         max_nodes: The length of the parameters' arrays. The default, ``2n - 1``, always suffices.
         max_bins: Thresholds lie between this many intervals of each column. By default there are
             255, but up to 2,048 rows every threshold is tried.
-        min_split: The least weight in a node that is split. Like those after it, it is traced.
+        min_leaf_rows, min_split_rows: The fewest rows in a branch, and in a node that is split,
+            whatever their weights above 0. These and the later limits are traced.
         min_weighted_gain: The least of a split's gain times its node's share of all the weight.
         max_leaves: Keep the splits with the most weighted gain, from the root down.
         leaf_cost: Prune each subtree whose weighted gain is no more than this for each leaf that
@@ -133,7 +135,8 @@ def fit(
         min_gain=min_gain,
         max_nodes=max_nodes,
         max_bins=max_bins,
-        min_split=min_split,
+        min_leaf_rows=min_leaf_rows,
+        min_split_rows=min_split_rows,
         min_weighted_gain=min_weighted_gain,
         max_leaves=max_leaves,
         leaf_cost=leaf_cost,
@@ -262,7 +265,7 @@ def _information_gain(data: Data, **static: PyTree) -> Array:
     table = BinnedTable.of(lax.stop_gradient(data), config)
     root = root_summary(table, config)
     all_rows = NodeBatch.of(jnp.zeros(len(data.X), jnp.int32), size=1)
-    splits = best_splits(table, all_rows, root, jnp.zeros_like(root.weight), config)
+    splits = best_splits(table, all_rows, root, jnp.zeros_like(root.weight), None, config)
     return without_derivative(jnp.maximum(splits.gain[0], 0), data)
 
 
@@ -395,7 +398,8 @@ SPEC = Spec(
         "min_gain": Number(),
         "max_nodes": Count(optional=True),
         "max_bins": Count(least=2, optional=True),
-        "min_split": Number(),
+        "min_leaf_rows": Number(optional=True),
+        "min_split_rows": Number(optional=True),
         "min_weighted_gain": Number(),
         "max_leaves": Number(_at_least_one, optional=True),
         "leaf_cost": Number(optional=True),

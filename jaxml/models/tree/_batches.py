@@ -7,7 +7,7 @@ from jax import Array
 
 from jaxml.core.devices import on_cpu
 from jaxml.models.tree._config import FEW_CHANNELS, Config
-from jaxml.models.tree._table import BinnedTable
+from jaxml.models.tree._table import BinnedTable, rows_by_slot
 
 _LEAST_SORTED_ROWS = 1024
 # Sorting a cell takes about as long as searching this many entries of a histogram.
@@ -52,8 +52,7 @@ class BatchSizes(NamedTuple):
         """How many of the next nodes a sorted batch has room for."""
         if self.sorted_rows == len(slots):
             return jnp.int32(self.sorted_nodes)
-        blank = jnp.zeros(self.sorted_nodes, jnp.int32)
-        sizes = blank.at[slots].add(1, mode="drop", wrap_negative_indices=False)
+        sizes = rows_by_slot(slots, self.sorted_nodes)
         return jnp.sum(jnp.cumsum(sizes) <= self.sorted_rows, dtype=jnp.int32)
 
     def sorting_pays(self, nodes: Array, config: Config) -> Array:

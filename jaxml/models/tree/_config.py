@@ -23,7 +23,8 @@ class GrowthLimits(NamedTuple):
     max_depth: Array
     min_leaf: Array
     min_gain: Array
-    min_split: Array
+    min_leaf_rows: Array | None
+    min_split_rows: Array | None
     min_weighted_gain: Array
     max_leaves: Array | None
     leaf_cost: Array | None

@@ -18,7 +18,7 @@ from jaxml.models.tree._histograms import best_splits
 from jaxml.models.tree._nodes import LEAF, Params
 from jaxml.models.tree._partition import NodeSummary, partition, root_summary
 from jaxml.models.tree._splits import HEAVIEST, among_random_columns, choose, slack
-from jaxml.models.tree._table import BinnedTable, NodeBatch
+from jaxml.models.tree._table import BinnedTable, NodeBatch, rows_by_slot
 
 
 class Growth(NamedTuple):
@@ -123,7 +123,6 @@ def _may_split(nodes: NodeSummary, depth: Array, limits: GrowthLimits) -> Array:
     shallow = depth + 1 <= limits.max_depth
     # Twice min_leaf, less a margin for rounding.
     heavy = nodes.weight > 1.999 * limits.min_leaf
-    heavy &= nodes.weight >= (1 - 1e-6) * limits.min_split
     if limits.max_leaves is not None:
         shallow &= depth + 1 < limits.max_leaves
     return impure & shallow & heavy
@@ -149,7 +148,7 @@ def _split_nodes(
     ids = jnp.where(in_queue, growth.queue[places], 0)
     nodes = NodeSummary(tree.weight[ids], tree.value[ids], growth.low[ids], growth.high[ids])
 
-    candidates = best_splits(table, batch, nodes, limits.min_leaf, config)
+    candidates = best_splits(table, batch, nodes, limits.min_leaf, limits.min_leaf_rows, config)
     if limits.max_features is not None:
         candidates = among_random_columns(candidates, ids, limits.max_features, limits.key)
     column, split = choose(candidates, config.criterion)
@@ -161,6 +160,8 @@ def _split_nodes(
     gains_enough = most_gain >= limits.min_gain
     gains_enough &= most_gain * (nodes.weight / tree.weight[0]) >= limits.min_weighted_gain
     wanted = in_queue & (split.gain > -jnp.inf) & gains_enough
+    if limits.min_split_rows is not None:
+        wanted &= rows_by_slot(batch.slots, size) >= limits.min_split_rows
 
     # Number the branches that have rows, for as many nodes as the budget allows.
     branch_weights = children.weight.reshape(size, width)

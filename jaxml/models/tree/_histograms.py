@@ -1,5 +1,6 @@
 """Counting the rows of a batch of nodes into histograms, from which their splits are chosen."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from jaxml.core.linalg import or_one
 from jaxml.models.tree._config import Config
 from jaxml.models.tree._partition import NodeSummary
 from jaxml.models.tree._sorted import by_sorting
-from jaxml.models.tree._splits import Split, by_category, by_threshold
+from jaxml.models.tree._splits import RowLimit, Split, by_category, by_threshold
 from jaxml.models.tree._table import Amounts, BinnedTable, NodeBatch
 
 
@@ -24,7 +25,7 @@ class _ColumnGroup(NamedTuple):
 
     columns: np.ndarray
     bins: int
-    search: Callable[[Array, str, Array], Split]
+    search: Callable[[Array, str, Array, RowLimit | None], Split]
 
 
 class _Units(NamedTuple):
@@ -49,12 +50,20 @@ class _Units(NamedTuple):
 
 
 def best_splits(
-    table: BinnedTable, batch: NodeBatch, nodes: NodeSummary, min_leaf: Array, config: Config
+    table: BinnedTable,
+    batch: NodeBatch,
+    nodes: NodeSummary,
+    min_leaf: Array,
+    min_leaf_rows: Array | None,
+    config: Config,
 ) -> Split:
     """Each node's best split by each column. A short batch's numeric columns are sorted."""
     units = _Units.of(nodes)
     # The margin lets weights that sum to min_leaf, but for rounding, reach it.
     least_weight = (min_leaf * units.scale * (1 - 1e-6))[:, None]
+    least_rows = (
+        None if min_leaf_rows is None else whole(jnp.ceil(jnp.minimum(min_leaf_rows, 2**30)))
+    )
     numeric, categorical = columns_of(config.n_categories)
 
     found = []
@@ -63,14 +72,18 @@ def best_splits(
         slots, block = batch.block(table, batch.rows)
         amounts = units.amounts(block, slots, config)
         codes = take_columns(block.codes, numeric)
-        found.append(by_sorting(codes, slots, amounts, least_weight, config))
+        found.append(by_sorting(codes, slots, amounts, least_weight, least_rows, config))
     elif len(numeric):
         groups.append(_ColumnGroup(numeric, config.bins + 1, by_threshold))
     if len(categorical):
         groups.append(_ColumnGroup(categorical, config.branches + 1, by_category))
-    histograms = _histograms(table, batch, units, groups, config)
-    for group, histogram in zip(groups, histograms, strict=True):
-        found.append(group.search(histogram, config.criterion, least_weight))
+    count = functools.partial(_histograms, table, batch, groups, units.scale)
+    histograms = count(config.channels, functools.partial(units.amounts, config=config))
+    limits: list[RowLimit | None] = [None] * len(groups)
+    if least_rows is not None:
+        limits = [RowLimit(least_rows, counts[:, 0]) for counts in count(1, _one_for_each_row)]
+    for group, histogram, rows in zip(groups, histograms, limits, strict=True):
+        found.append(group.search(histogram, config.criterion, least_weight, rows))
 
     order = np.argsort(np.concatenate([numeric, categorical]))
     splits = jax.tree.map(lambda *parts: _joined(parts, order), *found)
@@ -79,19 +92,28 @@ def best_splits(
     return splits
 
 
+def _one_for_each_row(block: BinnedTable, slots: Array) -> Amounts:
+    return Amounts(whole(jnp.sign(block.weights)), jnp.zeros_like(slots), None)
+
+
 def _histograms(
-    table: BinnedTable, batch: NodeBatch, units: _Units, groups: list[_ColumnGroup], config: Config
+    table: BinnedTable,
+    batch: NodeBatch,
+    groups: list[_ColumnGroup],
+    scale: Array,
+    channels: int,
+    amounts_of: Callable[[BinnedTable, Array], Amounts],
 ) -> list[Array]:
     """One for each group, with the axes ``(bins, channels, nodes, columns)``."""
-    n_nodes = len(units.scale)
+    n_nodes = len(scale)
 
     def add_block(totals: list[Array], _: Array, slots: Array, block: BinnedTable) -> list[Array]:
-        by_channel = units.amounts(block, slots, config).by_channel()
+        by_channel = amounts_of(block, slots).by_channel()
         updated = []
         for group, total in zip(groups, totals, strict=True):
             d = len(group.columns)
             codes = take_columns(block.codes, group.columns).astype(jnp.int32)
-            bin_starts = codes * (config.channels * n_nodes * d)
+            bin_starts = codes * (channels * n_nodes * d)
             for channel, amounts in by_channel:
                 node_starts = (channel * n_nodes + slots) * d
                 cells = bin_starts + node_starts[:, None] + jnp.arange(d, dtype=jnp.int32)
@@ -99,8 +121,8 @@ def _histograms(
             updated.append(total)
         return updated
 
-    shapes = [(group.bins, config.channels, n_nodes, len(group.columns)) for group in groups]
-    blank = [jnp.zeros(shape, whole(units.scale).dtype).ravel() for shape in shapes]
+    shapes = [(group.bins, channels, n_nodes, len(group.columns)) for group in groups]
+    blank = [jnp.zeros(shape, whole(scale).dtype).ravel() for shape in shapes]
     totals = batch.fold(table, add_block, blank)
     return [total.reshape(shape) for total, shape in zip(totals, shapes, strict=True)]
 

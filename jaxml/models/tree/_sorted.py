@@ -15,7 +15,7 @@ from jaxml.core.fixed_point import in_limbs, of_limbs
 from jaxml.models.tree._bins import MISSING_BIN
 from jaxml.models.tree._config import FEW_CHANNELS, Config
 from jaxml.models.tree._splits import Parent, Split, better_side_for_missing, slack
-from jaxml.models.tree._table import Amounts
+from jaxml.models.tree._table import Amounts, rows_by_slot
 
 
 class _Order(NamedTuple):
@@ -32,6 +32,11 @@ class _Order(NamedTuple):
     slots: Array
     starts: Array
 
+    @property
+    def ends(self) -> Array:
+        """The place after each slot's last."""
+        return jnp.append(self.starts[1:], len(self.slots))
+
     def running_sum(self, amounts: Array) -> Array:
         """Along the last axis, afresh in each node. Overflow cancels in the difference."""
         sums = jnp.cumsum(amounts, axis=-1, dtype=amounts.dtype)
@@ -47,7 +52,12 @@ class _Sides(NamedTuple):
 
 
 def by_sorting(
-    codes: Array, slots: Array, amounts: Amounts, least_weight: Array, config: Config
+    codes: Array,
+    slots: Array,
+    amounts: Amounts,
+    least_weight: Array,
+    least_rows: Array | None,
+    config: Config,
 ) -> Split:
     """``codes`` has a row for each of ``slots``, and ``least_weight`` one for each node."""
     n_nodes = len(least_weight)
@@ -76,6 +86,12 @@ def by_sorting(
         ends_its_bin = order.codes != jnp.roll(order.codes, -1, axis=1)
         allowed = ends_its_bin & (order.codes != missing_code)
         allowed &= parent.allows(sides.left) & parent.allows(sides.right)
+        if least_rows is not None:
+            passed = jnp.arange(1, len(slots) + 1, dtype=jnp.int32)
+            fewer = jnp.minimum(
+                passed - order.starts[order.slots], order.ends[order.slots] - passed
+            )
+            allowed &= fewer >= least_rows
         gain, place = _first_best(jnp.where(allowed, sides.gains, -jnp.inf), order, config)
 
         def at_best(by_place: Array) -> Array:
@@ -91,7 +107,7 @@ def _in_order(codes: Array, slots: Array, n_nodes: int) -> _Order:
     each_column = jnp.arange(len(codes))[:, None]
     sorted_codes, by_code = _stable_sort(codes)
     sorted_slots, by_slot = _stable_sort(slots[by_code])
-    sizes = jnp.zeros(n_nodes + 1, jnp.int32).at[slots].add(1)
+    sizes = rows_by_slot(slots, n_nodes + 1)
     rows = by_code[each_column, by_slot]
     return _Order(rows, sorted_codes[each_column, by_slot], sorted_slots[0], _sums_before(sizes))
 
@@ -126,7 +142,7 @@ def _by_changes(order: _Order, amounts: Amounts, totals: Array, parent: Parent) 
     left_terms = order.running_sum(joining(before))
     leaving = joining(after)
     left_behind = order.running_sum(leaving)
-    last_places = jnp.append(order.starts[1:], len(order.slots))[order.slots] - 1
+    last_places = order.ends[order.slots] - 1
     whole_terms = left_behind[..., last_places]
 
     def impurity(terms: Array, weight: Array) -> Array:

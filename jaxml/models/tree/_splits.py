@@ -48,6 +48,13 @@ class Split(NamedTuple):
         return cls(gain, information, last_bin, missing)
 
 
+class RowLimit(NamedTuple):
+    """The ``least`` rows in a branch, and their ``counts`` by bin, node and column."""
+
+    least: Array
+    counts: Array
+
+
 class Parent(NamedTuple):
     """The node to split, against whose ``total`` sums and ``weight`` a branch is measured."""
 
@@ -104,7 +111,9 @@ def entropy_terms(shares: Array) -> Array:
     return -shares * jnp.log2(or_one(shares))
 
 
-def by_threshold(histogram: Array, criterion: str, least_weight: Array) -> Split:
+def by_threshold(
+    histogram: Array, criterion: str, least_weight: Array, rows: RowLimit | None
+) -> Split:
     """Two branches. Missing cells are tried in each."""
     missing = histogram[0]
     below = _running_sum(histogram[1:])
@@ -116,6 +125,11 @@ def by_threshold(histogram: Array, criterion: str, least_weight: Array) -> Split
         left_weight = parent.weight_of(left)
         allowed = parent.allows(left_weight) & parent.allows(parent.weight_of(right))
         allowed &= parent.weight_of(below) > 0  # A threshold needs a known value under it.
+        if rows is not None:
+            left_rows = _running_sum(rows.counts[1:])
+            left_rows += rows.counts[0] if missing_go_left else 0
+            right_rows = rows.counts.sum(axis=0, dtype=left_rows.dtype) - left_rows
+            allowed &= jnp.minimum(left_rows, right_rows) >= rows.least
         gains = jnp.where(allowed, parent.gain(left, right), -jnp.inf)
         gain = gains.max(axis=0)
         place = _first_best(gains, slack(gain, criterion), axis=0)
@@ -139,7 +153,9 @@ def better_side_for_missing(
     return if_any_lane(has_missing.any(), better_side, missing_right)
 
 
-def by_category(histogram: Array, criterion: str, least_weight: Array) -> Split:
+def by_category(
+    histogram: Array, criterion: str, least_weight: Array, rows: RowLimit | None
+) -> Split:
     """A branch for each value. Missing cells count as the node's most common one."""
     missing = histogram[0]
     known = histogram[1:]
@@ -151,6 +167,9 @@ def by_category(histogram: Array, criterion: str, least_weight: Array) -> Split:
     weights = parent.weight_of(branches)
     several_branches = (weights > 0).sum(axis=0) > 1
     heavy_enough = (parent.allows(weights) | (weights == 0)).all(axis=0)
+    if rows is not None:
+        in_branch = rows.counts[1:] + jnp.where(is_commonest[:, 0], rows.counts[0], 0)
+        heavy_enough &= ((in_branch >= rows.least) | (in_branch == 0)).all(axis=0)
     gain = parent.impurity(parent.total) - parent.impurity(branches).sum(axis=0)
     return Split(
         gain=jnp.where(several_branches & heavy_enough, gain, -jnp.inf),

@@ -66,6 +66,11 @@ class Amounts(NamedTuple):
         return jnp.concatenate([self.weights[None], self.targets])
 
 
+def rows_by_slot(slots: Array, count: int) -> Array:
+    """How many rows have each slot from 0 to ``count - 1``."""
+    return jnp.zeros(count, jnp.int32).at[slots].add(1, mode="drop", wrap_negative_indices=False)
+
+
 class NodeBatch(NamedTuple):
     """The rows that lie in a batch of nodes.
 

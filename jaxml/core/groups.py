@@ -36,7 +36,7 @@ def scatter_sum(values: Array, groups: Array, count: int) -> Array:
 def ordered_sum(values: Array, groups: Array, count: int) -> Array:
     """``group_sum`` for an accelerator: one product or, if that would be large, a sort."""
     if count * len(groups) <= MOST_ONE_HOT_ENTRIES:
-        is_member = jnp.arange(count)[:, None] == groups
+        is_member = jnp.arange(count)[:, None] == groups[None, :]
         return matmul(is_member.astype(values.dtype), values)
     order = jnp.argsort(groups)
     in_order = values.at[order].get(unique_indices=True)

@@ -14,12 +14,14 @@ SMALL = {
     "MLPClassifier": {"hidden_layer_sizes": (10,), "learning_rate_init": 0.02},
     "MLPRegressor": {"hidden_layer_sizes": (10,), "learning_rate_init": 0.02},
 }
-REPEATS = "check_sample_weight_equivalence_on_dense_data"
+REPEATS = [f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")]
 FRACTIONS = "its categories are fractions, which scikit-learn rounds down and jaxml refuses"
 EXPECTED_FAILURES = {
-    "SVC": {REPEATS: "gamma='scale' ignores the weights, as in scikit-learn"},
-    "KMeans": {REPEATS: "weighted seeds equal those of repeated rows only in distribution"},
-    "CategoricalNB": {REPEATS: FRACTIONS, "check_classifiers_one_label_sample_weights": FRACTIONS},
+    "SVC": dict.fromkeys(REPEATS, "gamma='scale' ignores the weights, as in scikit-learn"),
+    "KMeans": dict.fromkeys(REPEATS, "weighted seeds equal repeated rows' only in distribution"),
+    "CategoricalNB": dict.fromkeys(
+        [*REPEATS, "check_classifiers_one_label_sample_weights"], FRACTIONS
+    ),
 }
 
 

@@ -64,7 +64,8 @@ def solver(kernel: Kernel, X: Array, weights: Array) -> Callable[[Box, Terminati
 
     raw = X if precomputed else kernel.raw(X, X)
     sample = pick_rows(weights, (jnp.arange(10, dtype=X.dtype) + 0.5) / 10)
-    lanes = _LANES if on_cpu() else _MOST_STORED_ENTRIES // raw.size * _LANES
+    settings_together = 1 if on_cpu() else max(_MOST_STORED_ENTRIES // raw.size, 1)
+    lanes = settings_together * _LANES
     return functools.partial(in_chunks(store_and_solve, lanes), kernel, raw, sample)
 
 

@@ -66,6 +66,17 @@ def test_a_wide_stream_keeps_no_more_rows_than_it_has_read(r):
     assert_close(pca.fit_stream(X).params.variances, variances[:20], 1e-5)
 
 
+@pytest.mark.parametrize("least_spread", [0.5, 1e-3])
+def test_a_wide_weighted_stream_resolves_its_small_variances(least_spread, r):
+    directions = np.linalg.qr(r.normal(size=(150, 5)))[0].T
+    X = f32(r.normal(size=(20, 5)) * np.geomspace(1, least_spread, 5) @ directions)
+    weights = r.integers(1, 50, 20)
+    variances = np.linalg.eigvalsh(np.cov(np.float64(X).T, fweights=weights))[::-1]
+    fit = pca.fit_stream(X, k=5, weights=weights)
+    np.testing.assert_allclose(fit.params.variances, variances[:5], rtol=1e-3)
+    assert_close(fit.params.mean, np.average(X, axis=0, weights=weights), 1e-5)
+
+
 def test_linear_on_dependent_and_nearly_dependent_columns(r):
     groups = np.eye(3)[np.arange(90_000) % 3]
     fit = linear.fit_stream(batches(groups, groups @ [1, 2, 6]))

@@ -180,11 +180,9 @@ class Summary(NamedTuple):
             R[:, 1:] += R[:, :1] * (shift - origin)
         stacked = np.concatenate([self.R, R * np.sqrt(weight)])
         stacked = stacked[stacked.any(axis=1)]
-        merged: np.ndarray
-        if len(stacked) < stacked.shape[1] - targets:
-            merged = np.asarray(np.linalg.qr(stacked, mode="r"))  # No taller than the rows read.
-        else:
-            merged = factor_beside(stacked, targets)
+        is_wide = len(stacked) < stacked.shape[1] - targets
+        # So few rows are a smaller factor than their triangle would be.
+        merged = stacked if is_wide else factor_beside(stacked, targets)
         return Summary(merged, origin, self.weight + float(weight))
 
     def centred(self, rows: int, targets: int = 0) -> tuple[np.ndarray, np.ndarray]:
@@ -197,7 +195,16 @@ class Summary(NamedTuple):
         R = np.pad(self.R / np.sqrt(self.weight), ((0, max(height - len(self.R), 0)), (0, 0)))
         if R.shape[1] == len(self.shift):
             return R, self.shift
+        R = _with_first_column_cleared(R)
         return R[1:, 1:], self.shift + R[0, 1:] / R[0, 0]
+
+
+def _with_first_column_cleared(factor: np.ndarray) -> np.ndarray:
+    """Reflected so that its first column is 0 under the first row, as one step of QR does."""
+    normal = factor[:, 0].copy()
+    normal[0] += np.copysign(np.linalg.norm(normal), normal[0])
+    normal /= np.linalg.norm(normal)
+    return factor - np.outer(2 * normal, normal @ factor)
 
 
 @programs.program
@@ -209,7 +216,6 @@ def summarise(data: Data, centre: bool) -> tuple[Array, Array, Array]:
     if len(rows.X) > rows.X.shape[1]:
         R, shift = quick_triangle(rows, centre)
     else:
-        # So few rows are a smaller factor than their triangle would be.
         shift = _shift(rows, centre)
         R = _shifted_block(rows.weights / rows.total, rows.X, rows.y, shift, centre)
     return R, shift, rows.total * rows.unit

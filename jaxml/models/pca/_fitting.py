@@ -73,7 +73,13 @@ def solve_factor(
     ddof: Array,
 ) -> Fit[Params]:
     """The fit of rows of this total ``weight``, whose covariance is ``factor.T @ factor``."""
-    found = _spectrum.of_factor(factor, mean)
+    height, columns = factor.shape
+    if height < columns:
+        found, resolution = _spectrum.by_products_of_factor(factor, mean)
+        resolved = _spectrum.is_resolved(found.values, _count(found.values, retain, k), resolution)
+        found = lane_by_lane(~resolved, _spectrum.of_factor, found, factor, mean)
+    else:
+        found = _spectrum.of_factor(factor, mean)
     count = _count(found.values, retain, k)
     return _as_fit(_answer(found, count, k, weight, ddof, whiten), count, status_of(True))
 

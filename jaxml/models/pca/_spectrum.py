@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from jaxml.core.checks import clean
 from jaxml.core.linalg import matmul, or_one, points_down, symmetric_product
@@ -29,18 +30,24 @@ class Spectrum(NamedTuple):
 def by_products(rows: Rows) -> tuple[Spectrum, Array]:
     """The quick answer, and the least eigenvalue that it resolves. The rows must be shifted."""
     if _is_wide(rows):
-        table, mean = _centred_table(rows)
-        # The rows' products have the covariance's eigenvalues, in a smaller matrix.
-        values, row_mixes = jnp.linalg.eigh(symmetric_product(table.T, table.T))
-        vectors = matmul(row_mixes.T, table)
-        vectors = vectors / or_one(jnp.linalg.norm(vectors, axis=1, keepdims=True))
-        cancelled = jnp.zeros_like(rows.total)
-    else:
-        offset, products = rows.mean(_moments)
-        values, columns = jnp.linalg.eigh(products - jnp.outer(offset, offset))
-        vectors = columns.T
-        mean = rows.shift + offset
-        cancelled = jnp.sum(offset**2)
+        return by_products_of_factor(*_centred_table(rows))
+    offset, products = rows.mean(_moments)
+    values, columns = jnp.linalg.eigh(products - jnp.outer(offset, offset))
+    return _in_falling_order(values, columns.T, rows.shift + offset, jnp.sum(offset**2))
+
+
+def by_products_of_factor(factor: Array, mean: Array) -> tuple[Spectrum, Array]:
+    """``by_products``, from a wide matrix for which ``factor.T @ factor`` is the covariance."""
+    # The rows' products have the covariance's eigenvalues, in a smaller matrix.
+    values, row_mixes = jnp.linalg.eigh(symmetric_product(factor.T, factor.T))
+    vectors = matmul(row_mixes.T, factor)
+    vectors = vectors / or_one(jnp.linalg.norm(vectors, axis=1, keepdims=True))
+    return _in_falling_order(values, vectors, mean, cancelled=0.0)
+
+
+def _in_falling_order(
+    values: Array, vectors: Array, mean: Array, cancelled: ArrayLike
+) -> tuple[Spectrum, Array]:
     falling = jnp.maximum(values[::-1], 0)
     resolution = _LEAST_RESOLVED_SHARE * jnp.maximum(falling[0], cancelled)
     return Spectrum(falling, _signed(vectors[::-1]), mean), resolution

@@ -11,7 +11,7 @@ from jaxml.models.tree._table import BinnedTable, rows_by_slot
 
 _LEAST_SORTED_ROWS = 1024
 # Sorting a cell takes about as long as searching this many entries of a histogram.
-_ENTRIES_WORTH_A_SORTED_CELL = 40
+_ENTRIES_WORTH_A_SORTED_CELL = 80
 # A row's place is sorted in one int32 together with its bin, its node or its class.
 _LARGEST_SORT_KEY = 2**30
 _MOST_SORTED_ROWS = 2**15

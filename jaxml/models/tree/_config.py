@@ -9,7 +9,7 @@ from jaxml.core.inputs import Data
 from jaxml.core.padding import same_route_up_to
 from jaxml.core.types import Counts, PyTree
 
-# Up to this many sums for each bin, it is quickest to keep them all and write their total out.
+# Up to this many sums for each bin, it is quickest to keep them all.
 FEW_CHANNELS = 4
 # Up to this many rows, every threshold is tried.
 _MOST_EXACT_ROWS = 2048

@@ -75,8 +75,8 @@ def by_sorting(
     if config.n_classes is not None and config.n_classes > FEW_CHANNELS:
         measure = _by_changes
 
-    def best(missing_go_left: bool, missing_branch: Array) -> Split:
-        missing_code = MISSING_BIN if missing_go_left else config.bins + 1
+    def best(missing_go_left: Array, missing_branch: Array) -> Split:
+        missing_code = jnp.where(missing_go_left, MISSING_BIN, config.bins + 1).astype(jnp.int32)
         order = _in_order(jnp.where(is_missing, missing_code, codes), slots, n_nodes)
         weight = totals[0] if config.n_classes is None else totals.sum(axis=0, dtype=totals.dtype)
         least = least_weight.at[order.slots, 0].get(mode="clip")
@@ -100,7 +100,9 @@ def by_sorting(
         left_share = at_best(parent.share(sides.left))
         return Split.in_two(gain.T, left_share, at_best(order.codes), missing_branch)
 
-    return better_side_for_missing(best, has_missing[:, :-1].T, config.criterion)
+    return better_side_for_missing(
+        best, has_missing[:, :-1].T, config.criterion, least_weight.dtype
+    )
 
 
 def _in_order(codes: Array, slots: Array, n_nodes: int) -> _Order:

@@ -12,18 +12,19 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import DTypeLike
 
 from jaxml.core.devices import on_cpu
-from jaxml.core.lanes import if_any_lane, select
+from jaxml.core.lanes import any_lane, select
 from jaxml.core.linalg import epsilon, or_one
 from jaxml.core.types import PyTree
-from jaxml.models.tree._config import FEW_CHANNELS
 
 HEAVIEST = -1
 
 _LEFT = 0
 _RIGHT = 1
 _CHANNEL_AXIS = -3
+_MOST_WRITTEN_OUT = 10
 
 
 class Split(NamedTuple):
@@ -115,19 +116,38 @@ def by_threshold(
     histogram: Array, criterion: str, least_weight: Array, rows: RowLimit | None
 ) -> Split:
     """Two branches. Missing cells are tried in each."""
-    missing = histogram[0]
-    below = _running_sum(histogram[1:])
-    parent = Parent.of(criterion, below[-1] + missing, least_weight)
+    _, channels, nodes, columns = histogram.shape
+    if channels > _MOST_WRITTEN_OUT:
+        return _best_thresholds(histogram, criterion, least_weight, rows)
 
-    def best(missing_go_left: bool, missing_branch: Array) -> Split:
-        left = below + missing if missing_go_left else below
+    # A CPU vectorises only the last axis, so the nodes join the columns there.
+    def in_one_line(x: Array) -> Array:
+        return x.reshape(*x.shape[:-2], 1, nodes * columns)
+
+    least_weight = in_one_line(jnp.broadcast_to(least_weight, (nodes, columns)))
+    if rows is not None:
+        rows = rows._replace(counts=in_one_line(rows.counts))
+    splits = _best_thresholds(in_one_line(histogram), criterion, least_weight, rows)
+    return jax.tree.map(lambda x: x.reshape(nodes, columns), splits)
+
+
+def _best_thresholds(
+    histogram: Array, criterion: str, least_weight: Array, rows: RowLimit | None
+) -> Split:
+    sums = _running_sum(histogram)
+    missing = sums[0]
+    parent = Parent.of(criterion, sums[-1], least_weight)
+
+    def best(missing_go_left: Array, missing_branch: Array) -> Split:
+        left = sums[1:] - jnp.where(missing_go_left, 0, missing)
         right = parent.total - left
         left_weight = parent.weight_of(left)
         allowed = parent.allows(left_weight) & parent.allows(parent.weight_of(right))
-        allowed &= parent.weight_of(below) > 0  # A threshold needs a known value under it.
+        # A threshold needs a known value under it.
+        allowed &= left_weight > jnp.where(missing_go_left, parent.weight_of(missing), 0)
         if rows is not None:
             left_rows = _running_sum(rows.counts[1:])
-            left_rows += rows.counts[0] if missing_go_left else 0
+            left_rows += jnp.where(missing_go_left, rows.counts[0], 0)
             right_rows = rows.counts.sum(axis=0, dtype=left_rows.dtype) - left_rows
             allowed &= jnp.minimum(left_rows, right_rows) >= rows.least
         gains = jnp.where(allowed, parent.gain(left, right), -jnp.inf)
@@ -136,21 +156,27 @@ def by_threshold(
         left_share = parent.share(jnp.take_along_axis(left_weight, place[None], axis=0)[0])
         return Split.in_two(gain, left_share, place + 1, missing_branch)
 
-    return better_side_for_missing(best, parent.weight_of(missing) > 0, criterion)
+    has_missing = parent.weight_of(missing) > 0
+    return better_side_for_missing(best, has_missing, criterion, least_weight.dtype)
 
 
 def better_side_for_missing(
-    best: Callable[[bool, Array], Split], has_missing: Array, criterion: str
+    best: Callable[[Array, Array], Split], has_missing: Array, criterion: str, dtype: DTypeLike
 ) -> Split:
     """From ``best(whether missing cells go left, the branch to record for them)``."""
-    missing_right = best(False, jnp.where(has_missing, _RIGHT, HEAVIEST).astype(jnp.int32))
 
-    def better_side() -> Split:
-        missing_left = best(True, jnp.full_like(missing_right.missing, _LEFT))
-        left_wins = missing_left.gain > missing_right.gain + slack(missing_left.gain, criterion)
-        return select(left_wins, missing_left, missing_right)
+    def try_side(attempt: Array, so_far: Split) -> Split:
+        go_left = attempt == 1
+        branch = jnp.where(has_missing, jnp.where(go_left, _LEFT, _RIGHT), HEAVIEST)
+        found = best(go_left, branch.astype(jnp.int32))
+        is_better = has_missing & (found.gain > so_far.gain + slack(found.gain, criterion))
+        return select(~go_left | is_better, found, so_far)
 
-    return if_any_lane(has_missing.any(), better_side, missing_right)
+    # As a loop, the search is compiled once for both sides.
+    sides = jnp.where(any_lane(has_missing.any()), 2, 1)
+    floats = jnp.zeros(has_missing.shape, dtype)
+    integers = jnp.zeros(has_missing.shape, jnp.int32)
+    return lax.fori_loop(0, sides, try_side, Split(floats, floats, integers, integers))
 
 
 def by_category(
@@ -221,7 +247,7 @@ def _first_best(scores: Array, tolerance: Array, axis: int) -> Array:
 
 def _sum_channels(x: Array) -> Array:
     """Written out, a sum of a few fuses with the work around it."""
-    if x.shape[_CHANNEL_AXIS] > FEW_CHANNELS:
+    if x.shape[_CHANNEL_AXIS] > _MOST_WRITTEN_OUT:
         return x.sum(axis=_CHANNEL_AXIS, dtype=x.dtype)
     return functools.reduce(jnp.add, jnp.unstack(x, axis=_CHANNEL_AXIS))
 
@@ -231,9 +257,11 @@ def _running_sum(x: Array) -> Array:
     if not on_cpu():
         return jnp.cumsum(x, axis=0)
 
-    def add(total: Array, row: Array) -> tuple[Array, Array]:
-        total = total + row
-        return total, total
+    def add_in_place(place: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        total, sums = state
+        total += lax.dynamic_slice_in_dim(sums, place, 1, allow_negative_indices=False)
+        sums = lax.dynamic_update_slice_in_dim(sums, total, place, 0, allow_negative_indices=False)
+        return total, sums
 
-    _, sums = lax.scan(add, jnp.zeros_like(x[0]), x)
+    _, sums = lax.fori_loop(1, len(x), add_in_place, (x[:1], x))
     return sums

@@ -154,6 +154,7 @@ SHAPES = {
     "51,200 x 100": (generated, (51_200, 100), {"pca": components}),
     "200 x 3,000, beside pca.fit": (generated, (200, 3000), {"stream": streamed_components}),
     "100 x 32, beside plain JAX": (generated, (100, 32), {"head": ridge_head}),
+    "10,000 x 128, beside plain JAX": (generated, (10_000, 128), {"head": ridge_head}),
     "digits, 5,000 x 400": (published, ("coursera/ex3data1.npz",), ALL),
     "spam, 4,000 x 1,899": (published, ("coursera/spamTrain.mat",), ALL),
     "red wine, 1,599 x 11": (published, ("uci/winequality-red.csv",), ALL),

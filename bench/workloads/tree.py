@@ -65,16 +65,16 @@ def many_classes(scale):
     return X[:rows], y[:rows], X[rows:], y[rows:]
 
 
-FULL = Workload(
-    f"a full tree, 2,000 x 10, {CLASSES} classes",
-    many_classes,
-    [
-        Contender("jaxml", "fit", lambda data, _: tree.fit(*data[:2], n_classes=CLASSES).params),
-        *(cart(criterion, depth=None) for criterion in ("gini", "entropy")),
-    ],
-    "held-out error",
-    error,
-    good_enough=0,
-    required=0.5,
-    margin=0.005,
-)
+def full(criterion):
+    """Both sides use one criterion, as it decides the tree's depth and its error."""
+
+    def run(data, _):
+        return tree.fit(*data[:2], n_classes=CLASSES, criterion=criterion).params
+
+    title = f"a full tree by {criterion}, 2,000 x 10, {CLASSES} classes"
+    contenders = [Contender("jaxml", "fit", run), cart(criterion, depth=None)]
+    return Workload(title, many_classes, contenders, "held-out error", error, 0, 0.5, margin=0.005)
+
+
+FULL_BY_ENTROPY = full("entropy")
+FULL_BY_GINI = full("gini")

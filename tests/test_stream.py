@@ -77,6 +77,16 @@ def test_a_wide_weighted_stream_resolves_its_small_variances(least_spread, r):
     assert_close(fit.params.mean, np.average(X, axis=0, weights=weights), 1e-5)
 
 
+def test_a_wide_stream_far_from_the_origin_is_solved_as_a_wide_table_is():
+    r = np.random.default_rng(8)
+    X = f32(r.normal(size=(70, 90)) + 1e4 * r.normal(size=90))
+    y = f32(r.normal(size=70))
+    expected = np.linalg.lstsq(np.float64(X), np.float64(y))[0]
+    coef = linear.fit_stream(X, y, fit_intercept=False).params.coef
+    # The condition number is 7e5, so float32 leaves about two digits.
+    assert np.linalg.norm(coef - expected) < 0.03 * np.linalg.norm(expected)
+
+
 def test_linear_on_dependent_and_nearly_dependent_columns(r):
     groups = np.eye(3)[np.arange(90_000) % 3]
     fit = linear.fit_stream(batches(groups, groups @ [1, 2, 6]))

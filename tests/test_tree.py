@@ -306,3 +306,23 @@ def test_random_columns_make_a_forest_of_full_trees(r):
     assert tree.to_text(whole) == tree.to_text(tree.fit(X, y > 1))
     with pytest.raises(ValueError, match="key"):
         tree.fit(X, y > 1, max_features=1)
+
+
+def beside_a_huge_step(r, n=300):
+    X = f32(r.normal(size=(n, 4)))
+    return X, f32(X[:, 1] + 1e5 * (X[:, 0] > 0))
+
+
+def test_a_huge_gain_does_not_hide_small_ones_from_a_leaf_cost(r):
+    X, y = beside_a_huge_step(r)
+    fit = tree.fit(X, y, task="regression", leaf_cost=0.01)
+    expected = DecisionTreeRegressor(ccp_alpha=0.01).fit(X, y)
+    assert expected.get_n_leaves() > 4
+    assert adjusted_rand_score(tree.leaves(fit, X), expected.apply(X)) == 1
+
+
+def test_a_huge_error_does_not_hide_small_ones_from_pruning(r):
+    X, y = beside_a_huge_step(r)
+    fit = tree.fit(X, y, task="regression", max_depth=4)
+    # On its own training rows, every split helps.
+    np.testing.assert_array_equal(tree.leaves(tree.prune(fit, X, y), X), tree.leaves(fit, X))

@@ -192,6 +192,9 @@ class Summary(NamedTuple):
         """
         whole_height = self.R.shape[1] - targets + min(targets, 1)
         height = min(bucket(rows) + 1, whole_height)
+        if rows < len(self.shift) - targets:
+            # A wide table stays wide, and so takes the route that it would in memory.
+            height = min(height, self.R.shape[1] - targets - 1)
         R = np.pad(self.R / np.sqrt(self.weight), ((0, max(height - len(self.R), 0)), (0, 0)))
         if R.shape[1] == len(self.shift):
             return R, self.shift

@@ -7,6 +7,7 @@ from jax import Array, lax
 
 from jaxml.core.checks import clean
 from jaxml.core.fixed_point import unit, whole
+from jaxml.core.groups import group_sum
 from jaxml.core.inputs import Data
 from jaxml.core.lanes import while_any_lane
 from jaxml.core.linalg import epsilon
@@ -23,11 +24,9 @@ def by_leaf_cost(params: Params, cost: Array) -> Params:
     """The smallest of the subtrees with least impurity plus ``cost`` for each leaf (CART's)."""
     gains = weighted_gains(params)
     added_leaves = jnp.maximum(params.n_children - 1, 0).astype(gains.dtype)
-    total = gains.sum()
-    # No split can make up for more than all the gain, so a larger loss need not be held.
-    net = jnp.maximum(gains - cost * (1 + 64 * epsilon(cost)) * added_leaves, -total)
-    # Rounding down and that margin prune a subtree that only breaks even.
-    savings = whole(jnp.floor(unit(total) * net))
+    # The margin prunes a subtree that only breaks even.
+    charge = cost * (1 + 64 * epsilon(cost)) * added_leaves
+    savings = jnp.where(added_leaves > 0, gains - charge, 0)
     return _keeping(params, (_subtree_savings(params, savings) > 0) | (cost == 0))
 
 
@@ -69,30 +68,32 @@ def _keeping(params: Params, splits: Array) -> Params:
 def _split_savings(params: Params, data: Data) -> Array:
     """By how much each node's children err less than it does.
 
-    It is in integers, so that a split which changes nothing saves exactly 0.
+    Mistaken labels are weighed in integers, so that equal mistakes cancel exactly. Squared errors
+    stay floats, as no one unit suits both the root and the leaves.
     """
     y = clean(data.y)
     commonest = params.value.argmax(axis=-1)
+    whole_weights = whole(unit(data.weights.sum()) * data.weights)
 
     def errors(node: Array) -> Array:
         if params.n_classes is not None:
-            return jnp.where(commonest[node] != y, data.weights, 0)
+            return jnp.where(commonest[node] != y, whole_weights, 0)
         residuals = (params.value[node] - y).reshape(len(y), -1)
         return weigh(data.weights, jnp.sum(residuals**2, axis=1))
 
-    def keep_worst(worst: Array, _: Array, below: Array) -> Array:
-        return jnp.maximum(worst, errors(below))
-
-    root = jnp.zeros(len(y), jnp.int32)
-    _, worst = descend(params, data.X, keep_worst, errors(root))
-    scale = unit(worst.sum())
-
     def add_saving(savings: Array, node: Array, below: Array) -> Array:
-        saved = whole(scale * errors(node)) - whole(scale * errors(below))
-        return savings.at[node].add(saved)
+        saved = jnp.where(below != node, errors(node) - errors(below), 0)
+        return _added_at(savings, node, saved)
 
-    _, savings = descend(params, data.X, add_saving, whole(jnp.zeros_like(params.weight)))
+    dtype = data.weights.dtype if params.n_classes is None else whole_weights.dtype
+    _, savings = descend(params, data.X, add_saving, jnp.zeros_like(params.weight, dtype))
     return savings
+
+
+def _added_at(savings: Array, nodes: Array, amounts: Array) -> Array:
+    if jnp.issubdtype(savings.dtype, jnp.integer):
+        return savings.at[nodes].add(amounts)
+    return savings + group_sum(amounts[:, None].astype(savings.dtype), nodes, len(savings))[:, 0]
 
 
 def _subtree_savings(params: Params, savings: Array) -> Array:
@@ -107,7 +108,7 @@ def _subtree_savings(params: Params, savings: Array) -> Array:
         # A lane that has reached its root goes on stepping while others are deeper.
         on_level = (params.depth == depth) & (depth > 0)
         passed = jnp.where(on_level, jnp.maximum(savings, 0), 0)
-        return depth - 1, savings.at[params.parent].add(passed)
+        return depth - 1, _added_at(savings, params.parent, passed)
 
     _, savings = while_any_lane(below_root, pass_up, (params.depth.max(), savings))
     return savings

@@ -15,7 +15,7 @@ REASONS = {
         warm_start_convergence warm_start_convergence_with_regularizer_decrement kmeans_results
         gaussian_mixture_setting_best_params warm_start n_iter zero_max_iter alpha shuffle
         LogisticRegressionCV_elasticnet_attribute_shapes partial_fit_regression
-        mlp_loading_from_joblib_partial_fit newton_cholesky_fallback_to_lbfgs
+        mlp_loading_from_joblib_partial_fit newton_cholesky_fallback_to_lbfgs preserve_feature_names
     """,
     "the same values in another type or shape": """
         confusion_matrix_dtype dtype_match ridge_shapes_type linalg_warning_with_newton_solver

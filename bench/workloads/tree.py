@@ -73,7 +73,16 @@ def full(criterion):
 
     title = f"a full tree by {criterion}, 2,000 x 10, {CLASSES} classes"
     contenders = [Contender("jaxml", "fit", run), cart(criterion, depth=None)]
-    return Workload(title, many_classes, contenders, "held-out error", error, 0, 0.5, margin=0.005)
+    return Workload(
+        title,
+        many_classes,
+        contenders,
+        "held-out error",
+        error,
+        good_enough=0,
+        required=0.5,
+        margin=0.005,
+    )
 
 
 FULL_BY_ENTROPY = full("entropy")

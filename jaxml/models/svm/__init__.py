@@ -15,7 +15,6 @@ intercept``. Several classes are fitted each against the rest, or in pairs, and 
 
 import dataclasses
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -25,18 +24,15 @@ from jaxml.core.cells import Layout
 from jaxml.core.containers import names_of, with_names
 from jaxml.core.fit import Fit, failed, nan_where, params_of
 from jaxml.core.implicit import without_derivative
-from jaxml.core.inputs import Data, as_choice, as_numbers, as_option, refuse_stacked
-from jaxml.core.kernels import WIDTH, Kernel, gamma_of, refuse_two_widths
-from jaxml.core.linalg import matmul
+from jaxml.core.inputs import Data, as_numbers, refuse_stacked
+from jaxml.core.kernels import WIDTH, Kernel
 from jaxml.core.options import N_CLASSES, Choice, Count, Flag, Number, Static
 from jaxml.core.pairs import PairFunction, padding_limit
 from jaxml.core.reading import good_rows, read_params
-from jaxml.core.rows import Rows, weigh
-from jaxml.core.sparse.table import dense_needed, is_sparse
-from jaxml.core.spec import NoProbabilitiesError, Options, Spec, Target
+from jaxml.core.spec import NoProbabilitiesError, Spec, Target
 from jaxml.core.types import LaterOption, ScalarLike, TableLike, VectorLike, later
 from jaxml.models import _affine
-from jaxml.models.svm import _fitting, _probability
+from jaxml.models.svm import _fitting, _objective, _options, _probability
 from jaxml.models.svm._box import Termination
 from jaxml.models.svm._multiclass import MULTICLASS, Problems
 from jaxml.models.svm._params import Params, problem_scores, problems_of
@@ -53,15 +49,6 @@ __all__ = [
     "predict_proba",
     "trim",
 ]
-
-# Each kernel, with the options that it takes.
-_KERNELS = {
-    "linear": (),
-    "rbf": ("gamma", "sigma"),
-    "poly": ("gamma", "degree", "coef0"),
-    "precomputed": (),
-}
-_WITH_A_KERNEL = "an svm without kernel='linear'"
 
 
 def decision_function(params: Params | Fit[Params], X: TableLike) -> Array:
@@ -109,7 +96,7 @@ def loss(
     """
     if C is not None:
         _refuse_other_rows(read_params(SPEC, params), X)
-    return door.run_loss(SPEC, _loss, params, X, y, weights, C=C)
+    return door.run_loss(SPEC, _objective.loss, params, X, y, weights, C=C)
 
 
 def gradient(
@@ -129,7 +116,7 @@ def gradient(
     """
     if read_params(SPEC, params).kernel.name != "linear":
         raise ValueError("gradient is for kernel='linear'. For another, use jax.grad(svm.loss).")
-    return door.run_gradient(SPEC, _gradient, params, X, y, weights, C=C)
+    return door.run_gradient(SPEC, _objective.gradient, params, X, y, weights, C=C)
 
 
 def fit(
@@ -242,45 +229,6 @@ def _predict_proba(params: Params, X: Array) -> Array:
     return _probability.probabilities(scores, params.sigmoids, problems_of(params))
 
 
-def _loss(params: Params, data: Data, C: Array | None) -> Array:
-    rows = Rows.of(data)
-    X = checks.clean(data.X)
-    sides = problems_of(params).sides(rows.y)
-    shortfall = jnp.where(sides == 0, 0, 1 - sides * jnp.atleast_2d(problem_scores(params, X)))
-    mean_hinge = weigh(rows.weights, jax.nn.relu(shortfall).sum(axis=0)).sum() / rows.total
-    if C is None:
-        return mean_hinge
-    return C * rows.unit * rows.total * mean_hinge + _squared_norm(params, X) / 2
-
-
-def _squared_norm(params: Params, X: Array) -> Array:
-    """``|w|^2``, which is ``coef @ K @ coef``. Only a precomputed kernel needs ``X``, as its K."""
-    coef = params.coef.T
-    if params.kernel.name == "linear":
-        return weigh(coef, coef).sum()
-    # The slice leaves out the padding.
-    training_rows = X[: len(params.coef)] if params.rows is None else params.rows
-    no_intercept = dataclasses.replace(params, intercept=jnp.zeros_like(params.intercept))
-    return weigh(coef, problem_scores(no_intercept, training_rows)).sum()
-
-
-def _gradient(params: Params, data: Data, C: Array | None) -> Params:
-    def block(x: Array, y: Array, w: Array) -> tuple[Array, Array]:
-        scores = _affine.scores(params, x)
-        side = problems_of(params).sides(y).reshape(scores.shape)
-        inside_margin = side * scores < 1
-        residuals = jnp.where(inside_margin, -w * side, 0)
-        return matmul(residuals, x).T, residuals.sum(axis=-1)
-
-    rows = Rows.of(data)
-    by_coef, by_intercept = rows.mean(block)
-    if C is not None:
-        total_cost = C * rows.unit * rows.total
-        by_coef = total_cost * by_coef + params.coef
-        by_intercept = total_cost * by_intercept
-    return dataclasses.replace(params, coef=by_coef, intercept=by_intercept)
-
-
 def _solve(
     data: Data,
     valid: Array,
@@ -292,7 +240,7 @@ def _solve(
     tol: Array,
     max_iter: Array,
 ) -> Fit[Params]:
-    problem = _fitting.SoftMargin(data, C, _with_gamma(kernel, sigma, data))
+    problem = _fitting.SoftMargin(data, C, _options.with_gamma(kernel, sigma, data))
     stop = Termination(tol, max_iter, valid)
     fit = _fit_of(problem, problems, stop)
     if not probability:
@@ -328,72 +276,6 @@ def _fit_of(problem: _fitting.SoftMargin, problems: Problems, stop: Termination)
     return Fit(params, fit.loss, fit.n_iter, fit.status, info)
 
 
-def _with_gamma(kernel: Kernel, sigma: Array | None, data: Data) -> Kernel:
-    if kernel.name not in ("rbf", "poly"):
-        return kernel
-    return dataclasses.replace(kernel, gamma=gamma_of(kernel.gamma, sigma, data))
-
-
-def _plan(
-    data: Data,
-    C: Array | None,
-    kernel: str | PairFunction,
-    n_classes: int,
-    multiclass: str,
-    probability: bool,
-    tol: Array | None,
-    max_iter: Array | None,
-    **kernel_options: Array | int | None,
-) -> Options:
-    dtype = data.X.dtype
-    default_tol = 1e-6 if dtype == np.float64 else 1e-3
-    default_max_iter = 2000 + len(data.X)
-    return {
-        "C": as_option("C", C, dtype),  # This refuses None, which only loss and gradient take.
-        "kernel": _as_kernel(kernel, kernel_options, data.X),
-        "sigma": kernel_options["sigma"],
-        "problems": Problems(n_classes, multiclass),
-        "probability": probability,
-        "tol": as_option("tol", default_tol if tol is None else tol, dtype),
-        "max_iter": as_option(
-            "max_iter", default_max_iter if max_iter is None else max_iter, dtype
-        ),
-    }
-
-
-def _as_kernel(name: str | PairFunction, options: Options, X: Array) -> Kernel:
-    """Its ``gamma`` is None unless that was given."""
-    refuse_two_widths(options["gamma"], options["sigma"])
-    takes: tuple[str, ...] = ()
-    if not callable(name):
-        name = as_choice("kernel", name, _KERNELS)
-        takes = _KERNELS[name]
-    if is_sparse(X) and name != "linear":
-        raise dense_needed(_WITH_A_KERNEL)
-    for option, value in options.items():
-        if value is not None and option not in takes:
-            raise ValueError(f"kernel={name!r} has no use for {option}.")
-    if name == "precomputed" and X.shape[0] != X.shape[1]:
-        raise ValueError(f"a precomputed kernel must be square, not {X.shape}.")
-    if name != "poly":
-        return Kernel(name, options["gamma"])
-    coef0 = 0 if options["coef0"] is None else options["coef0"]
-    degree = options["degree"] or 3
-    return Kernel(name, options["gamma"], as_option("coef0", coef0, X.dtype), degree)
-
-
-def _fit_checks(data: Data, kernel: Kernel, sigma: Array | None, **_: object) -> list[checks.Check]:
-    if kernel.name in ("linear", "rbf"):
-        return []
-    X = checks.clean(data.X)
-    if kernel.name == "precomputed":
-        diagonal = jnp.diagonal(X)
-    else:
-        kernel = _with_gamma(kernel, sigma, data)
-        diagonal = jax.vmap(lambda x: kernel.between(x[None], x[None])[0, 0])(X)
-    return [checks.usable_rows("the kernel of a row with itself", diagonal, data.weights)]
-
-
 def _refuse_other_rows(params: Params, X: TableLike) -> None:
     if (
         params.kernel.name == "precomputed"
@@ -404,7 +286,7 @@ def _refuse_other_rows(params: Params, X: TableLike) -> None:
 
 def _layout(params: Params) -> Layout:
     _affine.refuse_unless_single(params, several_outputs=not params.binary)
-    dense_only = "" if params.kernel.name == "linear" else _WITH_A_KERNEL
+    dense_only = "" if params.kernel.name == "linear" else _options.WITH_A_KERNEL
     if params.rows is None:
         return Layout(len(params.coef), params.n_classes, dense_only=dense_only)
     refuse_stacked(params.rows.shape[:-1] == params.coef.shape[:1], rows=params.rows)
@@ -454,8 +336,8 @@ SPEC = Spec(
     },
     solve=_solve,
     layout=_layout,
-    plan=_plan,
-    fit_checks=_fit_checks,
+    plan=_options.plan,
+    fit_checks=_options.fit_checks,
     most_rows=_fitting.most_rows,
     trim=_without_padding,
     pad_params=_pad_params,

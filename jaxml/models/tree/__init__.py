@@ -30,15 +30,15 @@ from jaxml.core.devices import on_cpu
 from jaxml.core.fit import Fit, Status, nan_where, params_of, status_of
 from jaxml.core.groups import take_rows
 from jaxml.core.implicit import without_derivative
-from jaxml.core.inputs import Data, Sizes, as_choice, as_key, as_numbers
+from jaxml.core.inputs import Data, as_numbers
 from jaxml.core.lanes import in_chunks
 from jaxml.core.options import N_CLASSES, TASK, CategoryCounts, Count, Number, Option, Static
 from jaxml.core.reading import good_rows, read_params
 from jaxml.core.semantics import standard_promotion
-from jaxml.core.spec import Options, Spec, Target
-from jaxml.core.types import Counts, PyTree, ScalarLike, TableLike, VectorLike
+from jaxml.core.spec import Spec, Target
+from jaxml.core.types import PyTree, ScalarLike, TableLike, VectorLike
 from jaxml.models._instances import decide, mean_error
-from jaxml.models.tree import _nodes, _pruning
+from jaxml.models.tree import _nodes, _options, _pruning
 from jaxml.models.tree._config import Config, GrowthLimits, most_nodes, most_rows
 from jaxml.models.tree._growth import grow
 from jaxml.models.tree._histograms import best_splits
@@ -65,8 +65,6 @@ __all__ = [
     "to_text",
 ]
 
-# The first of each is the default.
-_CRITERIA = {"classification": ("entropy", "gain_ratio", "gini"), "regression": ("variance",)}
 _QUERY_BLOCK_ON_A_CPU = 8192
 
 
@@ -303,37 +301,6 @@ def _solve(data: Data, valid: Array, limits: GrowthLimits, **static: PyTree) -> 
     return dataclasses.replace(grown, params=params, loss=error)
 
 
-def _plan(data: Data, **options: PyTree) -> Options:
-    key = options.pop("key")
-    options["key"] = None if options["max_features"] is None else as_key(key)
-    limits = GrowthLimits(*(options.pop(name) for name in GrowthLimits._fields))
-    return {"limits": limits, **_plan_static(data, **options)}
-
-
-def _plan_static(
-    data: Data,
-    n_categories: Counts,
-    n_classes: int,
-    task: str = "classification",
-    criterion: str | None = None,
-    max_bins: int | None = None,
-    max_nodes: int | None = None,
-) -> Options:
-    """The arguments of ``Config.of``. None may hold the count of rows, or each would compile."""
-    criteria = _CRITERIA[task]
-    if criterion is None:
-        criterion = criteria[0]
-    static: Options = {
-        "n_categories": n_categories,
-        "n_classes": n_classes if task == "classification" else None,
-        "criterion": as_choice("criterion", criterion, criteria),
-        "max_bins": max_bins,
-        "max_nodes": max_nodes,
-    }
-    Config.of(data, **static).refuse_huge_histograms()
-    return static
-
-
 def _caveat(fit: Fit[Params], data: Data, max_nodes: int | None, **_: PyTree) -> str:
     if not checks.concrete(fit.info["budget_reached"]):
         return ""
@@ -359,22 +326,6 @@ def _layout(params: Params) -> Layout:
     return Layout(len(params.n_categories), params.n_classes, target_shape, params.n_categories)
 
 
-def _is_depth(name: str, depth: Array) -> checks.Check:
-    is_whole = (depth >= 0) & (depth == jnp.floor(depth))
-    return checks.Check(name, depth, is_whole, "it must be a whole number of at least 0, or None")
-
-
-def _at_least_one(name: str, count: Array) -> checks.Check:
-    return checks.Check(name, count, count >= 1, "it must be at least 1, or None")
-
-
-class _Depth(Number):
-    """None is read as infinity, so that it shares a program with every other depth."""
-
-    def read(self, name: str, value: PyTree, sizes: Sizes) -> Array:
-        return super().read(name, np.inf if value is None else value, sizes)
-
-
 class _Cells(Categories):
     """A tree only compares cells, so it keeps its own precision beside wider rows."""
 
@@ -393,7 +344,7 @@ SPEC = Spec(
         "task": TASK,
         "n_classes": N_CLASSES,
         "criterion": Static(),
-        "max_depth": _Depth(_is_depth),
+        "max_depth": _options.Depth(_options.is_depth),
         "min_leaf": Number(),
         "min_gain": Number(),
         "max_nodes": Count(optional=True),
@@ -401,14 +352,14 @@ SPEC = Spec(
         "min_leaf_rows": Number(optional=True),
         "min_split_rows": Number(optional=True),
         "min_weighted_gain": Number(),
-        "max_leaves": Number(_at_least_one, optional=True),
+        "max_leaves": Number(_options.at_least_one, optional=True),
         "leaf_cost": Number(optional=True),
-        "max_features": Number(_at_least_one, optional=True),
+        "max_features": Number(_options.at_least_one, optional=True),
         "key": Option(),  # Only max_features reads it.
     },
     solve=_solve,
     layout=_layout,
-    plan=_plan,
+    plan=_options.plan,
     caveat=_caveat,
     most_rows=most_rows,
     trim=_trim,
@@ -418,4 +369,4 @@ SPEC = Spec(
 STATIC_OPTIONS = SPEC.static_options
 
 # For what is measured at the root, with no growth to limit.
-_ROOT_SPEC = dataclasses.replace(SPEC, target=Target.LABELS, plan=_plan_static)
+_ROOT_SPEC = dataclasses.replace(SPEC, target=Target.LABELS, plan=_options.plan_static)

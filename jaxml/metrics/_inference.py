@@ -14,6 +14,7 @@ from jaxml.core.containers import container
 from jaxml.core.inputs import as_choice, as_numbers, as_option, cast, float_dtype
 from jaxml.core.linalg import or_one
 from jaxml.core.semantics import standard_promotion
+from jaxml.core.sums import long_sum
 from jaxml.core.types import ScalarLike, VectorLike
 from jaxml.metrics._inputs import Codes, as_weights, in_dtype, label_checks, on_host
 from jaxml.metrics._pairs import as_predictions
@@ -208,7 +209,7 @@ def _t_interval(scores: Array, weights: Array, confidence: Array, tails: _Tails)
 def _mean_and_error(scores: Array, weights: Array) -> tuple[Array, Array]:
     count = weights.sum()
     average = mean(scores, weights)
-    variance = jnp.sum(weights * (scores - average) ** 2) / (count - 1)
+    variance = long_sum(weights * (scores - average) ** 2) / (count - 1)
     return average, jnp.sqrt(variance) / jnp.sqrt(count)
 
 

@@ -22,6 +22,7 @@ from jaxml.core.fit import nan_where
 from jaxml.core.inputs import as_choice, as_numbers, as_option, cast, float_dtype
 from jaxml.core.linalg import or_one
 from jaxml.core.semantics import standard_promotion
+from jaxml.core.sums import long_sum
 from jaxml.core.types import PyTree, ScalarLike, TableLike, VectorLike
 from jaxml.metrics._columns import DEFAULT_POSITIVE, Scored, as_score_columns, as_two_sides
 from jaxml.metrics._inputs import (
@@ -346,7 +347,7 @@ def _roc_area(counts: _Counts, max_fpr: Array | None = None) -> Array:
     # Each segment of the curve counts as far as it lies under the limit.
     widths = jnp.diff(jnp.minimum(false_alarms, max_fpr))
     rises = jnp.diff(found) * widths / or_one(jnp.diff(false_alarms))
-    area = jnp.sum(widths * (found[:-1] + rises / 2))
+    area = long_sum(widths * (found[:-1] + rises / 2))
     by_chance = max_fpr**2 / 2
     return (1 + (area - by_chance) / (max_fpr - by_chance)) / 2
 
@@ -355,7 +356,7 @@ def _step_area(counts: _Counts) -> Array:
     true_positives, false_positives, _ = counts
     gains = jnp.diff(jnp.pad(true_positives, (1, 0)))
     precision = true_positives / (true_positives + false_positives)
-    return jnp.sum(gains * precision) / or_one(true_positives[-1])
+    return long_sum(gains * precision) / or_one(true_positives[-1])
 
 
 def _best(true: Array, scores: Array, weights: Array, beta: Array) -> tuple[Array, Array]:

@@ -8,6 +8,7 @@ from jaxml.core import checks
 from jaxml.core.blocks import block_rows, row_sum
 from jaxml.core.groups import group_sum
 from jaxml.core.linalg import or_one
+from jaxml.core.sums import long_sum
 
 
 def class_sums(codes: Array, values: Array, count: int) -> Array:
@@ -31,7 +32,7 @@ def mean(values: Array, weights: Array) -> Array:
     """Over the first axis. A row of weight 0 may hold anything."""
     # Usable values are left alone, as the derivative with respect to a zero weight needs them.
     ignored = (weights == 0) & ~checks.usable(values.T)
-    return jnp.sum(jnp.where(ignored, 0, values.T) * weights, axis=-1) / weights.sum()
+    return long_sum(jnp.where(ignored, 0, values.T) * weights, axis=-1) / weights.sum()
 
 
 def ratio(part: Array, total: Array, if_empty: ArrayLike) -> Array:

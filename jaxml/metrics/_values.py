@@ -15,6 +15,7 @@ from jaxml.core.checks import Check
 from jaxml.core.distances import safe_sqrt
 from jaxml.core.inputs import as_choice, as_numbers, cast, float_dtype
 from jaxml.core.linalg import or_one
+from jaxml.core.sums import long_sum
 from jaxml.core.types import TableLike, VectorLike
 from jaxml.metrics._inputs import as_weights, holds_tracer, weight_checks
 from jaxml.metrics._running import run_metric
@@ -101,7 +102,7 @@ def _r2(true: Array, errors: Array, weights: Array, force_finite: bool) -> Array
 
 
 def _mean_square(table: Array, weights: Array) -> Array:
-    return jnp.sum(weights * checks.clean(table).T ** 2, axis=1) / weights.sum()
+    return long_sum(weights * checks.clean(table).T ** 2, axis=1) / weights.sum()
 
 
 def _run(

@@ -5,6 +5,7 @@ from jax import Array
 
 from jaxml.core.inputs import Data
 from jaxml.core.rows import Rows
+from jaxml.core.sums import long_sum
 
 
 def decide(values: Array, n_classes: int | None) -> Array:
@@ -27,4 +28,4 @@ def mean_error(predicted: Array, data: Data, n_classes: int | None) -> Array:
     else:
         if_unknown = jnp.where(weighted, jnp.nan, 0)
         errors = jnp.where(predicted < 0, if_unknown, differences != 0)
-    return jnp.sum(rows.weights * errors.astype(rows.total.dtype)) / rows.total
+    return long_sum(rows.weights * errors.astype(rows.total.dtype)) / rows.total

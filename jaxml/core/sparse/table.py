@@ -13,6 +13,7 @@ from jax.ops import segment_sum
 
 from jaxml.core.containers import STATIC, pytree
 from jaxml.core.sparse.pieces import VACANT, Pieces, product
+from jaxml.core.sums import long_sum
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -119,8 +120,7 @@ class FilledTable:
     fill: Array
 
     def __matmul__(self, other: Array) -> Array:
-        # Over a million columns, a sum rounds far less than a product does.
-        return self.table @ other + jnp.sum(self.fill * other.T, axis=-1)
+        return self.table @ other + long_sum(self.fill * other.T, axis=-1)
 
     def __rmatmul__(self, other: Array) -> Array:
         return other @ self.table + other.sum(axis=-1, keepdims=True) * self.fill

@@ -33,6 +33,7 @@ from jaxml.core.options import Count, Option, Static
 from jaxml.core.pairs import PairFunction, padding_limit, width_of
 from jaxml.core.reading import read_params, read_scored
 from jaxml.core.spec import Options, Spec, Target
+from jaxml.core.sums import long_sum
 from jaxml.core.types import PyTree, VectorLike
 from jaxml.models._stored import NO_ROWS
 from jaxml.models.cbr import _slots
@@ -207,7 +208,7 @@ def _loss(params: Params, data: Data) -> Array:
             errors = jnp.where(weights > 0, (predicted - y).T, 0) ** 2 / 2
         else:
             errors = (predicted != y).T
-        return jnp.sum(weights * errors.astype(weights.dtype))
+        return long_sum(weights * errors.astype(weights.dtype))
 
     predicted, found = _predict(params, data.X)
     by_leaf = jax.tree.leaves(jax.tree.map(total_error, predicted, data.y))

@@ -17,6 +17,7 @@ from jaxml.core import checks
 from jaxml.core.containers import STATIC, container
 from jaxml.core.inputs import as_numbers, cast
 from jaxml.core.pairs import PairFunction
+from jaxml.core.sums import long_sum
 from jaxml.core.types import PyTree, ScalarLike, TableLike
 
 
@@ -24,7 +25,7 @@ def _known_mean(values: Array, weights: ArrayLike = 1) -> Array:
     """The weighted mean of the values that are not NaN; NaN if they have no weight."""
     known = ~jnp.isnan(values)
     total = jnp.sum(jnp.where(known, weights, 0))
-    mean = jnp.sum(weights * jnp.where(known, values, 0)) / jnp.where(total > 0, total, 1)
+    mean = long_sum(jnp.where(known, values, 0) * weights) / jnp.where(total > 0, total, 1)
     return jnp.where(total > 0, mean, jnp.nan)
 
 

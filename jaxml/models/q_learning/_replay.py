@@ -10,6 +10,7 @@ from jaxml.core.inputs import Data
 from jaxml.core.lanes import select
 from jaxml.core.loop import repeat
 from jaxml.core.rows import Rows
+from jaxml.core.sums import long_sum
 from jaxml.models.q_learning._log import Log
 from jaxml.models.q_learning._rule import (
     Params,
@@ -81,7 +82,7 @@ def td_loss(params: Params, data: Data) -> Array:
     differences = td_target(params.gamma, steps.reward, next_values, steps.done) - estimates
     differences = jnp.where(data.weights == 0, 0, differences)
     rows = Rows.of(Data(log_of(data).floats, data.y, data.weights))
-    return jnp.sum(rows.weights * differences**2) / rows.total / 2
+    return long_sum(rows.weights * differences**2) / rows.total / 2
 
 
 def log_of(data: Data) -> Log:

@@ -15,6 +15,7 @@ from jaxml.core.implicit import root
 from jaxml.core.inputs import Data
 from jaxml.core.linalg import conjugate_gradients, inner, matmul, or_one, points_down
 from jaxml.core.rows import Rows, weigh
+from jaxml.core.sums import long_sum
 from jaxml.models.recommender._alternating import features_of
 from jaxml.models.recommender._ratings import Side
 
@@ -80,7 +81,7 @@ def scores(params: Params, pairs: Array) -> Array:
 def mean_of(rows: Rows) -> Array:
     """The weighted mean rating. About a typical one, so that equal ratings leave no error."""
     typical = rows.typical(rows.y[:, None])[0]
-    return typical + inner(rows.weights, rows.y - typical) / rows.total
+    return typical + long_sum(rows.weights * (rows.y - typical)) / rows.total
 
 
 def objective(params: Params, rows: Rows, lam: Array) -> Array:

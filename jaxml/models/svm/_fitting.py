@@ -15,6 +15,7 @@ from jaxml.core.padding import same_route_up_to, tightest
 from jaxml.core.pairs import PairFunction, padding_limit
 from jaxml.core.rows import Rows, shifted_cells, weigh
 from jaxml.core.sparse.table import is_sparse
+from jaxml.core.sums import long_sum
 from jaxml.models.svm import _dual, _primal
 from jaxml.models.svm._box import Box, DualSolution, Termination
 from jaxml.models.svm._multiclass import Problems
@@ -161,7 +162,7 @@ def _rebuild(problem: SoftMargin, box: Box, found: Array, free: Array) -> _Answe
     intercept = frozen.intercept(frozen.on_bounds(found, free), box.side - scores)
     squared_norm = inner(coef, scores)
     # By duality, and unlike the hinge, this is smooth on the margin.
-    objective = inner(box.side, coef) - squared_norm / 2
+    objective = long_sum(box.side * coef) - squared_norm / 2
     if kernel.name == "linear":
         coef = matmul(coef, rows)
         intercept -= inner(coef, shift)

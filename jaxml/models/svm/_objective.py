@@ -10,6 +10,7 @@ from jaxml.core import checks
 from jaxml.core.inputs import Data
 from jaxml.core.linalg import matmul
 from jaxml.core.rows import Rows, weigh
+from jaxml.core.sums import long_sum
 from jaxml.models import _affine
 from jaxml.models.svm._params import Params, problem_scores, problems_of
 
@@ -19,7 +20,7 @@ def loss(params: Params, data: Data, C: Array | None) -> Array:
     X = checks.clean(data.X)
     sides = problems_of(params).sides(rows.y)
     shortfall = jnp.where(sides == 0, 0, 1 - sides * jnp.atleast_2d(problem_scores(params, X)))
-    mean_hinge = weigh(rows.weights, jax.nn.relu(shortfall).sum(axis=0)).sum() / rows.total
+    mean_hinge = long_sum(weigh(rows.weights, jax.nn.relu(shortfall).sum(axis=0))) / rows.total
     if C is None:
         return mean_hinge
     return C * rows.unit * rows.total * mean_hinge + _squared_norm(params, X) / 2

@@ -3,11 +3,13 @@
 import jax
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from sklearn import metrics as sk
+from sklearn.naive_bayes import BernoulliNB
 
 from jaxml import metrics
 from jaxml.core.sums import long_sum
-from jaxml.models import svm, tree
+from jaxml.models import bernoulli_nb, svm, tree
 from tests.truth import assert_close, f32
 
 ROWS = 2**18 + 5
@@ -55,3 +57,26 @@ def test_a_loss_of_like_errors_keeps_its_digits(weights, r):
     hinge = np.maximum(1 - (2 * y - 1) * scores, 0)
     expected = np.average(hinge, weights=np.float64(weights))
     assert_close(svm.loss(machine, X, y, weights=weights), expected, 2e-6)
+
+
+@pytest.mark.slow
+def test_a_trees_leaves_have_the_mean_and_weight_of_their_rows(weights, r):
+    side = r.integers(2, size=ROWS)
+    y = f32(side + r.choice([1.1, 2.2], ROWS))
+    params = tree.fit(side[:, None], y, weights=weights, task="regression", max_nodes=3).params
+    sizes = np.bincount(side, weights)
+    means = np.bincount(side, np.float64(weights) * y) / sizes
+    # That of a running sum over one block of 2,048 rows.
+    tolerance = 2e-5
+    assert_close(params.weight[1:], sizes, tolerance)
+    assert_close(tree.predict(params, [[0], [1]]), means, tolerance)
+
+
+@pytest.mark.slow
+def test_a_million_absent_words_leave_close_classes_apart(r):
+    rows = np.repeat(np.arange(60), 2)
+    words = r.choice(2**20, len(rows), replace=False)
+    X = sp.csr_array((np.ones(len(rows)), (rows, words)), (60, 2**20))
+    y = np.arange(60) % 2
+    expected = BernoulliNB().fit(X, y).predict_proba(X)
+    assert_close(bernoulli_nb.predict_proba(bernoulli_nb.fit(X, y), X), expected, 2e-6)

@@ -14,6 +14,7 @@ from jax.typing import ArrayLike
 
 from jaxml.core.linalg import matmul
 from jaxml.core.runs import run_sums
+from jaxml.core.sums import kept_apart
 
 MOST_ONE_HOT_ENTRIES = 2**25
 
@@ -30,7 +31,9 @@ def group_sum(values: Array, groups: Array, count: int) -> Array:
 
 def scatter_sum(values: Array, groups: Array, count: int) -> Array:
     """``group_sum`` for a CPU, where it is several times faster than a product."""
-    return jax.ops.segment_sum(values, groups, count, mode="promise_in_bounds")
+    sums = jax.ops.segment_sum(values, groups, count, mode="promise_in_bounds")
+    # Else XLA scatters each block's rows straight into the total of the blocks before it.
+    return kept_apart(sums)
 
 
 def ordered_sum(values: Array, groups: Array, count: int) -> Array:

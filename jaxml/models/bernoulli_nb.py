@@ -12,7 +12,7 @@ import dataclasses
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxml.core import door
 from jaxml.core.cells import Layout
@@ -61,7 +61,11 @@ class Params(NaiveBayes):
     def _scores(self, x: Array) -> Scores:
         of_absence, of_presence = self.log_likelihood
         absent, present = _indicators(x)
-        return Scores(weighted_logs(of_absence, absent) + weighted_logs(of_presence, present))
+        # Over many words, what the classes share would swamp the differences between them.
+        highest = lax.stop_gradient(of_absence).max(axis=1, keepdims=True)
+        shared = jnp.where(highest > -jnp.inf, highest, 0)
+        by_class = weighted_logs(of_absence - shared, absent) + weighted_logs(of_presence, present)
+        return Scores(by_class, weighted_logs(shared, absent)[0])
 
     def _pull_back(self, x: Array, slopes: Array) -> dict[str, Array]:
         return {"log_likelihood": _sum_by_outcome(x, slopes)}

@@ -159,7 +159,8 @@ def test_fewer_distinct_rows_than_clusters(r):
 
 def test_the_mean_of_a_million_rows_far_from_the_origin(r):
     X = f32(1000 + r.normal(size=(1_000_000, 1)))
-    assert_close(kmeans.fit(X, init=[[0]]).params.centroids, [[1000.001]], 2e-7)
+    # Lloyd's loop stops at a move within rounding, which here is 2.7e-7 of the mean.
+    assert_close(kmeans.fit(X, init=[[0]]).params.centroids, [[X.mean(dtype=float)]], 3e-7)
 
 
 def test_nearest_centroid_far_from_the_origin(r):

@@ -48,14 +48,23 @@ def test_it_grows_scikit_learns_tree(criterion):
         assert_close(tree.feature_importances(fit.params), theirs.feature_importances_, 1e-4)
 
 
-@pytest.mark.parametrize("criterion", ["entropy", pytest.param("gini", marks=pytest.mark.slow)])
-def test_among_many_classes_it_grows_scikit_learns_tree(criterion, r):
-    (X, y), weights = noisy(r), r.uniform(0.5, 2, 300)
+# With a bin for each of 4,000 rows, a node and a bin do not fit in one sort key.
+@pytest.mark.parametrize(
+    ("criterion", "rows"),
+    [
+        ("entropy", 300),
+        pytest.param("gini", 300, marks=pytest.mark.slow),
+        pytest.param("gini", 4000, marks=pytest.mark.slow),
+    ],
+)
+def test_among_many_classes_it_grows_scikit_learns_tree(criterion, rows, r):
+    (X, y), weights = noisy(r, rows), r.uniform(0.5, 2, rows)
     X[r.random(X.shape) < 0.1] = NAN
     y = np.digitize(y, np.linspace(-1, 3, 11))
     limits = {"criterion": criterion, "max_depth": 5}
     theirs = DecisionTreeClassifier(min_weight_fraction_leaf=0.03, **limits).fit(X, y, weights)
-    fit = tree.fit(X, y, weights=weights, n_classes=12, min_leaf=0.03 * weights.sum(), **limits)
+    limits |= {"min_leaf": 0.03 * weights.sum(), "max_bins": rows}
+    fit = tree.fit(X, y, weights=weights, n_classes=12, **limits)
     assert_close(tree.predict_proba(fit, X), theirs.predict_proba(X), 1e-5)
     assert_close(tree.feature_importances(fit), theirs.feature_importances_, 1e-4)
 
@@ -74,6 +83,14 @@ def test_sorting_small_nodes_gives_the_tree_of_histograms(monkeypatch, fresh_pro
     with_sorting = grown()
     monkeypatch.setattr(_batches, "FEW_CHANNELS", 8)
     assert grown() == with_sorting
+
+
+@pytest.mark.slow
+def test_a_level_with_more_nodes_than_a_batch_is_split_whole():
+    x = np.arange(256.0)
+    fit = tree.fit(x[:, None], x, task="regression")
+    assert fit.info["depth"] == 8
+    assert_close(tree.predict(fit, x[:, None]), x, 0)
 
 
 def test_xor_needs_a_split_with_no_gain():

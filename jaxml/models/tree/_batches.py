@@ -43,9 +43,11 @@ class BatchSizes(NamedTuple):
         wanted = rows if has_a_bin_a_row else max(rows // 16, _LEAST_SORTED_ROWS)
         sorted_rows = min(wanted, rows, most_rows)
         by_memory = 4 * entries // (config.category_entries + config.branches * config.channels)
-        # A node that may split has two rows.
-        sorted_nodes = max(min(sorted_rows // 2, config.max_nodes, by_memory), 1)
         only_sorts = has_a_bin_a_row and sorted_rows == rows
+        # A node that may split has two rows. But every level pays for the batch's empty nodes, and
+        # few levels of a tree have a node for each eight of its rows.
+        by_rows = sorted_rows // 8 if only_sorts else sorted_rows // 2
+        sorted_nodes = max(min(by_rows, config.max_nodes, by_memory), 1)
         return cls(0 if only_sorts else counted_nodes, sorted_nodes, sorted_rows)
 
     def nodes_that_fit(self, slots: Array) -> Array:

@@ -17,6 +17,9 @@ from jaxml.models.tree._config import FEW_CHANNELS, Config
 from jaxml.models.tree._splits import Parent, Split, better_side_for_missing, slack
 from jaxml.models.tree._table import Amounts, rows_by_slot
 
+# How many an int32 has room for.
+_SORT_KEYS = 2**31
+
 
 class _Order(NamedTuple):
     """One order of the rows for each column. Filler rows come last, in a slot of their own.
@@ -40,7 +43,7 @@ class _Order(NamedTuple):
     def running_sum(self, amounts: Array) -> Array:
         """Along the last axis, afresh in each node. Overflow cancels in the difference."""
         sums = jnp.cumsum(amounts, axis=-1, dtype=amounts.dtype)
-        return sums - (sums - amounts)[..., self.starts[self.slots]]
+        return sums - _taken(sums - amounts, self.starts[self.slots])
 
 
 class _Sides(NamedTuple):
@@ -77,7 +80,8 @@ def by_sorting(
 
     def best(missing_go_left: Array, missing_branch: Array) -> Split:
         missing_code = jnp.where(missing_go_left, MISSING_BIN, config.bins + 1).astype(jnp.int32)
-        order = _in_order(jnp.where(is_missing, missing_code, codes), slots, n_nodes)
+        placed_codes = jnp.where(is_missing, missing_code, codes)
+        order = _in_order(placed_codes, slots, n_nodes, n_codes=config.bins + 2)
         weight = totals[0] if config.n_classes is None else totals.sum(axis=0, dtype=totals.dtype)
         least = least_weight.at[order.slots, 0].get(mode="clip")
         parent = Parent(config.criterion, totals[:, None, order.slots], weight[order.slots], least)
@@ -105,13 +109,18 @@ def by_sorting(
     )
 
 
-def _in_order(codes: Array, slots: Array, n_nodes: int) -> _Order:
+def _in_order(codes: Array, slots: Array, n_nodes: int, n_codes: int) -> _Order:
+    """By node, and then by bin: in one sort if a key has room for both and the place."""
+    starts = _sums_before(rows_by_slot(slots, n_nodes + 1))
+    if (n_nodes + 1) * n_codes * len(slots) <= _SORT_KEYS:
+        keys, rows = _stable_sort(slots * n_codes + codes)
+        return _Order(rows, keys % n_codes, keys[0] // n_codes, starts)
+
     each_column = jnp.arange(len(codes))[:, None]
     sorted_codes, by_code = _stable_sort(codes)
     sorted_slots, by_slot = _stable_sort(slots[by_code])
-    sizes = rows_by_slot(slots, n_nodes + 1)
     rows = by_code[each_column, by_slot]
-    return _Order(rows, sorted_codes[each_column, by_slot], sorted_slots[0], _sums_before(sizes))
+    return _Order(rows, sorted_codes[each_column, by_slot], sorted_slots[0], starts)
 
 
 def _stable_sort(keys: Array) -> tuple[Array, Array]:
@@ -131,10 +140,14 @@ def _by_running_sums(order: _Order, amounts: Amounts, totals: Array, parent: Par
 def _by_changes(order: _Order, amounts: Amounts, totals: Array, parent: Parent) -> _Sides:
     """An impurity sums over classes, and a row that crosses changes only its own class's term."""
     assert amounts.labels is not None
-    weights = amounts.weights[order.rows]
-    labels = amounts.labels[order.rows]
-    before = _class_weight_before(weights, labels, order, totals)
-    after = totals[labels, order.slots] - before - weights
+    weights = _taken(amounts.weights, order.rows)
+    labels = _taken(amounts.labels, order.rows)
+    # A group is the rows of one class in one node.
+    groups = labels * len(order.starts) + order.slots
+    group_weights = totals.ravel()
+    in_earlier_groups = _taken(_sums_before(group_weights), groups)
+    before = _weight_before_by_class(weights, labels) - in_earlier_groups
+    after = _taken(group_weights, groups) - before - weights
 
     def joining(others: Array) -> Array:
         # In integers these changes add up to the terms themselves, whatever the order of the rows.
@@ -145,7 +158,7 @@ def _by_changes(order: _Order, amounts: Amounts, totals: Array, parent: Parent) 
     leaving = joining(after)
     left_behind = order.running_sum(leaving)
     last_places = order.ends[order.slots] - 1
-    whole_terms = left_behind[..., last_places]
+    whole_terms = _taken(left_behind, last_places)
 
     def impurity(terms: Array, weight: Array) -> Array:
         return parent.impurity_of_terms(of_limbs(terms), weight)
@@ -156,16 +169,22 @@ def _by_changes(order: _Order, amounts: Amounts, totals: Array, parent: Parent) 
     return _Sides(left, right, gains - impurity(whole_terms - left_behind, right))
 
 
-def _class_weight_before(weights: Array, labels: Array, order: _Order, totals: Array) -> Array:
-    """For each place, the weight of the earlier ones in its node that have its class."""
-    each_column = jnp.arange(len(labels))[:, None]
+def _weight_before_by_class(weights: Array, labels: Array) -> Array:
+    """For each place, the weight of all lower classes, and of the earlier places of its own."""
+    columns, length = labels.shape
     _, by_class = _stable_sort(labels)
-    running = _sums_before(weights[each_column, by_class])
-    running = jnp.zeros_like(running).at[each_column, by_class].set(running, unique_indices=True)
+    cells = jnp.arange(columns, dtype=jnp.int32)[:, None] * length + by_class
+    running = _sums_before(_taken(weights.ravel(), cells)).ravel()
+    targets = jnp.zeros_like(running).at[cells.ravel()]
+    in_place = targets.set(
+        running, unique_indices=True, mode="promise_in_bounds", wrap_negative_indices=False
+    )
+    return in_place.reshape(columns, length)
 
-    # In that order, a class's rows in a node follow those of all earlier classes and nodes.
-    group_starts = _sums_before(totals.ravel()).reshape(totals.shape)
-    return running - group_starts[labels, order.slots]
+
+def _taken(x: Array, places: Array) -> Array:
+    """``x[..., places]``, for places known to be in range."""
+    return x.at[..., places].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def _sums_before(x: Array) -> Array:

@@ -19,7 +19,7 @@ from jaxml.core.linalg import or_one
 from jaxml.core.types import TableLike, VectorLike
 from jaxml.metrics._inputs import holds_tracer, weight_checks
 from jaxml.metrics._running import run_metric
-from jaxml.metrics._sums import mean
+from jaxml.metrics._sums import from_own_value, mean
 from jaxml.metrics._values import mean_squared_error, r2_score, read_values
 
 # The series is used while its argument is under this, where these many terms reach float64's limit.
@@ -105,8 +105,7 @@ def _mean_deviance(
 def _d2(
     true: Array, predicted: Array, errors: Array, shifted: Array, weights: Array, power: float
 ) -> Array:
-    # Subtracting one of its own values leaves a constant target exactly 0.
-    shifted = checks.clean(shifted) - shifted[weights.argmax()]
+    shifted = from_own_value(shifted, weights)
     null_errors = mean(shifted, weights) - shifted
     null = _by_target(true, mean(true, weights), null_errors, weights, power)
     deviance = _by_target(true, predicted, errors, weights, power)

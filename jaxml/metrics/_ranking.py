@@ -51,6 +51,12 @@ class _Counts(NamedTuple):
     false_positives: Array
     rows: Array
 
+    def steps(self, from_start: Array) -> Array:
+        """The change at each point, in values that have one more entry before the first point."""
+        # At a repeated point the derivative is 0 but for rounding, which a long tie would add up.
+        is_new = jnp.diff(self.rows, prepend=-1) != 0
+        return jnp.where(is_new, jnp.diff(from_start), 0)
+
 
 def roc_curve(
     y_true: VectorLike,
@@ -343,9 +349,9 @@ def _roc_area(counts: _Counts, max_fpr: Array | None = None) -> Array:
     found = _rates(counts.true_positives)
     false_alarms = _rates(counts.false_positives)
     if max_fpr is None:
-        return jnp.trapezoid(found, false_alarms)
+        return long_sum(counts.steps(false_alarms) * (found[:-1] + found[1:]) / 2)
     # Each segment of the curve counts as far as it lies under the limit.
-    widths = jnp.diff(jnp.minimum(false_alarms, max_fpr))
+    widths = counts.steps(jnp.minimum(false_alarms, max_fpr))
     rises = jnp.diff(found) * widths / or_one(jnp.diff(false_alarms))
     area = long_sum(widths * (found[:-1] + rises / 2))
     by_chance = max_fpr**2 / 2
@@ -354,7 +360,7 @@ def _roc_area(counts: _Counts, max_fpr: Array | None = None) -> Array:
 
 def _step_area(counts: _Counts) -> Array:
     true_positives, false_positives, _ = counts
-    gains = jnp.diff(jnp.pad(true_positives, (1, 0)))
+    gains = counts.steps(jnp.pad(true_positives, (1, 0)))
     precision = true_positives / (true_positives + false_positives)
     return long_sum(gains * precision) / or_one(true_positives[-1])
 

@@ -1,7 +1,7 @@
 """Weighted sums, means and ratios that several metrics share."""
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxml.core import checks
@@ -33,6 +33,12 @@ def mean(values: Array, weights: Array) -> Array:
     # Usable values are left alone, as the derivative with respect to a zero weight needs them.
     ignored = (weights == 0) & ~checks.usable(values.T)
     return long_sum(jnp.where(ignored, 0, values.T) * weights, axis=-1) / weights.sum()
+
+
+def from_own_value(values: Array, weights: Array) -> Array:
+    """Less one of their own rows, which leaves a constant column exactly 0. A spread ignores it."""
+    # That row's derivative would be a sum over all rows, which cancels but for its rounding.
+    return checks.clean(values) - lax.stop_gradient(values[weights.argmax()])
 
 
 def ratio(part: Array, total: Array, if_empty: ArrayLike) -> Array:

@@ -19,7 +19,7 @@ from jaxml.core.sums import long_sum
 from jaxml.core.types import TableLike, VectorLike
 from jaxml.metrics._inputs import as_weights, holds_tracer, weight_checks
 from jaxml.metrics._running import run_metric
-from jaxml.metrics._sums import mean
+from jaxml.metrics._sums import from_own_value, mean
 
 # From the true values, the errors and the weights to a score for each target.
 TargetScores = Callable[[Array, Array, Array], Array]
@@ -88,8 +88,7 @@ def _absolute_error(true: Array, errors: Array, weights: Array) -> Array:
 
 
 def _variance(true: Array, weights: Array) -> Array:
-    # Subtracting one of its own values leaves a constant target exactly 0.
-    shifted = checks.clean(true) - true[weights.argmax()]
+    shifted = from_own_value(true, weights)
     return _mean_square(shifted - mean(shifted, weights), weights)
 
 

@@ -73,6 +73,54 @@ def test_a_trees_leaves_have_the_mean_and_weight_of_their_rows(weights, r):
 
 
 @pytest.mark.slow
+def test_a_trees_gain_is_that_of_its_rows(weights, r):
+    X = r.integers(2, size=(ROWS, 2))
+    y = f32(0.1 + 0.3 * X[:, 0] + 0.7 * X[:, 1])
+    gain = tree.fit(X, y, weights=weights, task="regression", max_depth=1).params.gain[0]
+    sizes = np.bincount(X[:, 1], weights)
+    means = np.bincount(X[:, 1], np.float64(weights) * y) / sizes
+    assert_close(gain, sizes.prod() / sizes.sum() ** 2 * (means[1] - means[0]) ** 2, 1e-5)
+
+
+@pytest.mark.slow
+def test_the_rand_index_weighs_like_rows_rightly(r):
+    first, second = r.random(ROWS) < 0.5, r.random(ROWS) < 0.1
+    weights = f32(np.where(first, 1.3, 2.1))
+    table = np.bincount(2 * first + second, weights).reshape(2, 2)
+    in_both, in_first, in_second, pairs = (
+        np.sum(sizes * (sizes - 1)) for sizes in (table, table.sum(1), table.sum(0), table.sum())
+    )
+    expected = 1 - (in_first + in_second - 2 * in_both) / pairs
+    assert_close(metrics.rand_score(first, second, sample_weight=weights), expected, 2e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.heavy
+@pytest.mark.parametrize("name", ["average_precision_score", "roc_auc_score"])
+def test_the_derivative_of_an_area_survives_long_ties(name, r):
+    true = r.random(ROWS) < 0.3
+    level = r.integers(3, size=ROWS) + true
+    groups = 2 * level + true
+    sizes = np.bincount(groups).astype(float)
+
+    def area(sizes):
+        return getattr(sk, name)(np.arange(8) % 2, np.arange(8) // 2, sample_weight=sizes)
+
+    expected = np.array([(area(sizes + step) - area(sizes)) / 0.01 for step in 0.01 * np.eye(8)])
+    slopes = jax.grad(lambda w: getattr(metrics, name)(true, f32(level), sample_weight=w))
+    assert_close(slopes(f32(np.ones(ROWS))), expected[groups], 1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["r2_score", "d2_tweedie_score"])
+def test_equal_rows_have_equal_derivatives(name, r):
+    true = f32(r.choice([0.1, 0.7], ROWS))
+    slopes = np.asarray(jax.grad(getattr(metrics, name))(true, true + f32(0.1)))
+    like_the_first = slopes[true == true[0]]
+    np.testing.assert_allclose(like_the_first, like_the_first[-1], 1e-6)
+
+
+@pytest.mark.slow
 def test_a_million_absent_words_leave_close_classes_apart(r):
     rows = np.repeat(np.arange(60), 2)
     words = r.choice(2**20, len(rows), replace=False)

@@ -118,6 +118,24 @@ def test_reaching_the_budget_is_reported(r):
     assert fit.loss == tree.fit(X, y > 1, max_nodes=8, max_depth=2).loss
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("common", "rare"), [(0, 1), (1, 0)])
+def test_one_odd_row_in_a_column_of_two_values_is_split_off(common, rare):
+    X = np.full((50_000, 1), common, float)
+    X[:4, 0] = -5, NAN, common, rare
+    weights = np.r_[0, np.ones(len(X) - 1)]
+    fit = tree.fit(X, X[:, 0] == rare, weights=weights, max_nodes=3)
+    assert tree.predict(fit, [[common], [rare]]).tolist() == [0, 1]
+
+
+@pytest.mark.slow
+def test_very_light_rows_keep_their_targets(r):
+    x = r.integers(4, size=2000)
+    y, weights = np.where(x > 0, 0.4, 0.1), np.where(x > 1, 1e3, 1e-3)
+    fit = tree.fit(x[:, None], y, weights=weights, task="regression", max_depth=1)
+    assert_close(tree.predict(fit, x[:, None]), y, 1e-6)
+
+
 def test_bins_follow_the_weights_and_keep_rare_values(r):
     n = 6000
     X = f32(np.c_[r.normal(size=n), np.arange(n) % 200, r.random(n) * (r.random(n) < 0.1)])

@@ -9,6 +9,8 @@ _SPARE_BITS = 3
 _HIGHEST_EXPONENT = 120
 # What rounding leaves of a number is kept in these parts, of which 2**18 can be added.
 _FINE_UNIT = 2.0**13
+# The golden ratio's share of 2**32. Its multiples spread evenly over any run of places.
+_GOLDEN_STEP = 2_654_435_769
 
 
 def unit(total: Array) -> Array:
@@ -21,6 +23,17 @@ def unit(total: Array) -> Array:
 def whole(x: Array) -> Array:
     """The nearest integers, as wide as the floats."""
     return jnp.round(x).astype(f"int{_bits(x)}")
+
+
+def dithered(x: Array) -> Array:
+    """``whole``, but equal numbers along the last axis round both ways, so that their sum is right.
+
+    Among millions of rows each has only about a hundred units, and the nearest is up to 0.5% off.
+    """
+    turns = jnp.arange(x.shape[-1], dtype=jnp.uint32) * jnp.uint32(_GOLDEN_STEP)
+    thresholds = turns.astype(x.dtype) / 2.0**32
+    below = jnp.floor(x)
+    return whole(jnp.where(x - below > thresholds, below + 1, below))
 
 
 def in_limbs(x: Array) -> Array:

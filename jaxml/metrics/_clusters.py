@@ -12,7 +12,7 @@ from jaxml.core import checks, padding
 from jaxml.core.blocks import block_rows, row_map, row_sum
 from jaxml.core.checks import Check
 from jaxml.core.distances import SYNONYMS, safe_sqrt, squared_distances, unit_rows
-from jaxml.core.fixed_point import unit, whole
+from jaxml.core.fixed_point import dithered, unit
 from jaxml.core.groups import group_sum, take_rows
 from jaxml.core.inputs import as_choice, as_count, as_numbers, as_training_data
 from jaxml.core.kernels import Kernel
@@ -137,7 +137,7 @@ def _run_on_labels(
 def _rand(codes: Codes, weights: Array, adjusted: bool) -> Array:
     first, second = codes
     one_row = unit(weights.sum())
-    units = whole(weights * one_row)
+    units = dithered(weights * one_row)
     total = units.sum()
     # For each row, the weight that is in its cluster in either labelling, or in both.
     with_first = _group_sizes(units, first)

@@ -50,7 +50,19 @@ def _edges(X: Array, weights: Array, bins: int) -> Array:
     jitter = np.arange(size) * _GOLDEN % 1
     fractions = (np.arange(size) + 1 - jitter) / size
     sample = X[pick_rows(weights / weights.max(), jnp.asarray(fractions, weights.dtype))]
-    return jax.vmap(lambda column: _quantiles(column, bins))(_sorted_columns(sample))
+    edges = jax.vmap(lambda column: _quantiles(column, bins))(_sorted_columns(sample))
+    return _with_lowest(edges, X, weights) if bins > 2 else edges
+
+
+def _with_lowest(edges: Array, X: Array, weights: Array) -> Array:
+    """Where the first edge is repeated, it moves to the lowest value, which the sample may lack.
+
+    A rare highest value needs no such help, as it lies above every edge.
+    """
+    is_counted = (weights > 0)[:, None] & ~jnp.isnan(X)
+    lowest = X.min(axis=0, where=is_counted, initial=jnp.inf)
+    is_spare = edges[:, 0] == edges[:, 1]
+    return edges.at[:, 0].set(jnp.where(is_spare, lowest, edges[:, 0]))
 
 
 def _sorted_columns(X: Array) -> Array:

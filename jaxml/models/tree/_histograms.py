@@ -11,7 +11,7 @@ from jax import Array
 
 from jaxml.core.categories import columns_of, take_columns
 from jaxml.core.checks import opaque
-from jaxml.core.fixed_point import unit, whole
+from jaxml.core.fixed_point import dithered, unit, whole
 from jaxml.core.linalg import or_one
 from jaxml.models.tree._config import Config
 from jaxml.models.tree._partition import NodeSummary
@@ -40,13 +40,14 @@ class _Units(NamedTuple):
         return cls(unit(nodes.weight), nodes.low, or_one((nodes.high - nodes.low).max(axis=1)))
 
     def amounts(self, block: BinnedTable, slots: Array, config: Config) -> Amounts:
-        weights = block.weights * self.scale[slots]
+        scaled = block.weights * self.scale[slots]
         # A row counts for at least 1, however small its weight, unless that is 0.
-        counted = jnp.maximum(whole(weights), block.weights > 0)
+        weights = jnp.where(block.weights > 0, jnp.maximum(scaled, 1), 0)
+        counted = dithered(weights)
         if config.n_classes is not None:
             return Amounts(counted, block.y[:, 0].astype(jnp.int32), None)
         targets = jnp.clip((block.y - self.low[slots]) / self.span[slots, None], 0, 1)
-        return Amounts(counted, None, whole(weights * targets.T))
+        return Amounts(counted, None, dithered(weights * targets.T))
 
 
 def best_splits(
@@ -129,6 +130,8 @@ def _histograms(
 
 def _added(total: Array, cells: Array, amounts: Array) -> Array:
     """With each row's amount added at each of its cells."""
+    # XLA does not repeat a gather, so each amount is worked out once and not for every column.
+    amounts = amounts[jnp.arange(len(amounts))]
     amounts = jnp.broadcast_to(amounts[:, None], cells.shape)
     # Fused with its flattening, each index would cost a division.
     cells, amounts = opaque((cells, amounts))

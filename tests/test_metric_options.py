@@ -1,5 +1,6 @@
 """The further arguments that metrics share with scikit-learn's."""
 
+import jax
 import numpy as np
 import pytest
 from scipy.special import softmax
@@ -71,3 +72,20 @@ def test_sums_in_place_of_means_and_weights_for_targets(r):
         )
         assert_close(found, expected, 1e-5)
     assert metrics.r2_score([1, 1], [1, 2], force_finite=False) == -np.inf
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("roc_auc_score", {}), ("roc_auc_score", {"max_fpr": 0.3}), ("average_precision_score", {})],
+)
+def test_an_area_has_the_right_derivative_for_a_weight_of_zero(name, options):
+    y = np.array([1, 0, 1, 0, 1, 1, 0, 0])
+    scores = np.array([7.0, 6, 5, 4, 3, 3, 2, 1])
+    weights = np.array([0.0, 1, 1, 0, 2, 0, 3, 0])
+
+    def area(library, weights):
+        return getattr(library, name)(y, scores, sample_weight=weights, **options)
+
+    nudged = np.array([area(sk, weights + step) for step in 1e-7 * np.eye(len(y))])
+    expected = (nudged - area(sk, weights)) / 1e-7
+    assert_close(jax.grad(lambda weights: area(metrics, weights))(weights), expected, 1e-5)

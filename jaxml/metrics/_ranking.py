@@ -264,20 +264,22 @@ def _rates(positives: Array) -> Array:
         return library_of(positives).pad(positives / positives[-1], (1, 0))
 
 
-def _counts(true: Array, scores: Array, weights: Array) -> _Counts:
+def _counts(true: Array, scores: Array, weights: Array, *, every_score: bool = False) -> _Counts:
+    """At each score with weight, or at ``every_score``, as a derivative at weight 0 needs."""
     # The order does not depend on the weights, so lanes that differ only in them share it.
     order = jnp.argsort(-scores, stable=False).astype(jnp.int32)
     scores = scores[order]
     weights = weights[order]
     is_positive = true[order] == 1
 
-    # Each row takes the point of the last row with weight that scores at least as much.
+    # Each row takes the point of the last counted row that scores at least as much.
     places = jnp.arange(len(scores), dtype=jnp.int32)
     ends_a_tie = (scores != jnp.roll(scores, -1)).at[-1].set(True)
     end_of_tie = lax.cummin(jnp.where(ends_a_tie, places, len(scores)), reverse=True)
-    last_with_weight = lax.cummax(jnp.where(weights > 0, places, -1))
-    point = last_with_weight[end_of_tie]
-    # A row that outscores all those with weight takes the first point.
+    is_counted = ~jnp.isnan(scores) if every_score else weights > 0
+    last_counted = lax.cummax(jnp.where(is_counted, places, -1))
+    point = last_counted[end_of_tie]
+    # A row that outscores all that are counted takes the first point.
     first_point = point[(point >= 0).argmax()]
     point = jnp.where(point < 0, first_point, point)
 
@@ -289,10 +291,10 @@ def _counts(true: Array, scores: Array, weights: Array) -> _Counts:
 def _areas(true: Array, scores: Array, weights: Array, area: Callable[[_Counts], Array]) -> Array:
     """One for each column of scores."""
     if scores.ndim == 1:
-        return area(_counts(true, scores, weights))
+        return area(_counts(true, scores, weights, every_score=True))
 
     def of_class(column: Array, own_scores: Array) -> Array:
-        return area(_counts((true == column).astype(jnp.int32), own_scores, weights))
+        return _areas((true == column).astype(jnp.int32), own_scores, weights, area)
 
     return jax.vmap(of_class)(jnp.arange(scores.shape[1]), scores.T)
 
@@ -330,7 +332,7 @@ def _area_in_pairs(true: Array, scores: Array, weights: Array, average: str) -> 
     def against_each(own: Array) -> Array:
         def against(other: Array) -> Array:
             of_pair = jnp.where((true == own) | (true == other), weights, 0)
-            return _roc_area(_counts((true == own).astype(jnp.int32), scores[:, own], of_pair))
+            return _areas((true == own).astype(jnp.int32), scores[:, own], of_pair, _roc_area)
 
         return jax.vmap(against)(classes)
 
@@ -352,7 +354,9 @@ def _roc_area(counts: _Counts, max_fpr: Array | None = None) -> Array:
         return long_sum(counts.steps(false_alarms) * (found[:-1] + found[1:]) / 2)
     # Each segment of the curve counts as far as it lies under the limit.
     widths = counts.steps(jnp.minimum(false_alarms, max_fpr))
-    rises = jnp.diff(found) * widths / or_one(jnp.diff(false_alarms))
+    is_whole = false_alarms[1:] <= max_fpr
+    shares = jnp.where(is_whole, 1, widths / or_one(jnp.diff(false_alarms)))
+    rises = jnp.diff(found) * shares
     area = long_sum(widths * (found[:-1] + rises / 2))
     by_chance = max_fpr**2 / 2
     return (1 + (area - by_chance) / (max_fpr - by_chance)) / 2
@@ -361,7 +365,8 @@ def _roc_area(counts: _Counts, max_fpr: Array | None = None) -> Array:
 def _step_area(counts: _Counts) -> Array:
     true_positives, false_positives, _ = counts
     gains = counts.steps(jnp.pad(true_positives, (1, 0)))
-    precision = true_positives / (true_positives + false_positives)
+    predicted = true_positives + false_positives
+    precision = jnp.where(predicted > 0, true_positives / or_one(predicted), 1)
     return long_sum(gains * precision) / or_one(true_positives[-1])
 
 

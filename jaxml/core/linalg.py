@@ -83,6 +83,23 @@ def or_one(x: Array) -> Array:
     return jnp.where(x > 0, x, 1)
 
 
+@jax.custom_jvp
+def quotient(part: Array, total: Array) -> Array:
+    """``part / total``, for a total as large or as small as a square, such as a variance."""
+    return part / total
+
+
+@quotient.defjvp
+def _quotient_jvp(
+    primals: tuple[Array, Array], tangents: tuple[Array, Array]
+) -> tuple[Array, Array]:
+    # JAX's own rule squares the total, which leaves float32's range beyond 1e19 or 1e-19.
+    part, total = primals
+    part_change, total_change = tangents
+    result = quotient(part, total)
+    return result, quotient(part_change - result * total_change, total)
+
+
 def points_down(vectors: Array) -> Array:
     """Whether each row's largest entry is negative, shape ``(rows, 1)``. Such a row is flipped."""
     places = jnp.abs(vectors).argmax(axis=1, keepdims=True)

@@ -16,7 +16,7 @@ from jaxml.core.fixed_point import dithered, unit
 from jaxml.core.groups import group_sum, take_rows
 from jaxml.core.inputs import as_choice, as_count, as_numbers, as_training_data
 from jaxml.core.kernels import Kernel
-from jaxml.core.linalg import or_one
+from jaxml.core.linalg import or_one, quotient
 from jaxml.core.pairs import each_pair, fitting, query_map, tile_entries
 from jaxml.core.types import TableLike, VectorLike
 from jaxml.metrics._inputs import Codes, as_labels, in_dtype, label_checks
@@ -37,7 +37,10 @@ class _Clusters(NamedTuple):
 def rand_score(
     labels_true: VectorLike, labels_pred: VectorLike, *, sample_weight: VectorLike | None = None
 ) -> Array:
-    """The share of pairs of rows on which two labellings of shape ``(n,)`` agree."""
+    """The share of pairs of rows on which two labellings of shape ``(n,)`` agree.
+
+    A weight is a count of rows, so do not scale the weights to sum to 1: that leaves no pairs.
+    """
     return _run_on_labels(labels_true, labels_pred, sample_weight, adjusted=False)
 
 
@@ -268,7 +271,7 @@ def _silhouettes(X: Array, labels: Array, weights: Array, count: int, metric: st
         inside = distance_sums[own, jnp.arange(len(own))] / or_one(sizes[own] - 1)
         is_other = (jnp.arange(count)[:, None] != own) & (sizes > 0)[:, None]
         outside = jnp.where(is_other, distance_sums / or_one(sizes)[:, None], jnp.inf).min(axis=0)
-        silhouettes = (outside - inside) / or_one(jnp.maximum(inside, outside))
+        silhouettes = quotient(outside - inside, or_one(jnp.maximum(inside, outside)))
         return jnp.where(sizes[own] > 1, silhouettes, 0)
 
     return query_map(for_queries, (X, labels, numbers), max(block, count))

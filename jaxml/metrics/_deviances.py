@@ -15,7 +15,7 @@ from jax import Array
 from jaxml.core import checks
 from jaxml.core.checks import Check
 from jaxml.core.inputs import cast
-from jaxml.core.linalg import or_one
+from jaxml.core.linalg import or_one, quotient
 from jaxml.core.types import TableLike, VectorLike
 from jaxml.metrics._inputs import holds_tracer, weight_checks
 from jaxml.metrics._running import run_metric
@@ -111,7 +111,7 @@ def _d2(
     deviance = _by_target(true, predicted, errors, weights, power)
     if_constant = jnp.where(deviance == 0, 1, 0)
     is_constant = mean(jnp.abs(shifted), weights) == 0
-    return jnp.where(is_constant, if_constant, 1 - deviance / or_one(null)).mean()
+    return jnp.where(is_constant, if_constant, 1 - quotient(deviance, or_one(null))).mean()
 
 
 def _by_target(true: Array, predicted: Array, errors: Array, weights: Array, power: float) -> Array:

@@ -14,7 +14,7 @@ from jaxml.core import checks
 from jaxml.core.checks import Check
 from jaxml.core.distances import safe_sqrt
 from jaxml.core.inputs import as_choice, as_numbers, cast, float_dtype
-from jaxml.core.linalg import or_one
+from jaxml.core.linalg import or_one, quotient
 from jaxml.core.sums import long_sum
 from jaxml.core.types import TableLike, VectorLike
 from jaxml.metrics._inputs import as_weights, holds_tracer, weight_checks
@@ -97,7 +97,7 @@ def _r2(true: Array, errors: Array, weights: Array, force_finite: bool) -> Array
     error = _mean_square(errors, weights)
     if_exact, if_wrong = (1, 0) if force_finite else (jnp.nan, -jnp.inf)
     if_constant = jnp.where(error == 0, if_exact, if_wrong)
-    return jnp.where(variance > 0, 1 - error / or_one(variance), if_constant)
+    return jnp.where(variance > 0, 1 - quotient(error, or_one(variance)), if_constant)
 
 
 def _mean_square(table: Array, weights: Array) -> Array:
@@ -165,7 +165,8 @@ def _over_targets(
         return jnp.average(scores, weights=multioutput)
     if multioutput == "variance_weighted":
         variances = _variance(true, weights)
-        return jnp.average(scores, weights=jnp.where(variances.any(), variances, 1))
+        variances = jnp.where(variances.any(), variances, 1)
+        return jnp.sum(scores * quotient(variances, variances.sum()))
     return scores if multioutput == "raw_values" else scores.mean()
 
 

@@ -22,7 +22,7 @@ from jaxml.core.containers import ColumnTable, container
 from jaxml.core.fit import Fit
 from jaxml.core.implicit import zero_if_bad
 from jaxml.core.lanes import any_lane
-from jaxml.core.linalg import matmul, or_one
+from jaxml.core.linalg import matmul, or_one, quotient
 from jaxml.core.options import Number
 from jaxml.core.types import ScalarLike, TableLike, VectorLike
 from jaxml.models._bayes import counting
@@ -155,7 +155,7 @@ def fit(
 
 def _density_terms(params: Params) -> tuple[Array, Array]:
     """``log P(x_j | c)`` is ``-half_precision * (x_j - mean)**2 - log_normaliser``."""
-    half_precision = 0.5 / params.variance
+    half_precision = quotient(jnp.full_like(params.variance, 0.5), params.variance)
     log_normaliser = 0.5 * jnp.log(2 * jnp.pi * params.variance)
     return half_precision, log_normaliser
 

@@ -102,7 +102,10 @@ def like(by_component: Array, values: Array) -> Array:
 
 def whiteners(covariances: Array) -> Array:
     """``V`` with ``V @ V.T`` the inverse of each expanded covariance."""
-    return jax.vmap(whitener)(covariances) if covariances.ndim == 3 else lax.rsqrt(covariances)
+    if covariances.ndim == 3:
+        return jax.vmap(whitener)(covariances)
+    # The derivative of rsqrt is a power of -3/2, which overflows for a small variance.
+    return 1 / jnp.sqrt(covariances)
 
 
 class Gaussians(NamedTuple):

@@ -7,22 +7,19 @@ each row, and tied rows repeat theirs: the same line and area, in a fixed shape.
 and a ``pos_label`` that is passed overrides it.
 """
 
-import functools
 from collections.abc import Callable, Hashable
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxml.core import checks
 from jaxml.core.checks import Check
 from jaxml.core.fit import nan_where
 from jaxml.core.inputs import as_choice, as_numbers, as_option, cast, float_dtype
-from jaxml.core.linalg import or_one
 from jaxml.core.semantics import standard_promotion
-from jaxml.core.sums import long_sum
 from jaxml.core.types import PyTree, ScalarLike, TableLike, VectorLike
 from jaxml.metrics._columns import DEFAULT_POSITIVE, Scored, as_score_columns, as_two_sides
 from jaxml.metrics._inputs import (
@@ -33,7 +30,14 @@ from jaxml.metrics._inputs import (
     library_of,
 )
 from jaxml.metrics._running import run_metric
-from jaxml.metrics._sums import class_sums, f_measure
+from jaxml.metrics._thresholds import (
+    area_against_rest,
+    area_in_pairs,
+    best_f_score,
+    count_positives,
+    mean_step_area,
+    rates,
+)
 
 T = TypeVar("T")
 
@@ -42,20 +46,6 @@ Curve: TypeAlias = tuple[Array, Array, Array]
 
 # Float32 holds every rank up to this.
 _MOST_RANKS = 2**24
-
-
-class _Counts(NamedTuple):
-    """The weight of true and false positives at falling thresholds, and the row that sets each."""
-
-    true_positives: Array
-    false_positives: Array
-    rows: Array
-
-    def steps(self, from_start: Array) -> Array:
-        """The change at each point, in values that have one more entry before the first point."""
-        # At a repeated point the derivative is 0 but for rounding, which a long tie would add up.
-        is_new = jnp.diff(self.rows, prepend=-1) != 0
-        return jnp.where(is_new, jnp.diff(from_start), 0)
 
 
 def roc_curve(
@@ -78,7 +68,7 @@ def roc_curve(
         false_positives = false_positives[corners]
         thresholds = thresholds[corners]
     thresholds = library.pad(thresholds, (1, 0), constant_values=np.inf)
-    return _rates(false_positives), _rates(true_positives), thresholds
+    return rates(false_positives), rates(true_positives), thresholds
 
 
 def precision_recall_curve(
@@ -155,11 +145,11 @@ def roc_auc_score(
     if average == "micro" and ranked.scores.size > _MOST_RANKS:
         ranked = ranked._replace(scores=in_dtype(ranked.scores, float_dtype(ranked.scores)))
     if in_pairs:
-        return _run(_area_in_pairs, ranked, average=average)
+        return _run(area_in_pairs, ranked, average=average)
     if max_fpr is not None:
         max_fpr = as_option("max_fpr", max_fpr, ranked.weights.dtype)
     is_pair = _are_two_probabilities(ranked)
-    return _run(_area_against_rest, ranked, is_pair=is_pair, average=average, max_fpr=max_fpr)
+    return _run(area_against_rest, ranked, is_pair=is_pair, average=average, max_fpr=max_fpr)
 
 
 def average_precision_score(
@@ -175,7 +165,7 @@ def average_precision_score(
     For ``y_score`` of shape ``(n, classes)``, it is the mean of each class against the rest.
     """
     ranked = _one_against_rest(y_true, y_score, sample_weight, labels, pos_label)
-    return _run(_mean_step_area, ranked)
+    return _run(mean_step_area, ranked)
 
 
 def best_threshold(
@@ -192,7 +182,7 @@ def best_threshold(
     ``y_true`` and ``y_score`` have shape ``(n,)``.
     """
     ranked = as_two_sides("y_score", y_true, y_score, sample_weight, labels, pos_label)
-    row, f_score = _run(_best, ranked, beta=as_option("beta", beta, ranked.weights.dtype))
+    row, f_score = _run(best_f_score, ranked, beta=as_option("beta", beta, ranked.weights.dtype))
     if not holds_tracer(row):
         return np.asarray(ranked.scores)[int(row)], f_score
     with standard_promotion():
@@ -246,135 +236,16 @@ def _sort_keys(scores: Array) -> Array:
 
 def _points(ranked: Scored) -> Curve:
     """True and false positives at falling thresholds, and those thresholds."""
-    counts = _run(_counts, ranked)
+    counts = _run(count_positives, ranked)
     if holds_tracer(*counts):
         thresholds = jnp.asarray(ranked.scores, counts.true_positives.dtype)[counts.rows]
         return counts.true_positives, counts.false_positives, thresholds
-    true_positives, false_positives, rows = jax.device_get(counts)
-    # Tied rows and rows of no weight, padding among them, only repeat another row's point.
-    is_new = np.diff(rows, prepend=-1) != 0
+    counts = jax.device_get(counts)
+    true_positives, false_positives, rows = counts
+    is_new = counts.is_new
     known = np.asarray(ranked.scores)[rows[is_new]]
     thresholds = cast(known, np.result_type(known.dtype, np.inf))
     return true_positives[is_new], false_positives[is_new], thresholds
-
-
-def _rates(positives: Array) -> Array:
-    """Rising counts as shares of the last, after a first point at 0."""
-    with np.errstate(invalid="ignore"):
-        return library_of(positives).pad(positives / positives[-1], (1, 0))
-
-
-def _counts(true: Array, scores: Array, weights: Array, *, every_score: bool = False) -> _Counts:
-    """At each score with weight, or at ``every_score``, as a derivative at weight 0 needs."""
-    # The order does not depend on the weights, so lanes that differ only in them share it.
-    order = jnp.argsort(-scores, stable=False).astype(jnp.int32)
-    scores = scores[order]
-    weights = weights[order]
-    is_positive = true[order] == 1
-
-    # Each row takes the point of the last counted row that scores at least as much.
-    places = jnp.arange(len(scores), dtype=jnp.int32)
-    ends_a_tie = (scores != jnp.roll(scores, -1)).at[-1].set(True)
-    end_of_tie = lax.cummin(jnp.where(ends_a_tie, places, len(scores)), reverse=True)
-    is_counted = ~jnp.isnan(scores) if every_score else weights > 0
-    last_counted = lax.cummax(jnp.where(is_counted, places, -1))
-    point = last_counted[end_of_tie]
-    # A row that outscores all that are counted takes the first point.
-    first_point = point[(point >= 0).argmax()]
-    point = jnp.where(point < 0, first_point, point)
-
-    true_positives = jnp.cumsum(jnp.where(is_positive, weights, 0))
-    false_positives = jnp.cumsum(jnp.where(is_positive, 0, weights))
-    return _Counts(true_positives[point], false_positives[point], order[point])
-
-
-def _areas(true: Array, scores: Array, weights: Array, area: Callable[[_Counts], Array]) -> Array:
-    """One for each column of scores."""
-    if scores.ndim == 1:
-        return area(_counts(true, scores, weights, every_score=True))
-
-    def of_class(column: Array, own_scores: Array) -> Array:
-        return _areas((true == column).astype(jnp.int32), own_scores, weights, area)
-
-    return jax.vmap(of_class)(jnp.arange(scores.shape[1]), scores.T)
-
-
-def _area_against_rest(
-    true: Array,
-    scores: Array,
-    weights: Array,
-    is_pair: Array,
-    average: str | None,
-    max_fpr: Array | None,
-) -> Array:
-    area = functools.partial(_roc_area, max_fpr=max_fpr)
-    if scores.ndim == 1:
-        return _areas(true, scores, weights, area)
-    classes = scores.shape[1]
-    if average == "micro":
-        is_own = (true[:, None] == jnp.arange(classes)).astype(jnp.int32)
-        return _areas(is_own.ravel(), scores.ravel(), jnp.repeat(weights, classes), area)
-    areas = _areas(true, scores, weights, area)
-    if average is None:
-        return areas
-    mean = areas.mean()
-    if average == "weighted":
-        sizes = class_sums(true, weights, classes)
-        mean = jnp.sum(sizes * areas, where=sizes > 0) / sizes.sum()
-    # The first of two probabilities adds nothing but the ties that rounding makes near 1.
-    return jnp.where(is_pair, areas[-1], mean)
-
-
-def _area_in_pairs(true: Array, scores: Array, weights: Array, average: str) -> Array:
-    """The mean over each class against each other (Hand and Till, 2001)."""
-    classes = jnp.arange(scores.shape[1])
-
-    def against_each(own: Array) -> Array:
-        def against(other: Array) -> Array:
-            of_pair = jnp.where((true == own) | (true == other), weights, 0)
-            return _areas((true == own).astype(jnp.int32), scores[:, own], of_pair, _roc_area)
-
-        return jax.vmap(against)(classes)
-
-    areas = lax.map(against_each, classes)
-    sizes = class_sums(true, weights, len(classes))
-    occur = (sizes[:, None] > 0) & (sizes > 0) & (classes[:, None] != classes)
-    shares = sizes[:, None] + sizes if average == "weighted" else jnp.ones_like(areas)
-    return jnp.sum(shares * areas, where=occur) / jnp.sum(shares, where=occur)
-
-
-def _mean_step_area(true: Array, scores: Array, weights: Array) -> Array:
-    return _areas(true, scores, weights, _step_area).mean()
-
-
-def _roc_area(counts: _Counts, max_fpr: Array | None = None) -> Array:
-    found = _rates(counts.true_positives)
-    false_alarms = _rates(counts.false_positives)
-    if max_fpr is None:
-        return long_sum(counts.steps(false_alarms) * (found[:-1] + found[1:]) / 2)
-    # Each segment of the curve counts as far as it lies under the limit.
-    widths = counts.steps(jnp.minimum(false_alarms, max_fpr))
-    is_whole = false_alarms[1:] <= max_fpr
-    shares = jnp.where(is_whole, 1, widths / or_one(jnp.diff(false_alarms)))
-    rises = jnp.diff(found) * shares
-    area = long_sum(widths * (found[:-1] + rises / 2))
-    by_chance = max_fpr**2 / 2
-    return (1 + (area - by_chance) / (max_fpr - by_chance)) / 2
-
-
-def _step_area(counts: _Counts) -> Array:
-    true_positives, false_positives, _ = counts
-    gains = counts.steps(jnp.pad(true_positives, (1, 0)))
-    predicted = true_positives + false_positives
-    precision = jnp.where(predicted > 0, true_positives / or_one(predicted), 1)
-    return long_sum(gains * precision) / or_one(true_positives[-1])
-
-
-def _best(true: Array, scores: Array, weights: Array, beta: Array) -> tuple[Array, Array]:
-    true_positives, false_positives, rows = _counts(true, scores, weights)
-    predicted = true_positives + false_positives
-    f_scores = f_measure(true_positives, predicted, true_positives[-1], beta, 0)
-    return rows[f_scores.argmax()], f_scores.max()
 
 
 def _checks(
